@@ -1,0 +1,64 @@
+"""Lightning, under either of its names, and the oldest versions that the callbacks support."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from packaging.version import Version
+
+from explorer.errors import ExplorerError
+
+OLDEST_TORCH = "2.1"
+OLDEST_LIGHTNING = "2.2"
+
+_NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
+
+
+class LightningMissing(ExplorerError, ImportError):
+    """Lightning is not installed. Also an ImportError, which is what code with optional imports catches."""
+
+
+def check_versions(trainer: Any) -> None:
+    """Refuse a trainer from a Lightning, or on a torch, older than the callbacks support. Call it in `setup`."""
+    _require("torch", torch.__version__, OLDEST_TORCH)
+    package = namespace(trainer).__name__.partition(".")[0]
+    _require(package, import_module(package).__version__, OLDEST_LIGHTNING)
+
+
+def namespace(trainer: Any) -> ModuleType:
+    """`lightning.pytorch` or `pytorch_lightning`, whichever the trainer came from. Their classes are unrelated."""
+    return next(module for module in _INSTALLED if isinstance(trainer, module.Trainer))
+
+
+def _require(package: str, found: str, oldest: str) -> None:
+    if Version(found).release < Version(oldest).release:
+        raise ExplorerError(
+            f"explorer's Lightning callbacks need {package} {oldest} or later, and this is {found}. "
+            f"Upgrade it with: pip install --upgrade {package}"
+        )
+
+
+def _import_namespaces() -> list[ModuleType]:
+    modules, errors = [], []
+    for name in _NAMESPACES:
+        try:
+            modules.append(import_module(name))
+        except Exception as error:  # A stale install of one name must not block the other.
+            errors.append(error)
+    if not modules:
+        raise LightningMissing(
+            f"explorer.lightning needs Lightning, which could not be imported ({errors[0]}). "
+            "Install it with: pip install lightning"
+        ) from errors[0]
+    return modules
+
+
+_INSTALLED = _import_namespaces()
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback as Callback
+else:
+
+    class Callback(*(module.Callback for module in _INSTALLED)):
+        """A callback to both namespaces, since each one's Trainer accepts only its own kind."""

@@ -1,0 +1,126 @@
+"""Real multi-rank runs on the CPU, for any test.
+
+    def total(value):                       # at module level, so that the ranks can import it
+        tensor = torch.tensor(value + dist.get_rank())
+        dist.all_reduce(tensor)
+        return tensor.item()
+
+    assert run_ranks(total, 10, ranks=2) == [21, 21]
+"""
+
+import multiprocessing
+import os
+import pickle
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from datetime import timedelta
+from multiprocessing.connection import wait
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+# Ranks are forked from a server that has paid for these imports once, so a launch costs a fraction of a second.
+_PRELOADED = [
+    "torch",
+    "torch._dynamo",
+    "torch.distributed.checkpoint",
+    "torch.distributed.fsdp",
+    "torch.utils.tensorboard",
+    "lightning.pytorch",
+    "pytorch_lightning",
+    "pandas",
+    "pytest",
+    "sklearn.datasets",
+    "timm",
+]
+
+
+class RankFailure(Exception):
+    """A rank raised, died or hung."""
+
+
+def run_ranks(function, *args, ranks=2, timeout=120, **kwargs):
+    """Call `function(*args, **kwargs)` in `ranks` one-thread processes joined by gloo; return each rank's result."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # Plain pickle, because multiprocessing's would put tensors in memory that the ranks share.
+        (folder / "call").write_bytes(pickle.dumps((function, args, kwargs)))
+        processes = [
+            context.Process(target=_rank, args=(folder, rank, ranks, timeout, dict(os.environ)))
+            for rank in range(ranks)
+        ]
+        for process in processes:
+            process.start()
+        try:
+            _join(processes, folder, timeout)
+        finally:
+            for process in processes:
+                process.kill()
+                process.join()
+        return [pickle.loads((folder / f"result{rank}").read_bytes()) for rank in range(ranks)]
+
+
+def cpu_fsdp_strategy(**options):
+    """Lightning's FSDPStrategy(**options), made to run on the CPU: the stock class demands a GPU."""
+    from lightning.pytorch.strategies import FSDPStrategy
+    from torch.distributed.fsdp import FullyShardedDataParallel
+
+    class CpuFSDPStrategy(FSDPStrategy):
+        def _setup_model(self, model):
+            wrapped = FullyShardedDataParallel(
+                model,
+                device_id=torch.device("cpu"),
+                mixed_precision=self.mixed_precision_config,
+                sharding_strategy=self.sharding_strategy,
+                **self.kwargs,
+            )
+            self.kwargs.pop("auto_wrap_policy", None)
+            return super()._setup_model(wrapped)
+
+    return CpuFSDPStrategy(**options)
+
+
+def _join(processes, folder, timeout):
+    deadline = time.monotonic() + timeout
+    while running := [process for process in processes if process.exitcode is None]:
+        if any(process.exitcode for process in processes):
+            break
+        if not wait([process.sentinel for process in running], deadline - time.monotonic()):
+            raise RankFailure(f"ranks {[processes.index(process) for process in running]} hung for {timeout} s")
+    if any(process.exitcode for process in processes):
+        errors = sorted(folder.glob("error*"), key=lambda path: path.stat().st_mtime_ns)
+        report = "\n".join(path.read_text() for path in errors)
+        raise RankFailure(f"exit codes {[process.exitcode for process in processes]}\n{report}")
+
+
+def _rank(folder, rank, ranks, timeout, environment):
+    os.environ.clear()
+    os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
+    if sys.platform == "linux":
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    warnings.filterwarnings("error", module="explorer")
+    code = 0
+    try:
+        function, args, kwargs = pickle.loads((folder / "call").read_bytes())
+        store = dist.FileStore(os.fspath(folder / "store"), ranks)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=timedelta(seconds=timeout))
+        (folder / f"result{rank}").write_bytes(pickle.dumps(function(*args, **kwargs)))
+        # Not a collective, which a test may have broken on purpose. Leaving early would cut a slower rank's sockets.
+        while len(list(folder.glob("result*"))) < ranks:
+            time.sleep(0.01)
+    except BaseException:
+        (folder / f"error{rank}").write_text(f"rank {rank}: {traceback.format_exc()}")
+        code = 1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    for child in multiprocessing.active_children():
+        child.kill()
+    os._exit(code)

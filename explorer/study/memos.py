@@ -1,0 +1,52 @@
+"""Keeping a result under everything that it depends on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from explorer.source import Arrays, Memo
+
+VERSION = 1
+"""Raise it when a score's formula or stored arrays change."""
+
+
+def digest(*parts: object) -> str:
+    """A hash of arrays, by content, and of other values, by `repr`."""
+    hasher = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hasher.update(f"{part.dtype}{part.shape}".encode())
+            hasher.update(part.tobytes())
+        else:
+            hasher.update(f"{part!r};".encode())
+    return hasher.hexdigest()
+
+
+def remember(memo: Memo, name: str, inputs: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:
+    """`compute`'s result, which depends on nothing but the memo's rows and `inputs`."""
+    key = f"{name}-{VERSION}-{digest(*inputs)}"
+    arrays = memo.get(key)
+    if arrays is None:
+        arrays = compute()
+        memo.put(key, arrays)
+    return arrays
+
+
+@dataclass(frozen=True)
+class SubsetMemo:
+    """A corner of a layer's memo, for what is computed from some of its rows."""
+
+    whole: Memo
+    subset: str
+
+    @property
+    def digest(self) -> str:
+        return digest(self.whole.digest, self.subset)
+
+    def get(self, key: str) -> Arrays | None:
+        return self.whole.get(f"rows-{self.subset}-{key}")
+
+    def put(self, key: str, arrays: Arrays) -> None:
+        self.whole.put(f"rows-{self.subset}-{key}", arrays)

@@ -15,7 +15,7 @@ from explorer.progress import Progress, silent
 
 Matrix: TypeAlias = NDArray[np.float32]
 
-MAX_STEPS = 40
+MAX_STEPS = 25
 _TOLERANCE = 1e-3
 _HISTORY = 6
 _DAMPED_DIRECTIONS = 64

@@ -40,7 +40,7 @@ class _Centered:
 def linear_cka(
     layers: Sequence[Points], rows: Rows, finite: Sequence[NDArray[np.bool_]], progress: Progress = silent
 ) -> NDArray[np.float64]:
-    """CKA between every two layers, over those of `rows` that are `finite` in both. NaN for a layer that is constant."""
+    """CKA between every two layers, over those of `rows` that are `finite` in both. NaN for a constant layer."""
     groups: dict[bytes, list[int]] = {}
     for position, mask in enumerate(finite):
         groups.setdefault(mask.tobytes(), []).append(position)

@@ -1,0 +1,13 @@
+"""Arrays to coordinates: neighbor graphs, PCA, UMAP, t-SNE, and the alignment of one layout with another.
+
+space = Space(points)
+layout = space.layout(Settings.parse("umap", n_neighbors=30))
+"""
+
+from explorer.projection.alignment import align
+from explorer.projection.graph import Graph
+from explorer.projection.layout import Layout
+from explorer.projection.settings import ENGINES, METHODS, METRICS, Settings
+from explorer.projection.space import Space
+
+__all__ = ["ENGINES", "METHODS", "METRICS", "Graph", "Layout", "Settings", "Space", "align"]

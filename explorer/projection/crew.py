@@ -1,0 +1,144 @@
+"""Plain threads over kernels that release the GIL.
+
+numba's own threading layer aborts the process when two threads enter it, so no kernel here is `parallel`. Work is cut
+into blocks that do not depend on the number of threads, and BLAS runs on one thread inside each, so that every sum is
+taken in the same order on any number of cores.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from explorer.progress import Cancelled, Progress
+
+Block = TypeVar("Block")
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return int(wanted) if wanted.isdecimal() and 0 < int(wanted) < cores else cores
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Consecutive slices of `step` that cover `length`."""
+    step = max(1, step)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+class Crew:
+    """The threads of one job. The thread that made it works too, and is the only one to call `progress`."""
+
+    def __init__(self, pool: ThreadPoolExecutor, threads: int, progress: Progress) -> None:
+        self.threads = threads
+        self._pool = pool
+        self._progress = progress
+        self._owner = threading.get_ident()
+        self._state = ("Starting", 0.0)
+        self._stopped = False
+
+    def report(self, stage: str, done: float) -> None:
+        """Tell `progress`, which may cancel the job."""
+        self._state = stage, done
+        self.check()
+
+    def check(self) -> None:
+        """Raise `Cancelled` if the job has been stopped. Any of its threads may call this."""
+        if threading.get_ident() == self._owner:
+            self._progress(*self._state)
+        elif self._stopped:
+            raise Cancelled
+
+    def each(self, work: Callable[[Block], object], blocks: Sequence[Block], stage: str | None = None) -> None:
+        """Call `work` on every block, in any order. With a `stage`, report the share that is done."""
+        waiting = deque(blocks)
+
+        def drain(reports: bool) -> None:
+            while True:
+                if reports and stage:
+                    self._state = stage, 1 - len(waiting) / max(1, len(blocks))
+                self.check()
+                try:
+                    block = waiting.popleft()
+                except IndexError:
+                    return
+                work(block)
+
+        helpers = [self._pool.submit(drain, False) for _ in range(min(self.threads, len(blocks)) - 1)]
+        try:
+            drain(True)
+            for helper in helpers:
+                while not _finishes(helper.result):
+                    self.check()
+        except BaseException:
+            self._stopped = True
+            raise
+
+    def total(self, work: Callable[[Block], NDArray[Any]], blocks: Sequence[Block]) -> NDArray[Any]:
+        """The sum of `work` over the blocks, added in their order, holding one result a thread at a time."""
+        parts: dict[int, NDArray[Any]] = {}
+        total: Any = 0
+        for wave in spans(len(blocks), self.threads):
+            numbers = range(wave.start, wave.stop)
+            self.each(lambda number: parts.__setitem__(number, work(blocks[number])), numbers)
+            for number in numbers:
+                total += parts.pop(number)
+        return total
+
+
+@contextmanager
+def hire(progress: Progress) -> Iterator[Crew]:
+    """A crew of its own for one job, so that a cell never queues behind a worker."""
+    threads = thread_count()
+    # Some builds of BLAS keep their thread limit per thread.
+    with _serial_blas(), ThreadPoolExecutor(threads, "explorer-projection", lambda: _blas().limit(limits=1)) as pool:
+        yield Crew(pool, threads, progress)
+
+
+def _finishes(result: Callable[[float], object]) -> bool:
+    try:
+        result(0.05)
+    except TimeoutError:
+        return False
+    return True
+
+
+@cache
+def _blas() -> Any:
+    # numba's matrix products go to scipy's BLAS, which must be loaded to be found.
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limit = ExitStack()
+_limit_lock = threading.Lock()
+_limit_users = 0
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """The limit is the whole process's, so the first job in sets it and the last one out lifts it."""
+    global _limit_users
+    with _limit_lock:
+        if _limit_users == 0:
+            _limit.enter_context(_blas().limit(limits=1))
+        _limit_users += 1
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            _limit_users -= 1
+            if _limit_users == 0:
+                _limit.close()

@@ -1,0 +1,69 @@
+"""The neighbor graph: as it is searched and kept, between distinct rows, and as it is handed out, between all rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Each row's nearest rows, nearest first, itself left out. Both arrays are (rows, k) and read-only."""
+
+    indices: NDArray[np.int32]
+    """Row numbers, or -1 for a row that is not finite and where there are too few others."""
+    distances: NDArray[np.float32]
+    """Infinite where `indices` is -1."""
+
+
+@dataclass(frozen=True, eq=False)
+class SpotGraph:
+    """The graph between spots, which are a layer's distinct finite rows.
+
+    Copies would fill each other's lists and tear loose from the rest of a layout, so layouts place spots.
+    """
+
+    spots: NDArray[np.int32]
+    """Each row's spot, or -1."""
+    indices: NDArray[np.int32]
+    distances: NDArray[np.float32]
+    """In units of `unit`."""
+    unit: NDArray[np.float64]
+    outline: NDArray[np.float32]
+    """Each spot along three rough principal axes, from which layouts start."""
+
+    def between_rows(self, k: int) -> Graph:
+        """The first `k` neighbors of every row: its own copies, then the rows of the nearest spots."""
+        rows = np.flatnonzero(self.spots >= 0)
+        width = max(0, min(k, len(rows) - 1))
+        lengths = np.minimum(self.distances[:, :width] * self.unit, np.finfo(np.float32).max)
+        if len(rows) == len(self.indices):
+            found = rows[self.indices[:, :width]]
+        else:
+            found, lengths = self._with_copies(rows, lengths, width)
+        indices = np.full((len(self.spots), k), -1, np.int32)
+        distances = np.full((len(self.spots), k), np.inf, np.float32)
+        indices[rows, :width], distances[rows, :width] = found, lengths
+        indices.flags.writeable = distances.flags.writeable = False
+        return Graph(indices, distances)
+
+    def _with_copies(
+        self, rows: NDArray[np.intp], lengths: NDArray[np.float64], width: int
+    ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        spots = self.spots[rows]
+        members = rows[np.argsort(spots, kind="stable")]
+        sizes = np.bincount(spots)
+
+        # Each spot lists width + 1 rows, drawn from itself and then from its neighbors in turn.
+        donors = np.column_stack([np.arange(len(sizes)), self.indices[:, :width]])
+        drawn = np.diff(np.minimum(sizes[donors].cumsum(axis=1), width + 1), axis=1, prepend=0).ravel()
+        shifts = (sizes.cumsum() - sizes)[donors].ravel() - (drawn.cumsum() - drawn)
+        listed = members[np.repeat(shifts, drawn) + np.arange(drawn.sum())].reshape(-1, width + 1)[spots]
+        lengths = np.repeat(np.pad(lengths, [(0, 0), (1, 0)]), drawn).reshape(-1, width + 1)[spots]
+
+        # Each row drops itself from its spot's list, or else the last entry.
+        keep = listed != rows[:, None]
+        keep[keep.all(axis=1), -1] = False
+        return listed[keep].reshape(-1, width), lengths[keep].reshape(-1, width)

@@ -1,0 +1,107 @@
+"""Short stand-ins for the rows. Dropping axes can only shorten a distance, so they prove most pairs too far apart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.projection.crew import Crew, spans
+from explorer.projection.rows import BLOCK
+
+Floats = NDArray[np.float32]
+
+LEAD = 16
+PAIR_COST = 16
+"""Costs count multiply-adds in a matrix product. Looking at a product's result costs this many more."""
+MEASURE_COST = 8
+"""Measuring one pair by itself waits on memory, and costs this many for each feature."""
+_SAMPLE = 1024
+_TRIALS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """Centered rows along principal axes."""
+
+    rows: Floats
+    """Along as many axes as makes the search cheapest. Where the spectrum is flat, the centered rows themselves."""
+    lead: Floats
+    """Along the first `LEAD` axes."""
+    slack: Floats
+    """Each row's part of a bound on the rounding error in a squared distance taken from the sketch."""
+
+
+def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
+    """Sketch rows for a search of `k` neighbors. `lead` does not depend on `k`."""
+    count, features = values.shape
+    random = np.random.default_rng(0)
+    sample = values[np.sort(random.permutation(count)[: min(_SAMPLE, max(64, 2**23 // features))])]
+    # Unlike the mean, a median stays among the rows when one of them is huge.
+    center = np.median(sample[:: -(-len(sample) // 63)], axis=0)
+    axes = _principal_axes(sample - center, random, crew)
+    trials = sample[:: -(-len(sample) // _TRIALS)] - center
+
+    turned = np.empty((count, axes.shape[1]), np.float32)
+    lengths = np.empty(count, np.float32)
+    squares = np.empty((count, len(trials)), np.float32)
+    blocks = spans(count, max(32, BLOCK // features))
+
+    def turn(span: slice) -> None:
+        block = values[span] - center
+        turned[span], lengths[span] = block @ axes, _squares(block)
+        squares[span] = lengths[span, None] - 2 * (block @ trials.T)
+
+    crew.each(turn, blocks)
+    reach = np.partition(squares.T, k, axis=1)[:, k] + _squares(trials)
+    width = _cheapest_width(turned, trials @ axes, reach, features, crew)
+    if width > turned.shape[1]:
+        rows = np.empty_like(values)
+        crew.each(lambda span: np.subtract(values[span], center, out=rows[span]), blocks)
+    else:
+        rows = turned[:, :width]
+    lead = np.pad(turned[:, :LEAD], [(0, 0), (0, max(0, LEAD - turned.shape[1]))])
+    return Sketch(rows, lead, lengths * np.float32(1e-6 * (4 + features**0.5)))
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def _principal_axes(sample: Floats, random: np.random.Generator, crew: Crew) -> Floats:
+    """Orthonormal columns, roughly the sample's principal axes. Rougher ones make the search slower, never wrong."""
+    from scipy.linalg import qr
+
+    # Long rows are cut down so that no outlier claims the axes, and all are scaled so that no product overflows.
+    lengths = np.sqrt(_squares(sample))
+    sample /= np.maximum(lengths, 4 * np.median(lengths) or lengths.max() or 1)[:, None]
+    sample -= sample.mean(axis=0)
+    features = sample.shape[1]
+    width = min(features, len(sample), int(np.clip(features // 4, 64, 256)), max(LEAD, 2**21 // features))
+    axes = sample.T @ random.standard_normal((len(sample), width), np.float32)
+    crew.check()
+    axes = qr(axes, mode="economic", check_finite=False)[0]
+    crew.check()
+    axes = qr(sample.T @ (sample @ axes), mode="economic", check_finite=False)[0]
+    crew.check()
+    scores = (sample @ axes).astype(np.float64)
+    return axes @ np.linalg.eigh(scores.T @ scores).eigenvectors[:, ::-1].astype(np.float32)
+
+
+def _cheapest_width(turned: Floats, trials: Floats, reach: Floats, features: int, crew: Crew) -> int:
+    """A wider sketch costs more for every pair, and leaves fewer pairs to measure in full. Trial rows tell how many."""
+    stride = -(-len(turned) // 20_000)
+    rows = turned[::stride]
+    costs = {features: (features + PAIR_COST) * float(len(rows))}
+    bounds = np.zeros((len(rows), len(trials)), np.float32)
+    used = 0
+    for width in (16, 32, 48, 64, 96, 128, 192, 256):
+        if width > turned.shape[1] or width >= features:
+            break
+        crew.check()
+        more, trial = rows[:, used:width], trials[:, used:width]
+        bounds += _squares(more)[:, None] + _squares(trial) - 2 * (more @ trial.T)
+        survivors = np.count_nonzero(bounds <= reach) / len(trials)
+        costs[width], used = (width + PAIR_COST) * len(rows) + 4 * survivors * MEASURE_COST * features, width
+    return min(costs, key=costs.__getitem__)

@@ -1,0 +1,157 @@
+"""What to project with: a method and its parameters, checked once and named canonically."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from explorer.errors import ProjectionError
+
+METHODS = ("pca", "umap", "tsne")
+METRICS = ("euclidean", "cosine")
+ENGINES = ("fast", "umap-learn")
+
+# Raise a method's number when its pictures change, so that cached ones are not served.
+_VERSIONS = {"pca": 1, "umap": 1, "tsne": 1}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "pca": {},
+    "umap": {"engine": "fast", "metric": "euclidean", "n_neighbors": 15, "min_dist": 0.1, "spread": 1.0},
+    "tsne": {"metric": "euclidean", "perplexity": 30.0},
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One way to project. Build it with `parse`."""
+
+    method: str
+    n_components: int
+    seed: int
+    _params: str
+    """JSON with sorted keys, which is hashable even where umap-learn is given lists and dicts."""
+
+    @classmethod
+    def parse(cls, method: str, *, n_components: int = 2, seed: int = 0, **params: Any) -> Settings:
+        """Check the parameters and fill in the defaults, or raise a ProjectionError."""
+        method = choice("method", method.lower().replace("-", "") if isinstance(method, str) else method, METHODS)
+        n_components = whole("n_components", n_components, 2, 3)
+        seed = whole("seed", seed, 0, 2**32 - 1)
+        if "random_state" in params:
+            raise ProjectionError("the seed is not called random_state here. Pass seed= instead.")
+        filled = {**_DEFAULTS[method], **params}
+        if method == "umap" and choice("engine", filled["engine"], ENGINES) == "umap-learn":
+            _check_umap(filled)
+        else:
+            _refuse_unknown(method, params)
+            if method != "pca":
+                choice("metric", filled["metric"], METRICS)
+                (_check_umap if method == "umap" else _check_tsne)(filled)
+        return cls(method, n_components, 0 if method == "pca" else seed, _to_json(filled))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The method's own parameters, with their defaults."""
+        return json.loads(self._params, object_hook=_restore_array)
+
+    @property
+    def metric(self) -> str:
+        return self.params.get("metric", "euclidean")
+
+    @property
+    def key(self) -> str:
+        """A name for caches: equal for settings that give the same picture."""
+        library = _umap_learn_version() if self.params.get("engine") == "umap-learn" else ""
+        digest = hashlib.sha256((self._params + library).encode()).hexdigest()[:20]
+        return f"{self.method}-v{_VERSIONS[self.method]}-{self.n_components}d-seed{self.seed}-{digest}"
+
+
+def choice(name: str, value: Any, options: tuple[str, ...]) -> str:
+    """`value`, if it is one of the options."""
+    if not isinstance(value, str) or value not in options:
+        raise ProjectionError(f"no {name} {value!r}.{_suggestion(value, options)} Choose from {_listed(options)}.")
+    return value
+
+
+def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """`value`, if it is a whole number within the bounds."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ProjectionError(f"{name} must be a whole number {bounds}, not {value!r}.")
+    return int(value)
+
+
+def _number(name: str, value: Any, least: float, most: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= min(most, 1e300):
+        bounds = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise ProjectionError(f"{name} must be a number {bounds}, not {value!r}.")
+    return float(value)
+
+
+def _check_umap(params: dict[str, Any]) -> None:
+    params["n_neighbors"] = whole("n_neighbors", params["n_neighbors"], 2)
+    params["spread"] = _number("spread", params["spread"], 1e-6, 1e6)
+    params["min_dist"] = _number("min_dist", params["min_dist"], 0)
+    if params["min_dist"] > params["spread"]:
+        raise ProjectionError(
+            f"min_dist ({params['min_dist']:g}) cannot exceed spread ({params['spread']:g}). "
+            "Lower min_dist or raise spread."
+        )
+
+
+def _check_tsne(params: dict[str, Any]) -> None:
+    params["perplexity"] = _number("perplexity", params["perplexity"], 1)
+
+
+def _refuse_unknown(method: str, params: Mapping[str, Any]) -> None:
+    known = [*_DEFAULTS[method], "n_components", "seed"]
+    for name in params:
+        if name not in known:
+            more = ' engine="umap-learn" takes all of that library\'s parameters.' if method == "umap" else ""
+            raise ProjectionError(
+                f"{method} has no parameter {name!r}.{_suggestion(name, known)} It takes {_listed(known)}.{more}"
+            )
+
+
+def _suggestion(value: Any, options: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(value), list(options), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _listed(options: Iterable[str]) -> str:
+    return ", ".join(map(repr, options))
+
+
+def _to_json(params: Mapping[str, Any]) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return {"array": value.tolist(), "dtype": value.dtype.str}
+        if isinstance(value, np.generic):
+            return value.item()
+        raise ProjectionError(
+            f"{value!r} cannot be a parameter, since a layout is cached under its parameters' values. "
+            "Use numbers, strings, lists, dicts and arrays, or call umap-learn yourself on the activations."
+        )
+
+    return json.dumps(params, sort_keys=True, default=plain)
+
+
+def _restore_array(entry: dict[str, Any]) -> Any:
+    return np.array(entry["array"], entry["dtype"]) if entry.keys() == {"array", "dtype"} else entry
+
+
+@cache
+def _umap_learn_version() -> str:
+    try:
+        return metadata.version("umap-learn")
+    except metadata.PackageNotFoundError:
+        return ""

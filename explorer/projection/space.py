@@ -1,0 +1,147 @@
+"""One layer's rows, and the graphs and layouts computed from them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.errors import ProjectionError
+from explorer.progress import Progress, silent
+from explorer.projection import methods
+from explorer.projection.crew import hire
+from explorer.projection.graph import Graph, SpotGraph
+from explorer.projection.layout import Layout, Preview, left_out_note
+from explorer.projection.rows import finite_rows
+from explorer.projection.settings import METRICS, Settings, choice, whole
+from explorer.source import Arrays, Memo
+
+EXACT_ROWS = 20_000
+"""Up to this many rows the search is always exact, so a wide graph's first columns are the narrow graph."""
+_MOST_LINKS = 200_000_000
+_GRAPH_VERSION = 1
+
+
+class Space:
+    """A (rows, features) array to project. Thread-safe; each result is computed once and kept in `memo`."""
+
+    def __init__(self, points: NDArray[Any], memo: Memo | None = None) -> None:
+        points = np.asarray(points)
+        if points.ndim != 2 or points.shape[1] == 0 or points.dtype.kind not in "biuf":
+            raise ProjectionError(
+                f"cannot project an array of {points.dtype} with shape {points.shape}. "
+                "Give real numbers as (rows, features), with at least one feature."
+            )
+        with np.errstate(over="ignore"):
+            self._points = points.astype(np.float32, copy=False)
+        self._memo = memo
+        self._kept: dict[str, Arrays] = {}
+        self._locks: dict[str, threading.Lock] = {}
+        self._graphs: dict[tuple[str, int], Graph] = {}
+
+    @cached_property
+    def finite(self) -> NDArray[np.bool_]:
+        """Which rows are free of NaN and infinity. The others are in no graph and no picture."""
+        finite = finite_rows(self._points)
+        finite.flags.writeable = False
+        return finite
+
+    def graph(self, k: int, metric: str = "euclidean", progress: Progress = silent) -> Graph:
+        """Each row's `k` nearest rows."""
+        k, metric = whole("k", k, 1), choice("metric", metric, METRICS)
+        self._refuse_too_many(k)
+        width = _width(k)
+        if (metric, width) not in self._graphs:
+            self._graphs[metric, width] = self._spot_graph(k, metric, progress).between_rows(width)
+        graph = self._graphs[metric, width]
+        return Graph(graph.indices[:, :k], graph.distances[:, :k])
+
+    def has_layout(self, settings: Settings) -> bool:
+        """Whether `layout` would return at once."""
+        return self._recall(settings.key) is not None
+
+    def layout(self, settings: Settings, progress: Progress = silent, preview: Preview | None = None) -> Layout:
+        """Project the rows. `preview` sees the layout form, and `progress` may stop it by raising `Cancelled`."""
+
+        def compute() -> Arrays:
+            if not self.finite.any():
+                cause = "every row holds NaN or infinity" if len(self.finite) else "the layer has no rows"
+                raise ProjectionError(f"there is nothing to project: {cause}. Check the data and the earlier layers.")
+            job = methods.Job(
+                self._points,
+                self.finite,
+                settings,
+                lambda k: self._spot_graph(k, settings.metric, progress),
+                progress,
+                preview,
+            )
+            return methods.project(job)
+
+        arrays = self._once(settings.key, compute, progress)
+        left_out = np.flatnonzero(np.isnan(arrays["coordinates"][:, 0]))
+        shares = np.array(arrays["explained_variance"]) if "explained_variance" in arrays else None
+        note = f"{left_out_note(left_out)} {arrays['note'].tobytes().decode()}".strip()
+        return Layout(np.array(arrays["coordinates"]), left_out, shares, note)
+
+    def _spot_graph(self, k: int, metric: str, progress: Progress) -> SpotGraph:
+        """A graph at least `k` wide, whose first `k` columns do not depend on what was asked for before."""
+        rows = len(self._points)
+        k = max(1, min(k, rows - 1))
+        self._refuse_too_many(k)
+        width = _width(k)
+
+        def search() -> Arrays:
+            from explorer.projection.neighbors import find_neighbors
+
+            with hire(progress) as crew:
+                return vars(find_neighbors(self._points, self.finite, width, metric, rows <= EXACT_ROWS, crew))
+
+        key = f"graph-v{_GRAPH_VERSION}-{metric}"
+        if rows > EXACT_ROWS:
+            return SpotGraph(**self._once(f"{key}-{width}", search, progress))
+
+        def wide_enough(kept: Arrays) -> bool:
+            spots, columns = kept["indices"].shape
+            return columns >= min(width, spots - 1)
+
+        return SpotGraph(**self._once(key, search, progress, wide_enough))
+
+    def _refuse_too_many(self, k: int) -> None:
+        rows = len(self._points)
+        if rows * k > _MOST_LINKS:
+            raise ProjectionError(
+                f"{k:,} neighbors for each of {rows:,} rows would take too much memory. "
+                f"Ask for at most {_MOST_LINKS // rows:,}, or use fewer rows."
+            )
+
+    def _recall(self, key: str) -> Arrays | None:
+        if key not in self._kept and self._memo is not None and (stored := self._memo.get(key)) is not None:
+            self._kept.setdefault(key, stored)
+        return self._kept.get(key)
+
+    def _once(
+        self, key: str, compute: Callable[[], Arrays], progress: Progress, suffices: Callable[[Arrays], bool] = bool
+    ) -> Arrays:
+        """The result under `key`. A second thread waits for the first, and takes over if the first is cancelled."""
+        if (kept := self._recall(key)) is not None and suffices(kept):
+            return kept
+        lock = self._locks.setdefault(key, threading.Lock())
+        while not lock.acquire(timeout=0.05):
+            progress("Waiting", 0)
+        try:
+            if (kept := self._kept.get(key)) is None or not suffices(kept):
+                kept = self._kept[key] = compute()
+                if self._memo is not None:
+                    self._memo.put(key, kept)
+            return kept
+        finally:
+            lock.release()
+
+
+def _width(k: int) -> int:
+    """Graphs come in few widths: 15 serves UMAP and the scores, and 45 serves t-SNE too."""
+    return 15 if k <= 15 else -(-k // 45) * 45

@@ -1,0 +1,44 @@
+"""UMAP (McInnes, Healy and Melville 2018): umap-learn's graph, curve and forces, under a faster optimizer."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.projection.crew import Crew
+from explorer.projection.graph import SpotGraph
+from explorer.projection.layout import Preview
+from explorer.projection.start import starting_places
+from explorer.projection.umap.descent import Descent
+from explorer.projection.umap.fuzzy import fit_curve, fuzzy_graph
+
+_STAGE = "UMAP"
+_EPOCHS = 300
+_PREVIEWS = 20
+_START_SPREAD = 4
+_RATE = 1.0
+
+
+def umap_layout(
+    graph: SpotGraph,
+    dimensions: int,
+    random: np.random.Generator,
+    crew: Crew,
+    show: Preview,
+    *,
+    n_neighbors: int,
+    min_dist: float,
+    spread: float,
+) -> NDArray[np.float32]:
+    """Each spot's place."""
+    crew.report(_STAGE, 0)
+    links = fuzzy_graph(graph.indices[:, : n_neighbors - 1], graph.distances[:, : n_neighbors - 1], crew)
+    start = _START_SPREAD * starting_places(graph.outline[:, :dimensions], links, random, crew)
+    # `spread` only sets the curve's unit of length, so the descent runs at a spread of 1, where its steps are tuned.
+    descent = Descent(links, start, *fit_curve(min_dist / spread), random, crew)
+    for epoch in range(_EPOCHS):
+        if epoch % (_EPOCHS // _PREVIEWS) == 0:
+            show(spread * descent.places())
+        crew.report(_STAGE, epoch / _EPOCHS)
+        descent.step(_RATE * (1 - epoch / _EPOCHS))
+    return spread * descent.places()

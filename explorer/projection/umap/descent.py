@@ -1,0 +1,189 @@
+"""Gradient descent on UMAP's loss.
+
+umap-learn moves both ends of one sampled edge at a time. Here each row gathers the mean of those same forces from the
+last epoch's places, and takes an Adam step. No two threads write to one row, so a seed gives one picture on any number
+of cores. Rows go through the kernel a tile at a time, one row to a SIMD lane.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from explorer.projection.compiled import inlined, kernel
+from explorer.projection.crew import Crew, spans
+
+Floats = NDArray[np.float32]
+f32 = np.float32
+
+_TILE = 64
+_NEGATIVES = 24
+_NEGATIVE_SAMPLE_RATE = 5
+_MEAN_DECAY, _SQUARE_DECAY = 0.5, 0.9
+_LEAST_SHARE = 2**17
+"""Pairs an epoch, below which waking another thread costs more than it saves."""
+
+# A tile's scratch is one array of planes, at fixed offsets, so that the compiler can see that they do not overlap.
+_OWN, _OTHER, _FORCE, _WEIGHT, _SCRATCH = (plane * _TILE for plane in (0, 3, 6, 9, 10))
+
+
+class Descent:
+    """The places of a graph's rows, an epoch at a time."""
+
+    def __init__(
+        self, links: csr_matrix, start: Floats, a: float, b: float, random: np.random.Generator, crew: Crew
+    ) -> None:
+        self._count, self._dimensions = start.shape
+        self._curve, self._random, self._crew = (f32(a), f32(b)), random, crew
+        # Rows of like degree share a tile, so that few lanes idle.
+        order = np.argsort(-np.diff(links.indptr), kind="stable")
+        self._ranks = np.argsort(order).astype(np.uint32)
+        self._links = _tile_links(links, order, self._ranks, crew)
+        bounds = self._links[0]
+        tiles = len(bounds) - 1
+
+        self._places = np.zeros((tiles * _TILE, 4), f32)
+        self._places[self._ranks, : self._dimensions] = start
+        self._next = self._places.copy()
+        self._moments = np.zeros((tiles, 6 * _TILE), f32)
+        self._epoch = 0
+
+        work = np.cumsum(np.diff(bounds) + _NEGATIVES) * _TILE
+        shares = int(max(min(crew.threads, work[-1] // _LEAST_SHARE), 1 + work[-1] // 2**22))
+        cuts = [0, *np.searchsorted(work, work[-1] * np.arange(1, shares) / shares).tolist(), tiles]
+        self._shares = [(cuts[share], cuts[share + 1], np.empty(_SCRATCH, f32)) for share in range(shares)]
+        self._shuffled = random.permutation(self._count).astype(np.uint32)
+
+    def places(self) -> Floats:
+        """(rows, dimensions), in the graph's order."""
+        return self._places[self._ranks, : self._dimensions]
+
+    def step(self, rate: float) -> None:
+        """One epoch."""
+        self._epoch += 1
+        size = min(self._count, 4096)
+        first = int(self._random.integers(self._count))
+        drawn = self._shuffled.take(np.arange(size + _TILE) % size + first, mode="wrap")
+        negatives = np.ascontiguousarray(self._places.take(drawn, axis=0).T[:3])
+        starts = self._random.integers(0, size, (len(self._moments), _NEGATIVES), np.uint32)
+        rate *= (1 - _SQUARE_DECAY**self._epoch) ** 0.5 / (1 - _MEAN_DECAY**self._epoch)
+        state = self._places, self._next, self._moments, negatives, starts
+        self._crew.each(lambda share: _epoch(*share, *self._links, *state, *self._curve, f32(rate)), self._shares)
+        self._places, self._next = self._next, self._places
+
+
+def _tile_links(
+    links: csr_matrix, order: NDArray[np.intp], ranks: NDArray[np.uint32], crew: Crew
+) -> tuple[NDArray[np.int64], NDArray[np.uint32], Floats, Floats]:
+    """The links as (slot, lane) tables in which each tile owns a range of slots, and each lane's total weight."""
+    degrees = np.diff(links.indptr)
+    bounds = np.append(0, np.maximum.reduceat(degrees[order], np.arange(0, len(order), _TILE)).cumsum())
+    targets, weights = np.zeros(bounds[-1] * _TILE, np.uint32), np.zeros(bounds[-1] * _TILE, f32)
+    offsets = (bounds[ranks // _TILE] - links.indptr[:-1]) * _TILE + ranks % _TILE
+
+    def fill(span: slice) -> None:
+        edges = slice(links.indptr[span.start], links.indptr[span.stop])
+        cells = np.repeat(offsets[span], degrees[span]) + np.arange(edges.start, edges.stop) * _TILE
+        targets[cells], weights[cells] = ranks[links.indices[edges]], links.data[edges]
+
+    crew.each(fill, spans(len(order), 2**13))
+    totals = np.zeros((len(bounds) - 1) * _TILE, f32)
+    totals[ranks] = np.add.reduceat(links.data, links.indptr[:-1])
+    return bounds, targets.reshape(-1, _TILE), weights.reshape(-1, _TILE), totals.reshape(-1, _TILE)
+
+
+def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+_bits: Any = intrinsic(lambda _, value: (types.int32(types.float32), _reinterpret))
+_from_bits: Any = intrinsic(lambda _, value: (types.float32(types.int32), _reinterpret))
+
+
+@inlined
+def _power(base: f32, exponent: f32) -> f32:
+    """Within 2% of base ** exponent, which would not vectorize. A float's bits are nearly its logarithm."""
+    log = f32(_bits(base)) * f32(2**-23) - f32(127)
+    part = log - np.floor(log)
+    log = exponent * (log + f32(0.3466) * (part - part * part))
+    part = log - np.floor(log)
+    return _from_bits(np.int32((log + f32(127) - f32(0.3397) * (part - part * part)) * f32(2**23)))
+
+
+@inlined
+def _add_forces(scratch: Floats, a: f32, b: f32, attract: bool) -> None:
+    """Add the force of each lane's other row on its own."""
+    for lane in range(_TILE):
+        x = scratch[_OWN + lane] - scratch[_OTHER + lane]
+        y = scratch[_OWN + _TILE + lane] - scratch[_OTHER + _TILE + lane]
+        z = scratch[_OWN + 2 * _TILE + lane] - scratch[_OTHER + 2 * _TILE + lane]
+        square = x * x + y * y + z * z + f32(1e-12)
+        odds = a * _power(square, b)
+        above, below = (-odds, square) if attract else (f32(1), square + f32(_SOFT))
+        force = scratch[_WEIGHT + lane] * above / (below * (f32(1) + odds))
+        scratch[_FORCE + lane] += force * x
+        scratch[_FORCE + _TILE + lane] += force * y
+        scratch[_FORCE + 2 * _TILE + lane] += force * z
+
+
+_SOFT = 0.03
+
+
+@kernel
+def _epoch(
+    first: int,
+    stop: int,
+    scratch: Floats,
+    bounds: NDArray[np.int64],
+    targets: NDArray[np.uint32],
+    weights: Floats,
+    totals: Floats,
+    places: Floats,
+    moved: Floats,
+    moments: Floats,
+    negatives: Floats,
+    starts: NDArray[np.uint32],
+    a: f32,
+    b: f32,
+    rate: f32,
+) -> None:
+    """Write these tiles' next places to `moved`."""
+    for tile in range(np.uint32(first), np.uint32(stop)):
+        for lane in range(_TILE):
+            for axis in range(3):
+                scratch[_OWN + axis * _TILE + lane] = places[np.uint32(tile * _TILE + lane), axis]
+                scratch[_FORCE + axis * _TILE + lane] = 0
+
+        for slot in range(np.uint32(bounds[tile]), np.uint32(bounds[tile + 1])):
+            for lane in range(_TILE):
+                target = targets[slot, lane]
+                for axis in range(3):
+                    scratch[_OTHER + axis * _TILE + lane] = places[target, axis]
+            for lane in range(_TILE):
+                # umap-learn lists an edge from both of its ends, and moves both each time.
+                scratch[_WEIGHT + lane] = f32(2) * weights[slot, lane]
+            _add_forces(scratch, a, b, True)
+
+        for lane in range(_TILE):
+            scratch[_WEIGHT + lane] = f32(_NEGATIVE_SAMPLE_RATE / _NEGATIVES) * totals[tile, lane]
+        for draw in range(_NEGATIVES):
+            start = starts[tile, draw]
+            for axis in range(3):
+                for lane in range(_TILE):
+                    scratch[_OTHER + axis * _TILE + lane] = negatives[axis, np.uint64(start + lane)]
+            _add_forces(scratch, a, b, False)
+
+        for cell in range(3 * _TILE):
+            force = scratch[_FORCE + cell]
+            mean = f32(_MEAN_DECAY) * moments[tile, cell] + f32(1 - _MEAN_DECAY) * force
+            square = f32(_SQUARE_DECAY) * moments[tile, 3 * _TILE + cell] + f32(1 - _SQUARE_DECAY) * force * force
+            moments[tile, cell], moments[tile, 3 * _TILE + cell] = mean, square
+            scratch[_OWN + cell] += rate * mean / np.sqrt(square + f32(1e-14))
+        for lane in range(_TILE):
+            for axis in range(3):
+                moved[np.uint32(tile * _TILE + lane), axis] = scratch[_OWN + axis * _TILE + lane]

@@ -1,0 +1,50 @@
+"""`engine="umap-learn"`: that library as it comes, with its own neighbor search and all of its parameters."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.errors import ProjectionError
+from explorer.progress import Progress
+from explorer.projection.isolated import Report, run_isolated
+from explorer.projection.settings import Settings
+from explorer.source import Arrays
+
+_STAGE = "umap-learn (its first run compiles for minutes)"
+
+
+def umap_learn_layout(points: NDArray[np.float32], settings: Settings, progress: Progress) -> NDArray[np.float32]:
+    """What `umap.UMAP(random_state=seed, ...).fit_transform(points)` returns."""
+    try:
+        result = run_isolated(
+            "umap-learn", _fit, {"points": points}, asdict(settings), lambda done: progress(_STAGE, done)
+        )
+    except ProjectionError as error:
+        raise ProjectionError(
+            f"{str(error).rstrip('.')}. Check the parameters against umap-learn's, or use the default engine."
+        ) from None
+    coordinates = result["coordinates"]
+    if not np.isfinite(coordinates).all():
+        lost = np.count_nonzero(~np.isfinite(coordinates).all(axis=1))
+        raise ProjectionError(
+            f"umap-learn found no place for {lost:,} of {len(points):,} rows, as happens when a row has no neighbor "
+            "within disconnection_distance or the values are huge. Raise that distance, or use the default engine."
+        )
+    return coordinates
+
+
+def _fit(report: Report, points: NDArray[np.float32], **fields: Any) -> Arrays:
+    warnings.simplefilter("ignore")
+    import umap
+
+    settings = Settings(**fields)
+    params = {name: value for name, value in settings.params.items() if name != "engine"}
+    if params.get("transform_mode", "embedding") != "embedding":
+        raise ValueError("transform_mode must be 'embedding' to give a picture")
+    model = umap.UMAP(n_components=settings.n_components, random_state=settings.seed, **params)
+    return {"coordinates": np.asarray(model.fit(np.asarray(points)).embedding_, np.float32)}

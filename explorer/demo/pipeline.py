@@ -1,0 +1,67 @@
+"""`explorer demo`: from digits, through sharded checkpoints, to one HTML file."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from explorer.demo.digits import Digits, load_digits
+from explorer.demo.model import build_model
+from explorer.demo.training import GATHERED, train
+from explorer.errors import CheckpointError
+
+PAGE = "explorer.html"
+
+_MOST_ROWS = 10_000
+
+
+def run(data: str, out: Path, epochs: int | None) -> Path:
+    """Train, check the shards against the gathered weights, capture, project and export. Returns the page's path."""
+    from explorer.checkpoints import find_series
+    from explorer.session import Session
+
+    digits = load_digits(data)
+    out = Path(out).expanduser()
+    print(f"Training a ResNet under FSDP on two CPU ranks, on {np.sum(~digits.held_out):,} of {len(digits):,} images")
+    checkpoints = train(digits, out, epochs)
+
+    model = build_model(len(digits.classes))
+    name, last = find_series(checkpoints)[-1]
+    _load_and_check(model, Path(last.path), out / GATHERED)
+    print(f"The shards of {name} equal the state dict gathered on rank 0, bit for bit")
+    held_out = digits.subset(digits.held_out)
+    if len(held_out):
+        print(f"Accuracy on the {len(held_out):,} images that it did not train on: {_accuracy(model, held_out):.2%}")
+
+    shown = held_out if len(digits) > _MOST_ROWS and len(held_out) else digits
+    session = Session(
+        model,
+        shown,
+        checkpoint=checkpoints,
+        limit=_MOST_ROWS,
+        class_names=shown.classes,
+        metadata={"split": np.where(shown.held_out, "held out", "training")},
+    )
+    try:
+        session.export_html(out / PAGE)
+    finally:
+        session.close()
+    print(f"Wrote {out / PAGE}. Open it in a browser: it needs no network.")
+    return out / PAGE
+
+
+def _load_and_check(model: torch.nn.Module, shards: Path, gathered: Path) -> None:
+    from explorer.checkpoints import load_checkpoint
+
+    load_checkpoint(model, shards)
+    loaded, expected = model.state_dict(), torch.load(gathered, weights_only=True)
+    for key in sorted(loaded.keys() | expected.keys()):
+        if key not in loaded or key not in expected or not torch.equal(loaded[key], expected[key]):
+            raise CheckpointError(f"{key} differs between {shards} and {gathered}. Run the demo again.")
+
+
+@torch.no_grad()
+def _accuracy(model: torch.nn.Module, digits: Digits) -> float:
+    model.eval()
+    batches = torch.utils.data.DataLoader(digits, batch_size=256)
+    return sum(int((model(images).argmax(1) == labels).sum()) for images, labels in batches) / len(digits)

@@ -16,5 +16,5 @@ def confusion(labels: Codes, predictions: Codes) -> "tuple[Codes, csc_array]":
 
     known = (labels >= 0) & (predictions >= 0)
     classes, places = np.unique(np.concatenate([labels[known], predictions[known]]), return_inverse=True)
-    ones = np.ones(np.sum(known), np.int64)
+    ones = np.ones(np.count_nonzero(known), np.int64)
     return classes, csc_array((ones, tuple(places.reshape(2, -1))), shape=(len(classes), len(classes)))

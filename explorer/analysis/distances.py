@@ -5,8 +5,6 @@ from numpy.typing import NDArray
 
 from explorer.analysis.blocks import Points, Rows, spans
 
-METRICS = ("euclidean", "cosine")
-
 
 def between(points: Points, first: Rows, second: Rows, metric: str = "euclidean") -> NDArray[np.float64]:
     """The distance from each row in `first` to its partner in `second`. All must be finite."""
@@ -14,19 +12,16 @@ def between(points: Points, first: Rows, second: Rows, metric: str = "euclidean"
     for span in spans(len(first), points.shape[1]):
         a, b = points[first[span]].astype(np.float64), points[second[span]].astype(np.float64)
         if metric == "cosine":
-            distances[span] = _cosine(a, b)
+            distances[span] = np.square(_directions(a) - _directions(b)).sum(axis=1) / 2
         else:
             distances[span] = np.linalg.norm(a - b, axis=1)
     return distances
 
 
-def _cosine(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
-    lengths_a, lengths_b = np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=1)
-    products = lengths_a * lengths_b
-    # A row of zeros has no direction: it is like its own kind, and at a right angle to the rest.
-    cosines = (lengths_a == lengths_b).astype(np.float64)
-    np.divide(np.einsum("ij,ij->i", a, b), products, out=cosines, where=products > 0)
-    return np.clip(1 - cosines, 0, 2)
+def _directions(block: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Unit vectors. Rows of zeros get an axis of their own, as in the graph: at a right angle to all others."""
+    block = np.column_stack([block, ~block.any(axis=1)])
+    return block / np.linalg.norm(block, axis=1, keepdims=True)
 
 
 def nearest_to(points: Points, row: int, among: Rows, k: int, metric: str) -> Rows:

@@ -39,7 +39,8 @@ def fit_logistic(features: Matrix, classes: NDArray[np.intp], progress: Progress
             new_loss, errors = _loss(logits + shift, weights + step, classes)
             if new_loss <= loss + 1e-4 * np.vdot(gradient, step):
                 break
-            step, shift = step / 2, shift / 2
+            step *= 0.5
+            shift *= 0.5
         else:
             break
         weights += step

@@ -3,25 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-import xxhash
-
+from explorer.hashing import digest
 from explorer.source import Arrays, Memo
 
 VERSION = 1
 """Raise it when a score's formula or stored arrays change."""
-
-
-def digest(*parts: object) -> str:
-    """A hash of arrays, by content, and of other values, by `repr`."""
-    hasher = xxhash.xxh3_128()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            hasher.update(f"{part.dtype}{part.shape}".encode())
-            hasher.update(part.tobytes())
-        else:
-            hasher.update(f"{part!r};".encode())
-    return hasher.hexdigest()
 
 
 def remember(memo: Memo, name: str, inputs: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:

@@ -25,12 +25,11 @@ def confusion(samples: Samples) -> pd.DataFrame:
     assert labels is not None and predictions is not None
     classes, counts = counting.confusion(labels, predictions)
     values = pd.Index([samples.class_values[code] for code in classes], tupleize_cols=False)
-    build = pd.DataFrame.sparse.from_spmatrix if len(classes) > DENSE_CLASSES else pd.DataFrame
-    frame = build(
-        counts if len(classes) > DENSE_CLASSES else counts.toarray(),
-        values.rename("label"),
-        values.rename("prediction"),
-    )
+    axes = values.rename("label"), values.rename("prediction")
+    if len(classes) > DENSE_CLASSES:
+        frame = pd.DataFrame.sparse.from_spmatrix(counts, *axes)
+    else:
+        frame = pd.DataFrame(counts.toarray(), *axes)
     left_out = np.flatnonzero((labels < 0) | (predictions < 0))
     return noted(frame, [rows_note(left_out, "Left out for want of a label or a prediction")])
 

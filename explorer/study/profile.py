@@ -67,29 +67,26 @@ def _label_notes(frame: pd.DataFrame, labels: Codes, missing: int) -> list[str |
 def _measure(layer: OpenLayer, rows: Rows, labelled: Rows, labels: Codes, progress: Progress) -> Arrays:
     finite = layer.space.finite
     rows, labelled = rows[finite[rows]], labelled[finite[labelled]]
-    knn_accuracy = probe_accuracy = intrinsic_dimension = dead_units = np.nan
-    graph = None
-    if len(rows) > 1:
-        dead_units = float(measure_units(layer.points, rows).dead.mean())
-        if dead_units == 1:
-            intrinsic_dimension = 0.0
-        else:
-            graph = layer.graph(rows, votes.VOTERS, stage(progress, "", 0, 2))
-            intrinsic_dimension = _dimension(layer, rows, graph, stage(progress, "", 1, 2, 0))
-
     classes = labels[labelled]
-    if len(np.unique(classes)) > 1:
-        if dead_units == 1:
-            knn_accuracy = votes.majority_accuracy(classes)
-        else:
-            if graph is None or not np.array_equal(labelled, rows):
-                graph = layer.graph(labelled, votes.VOTERS, stage(progress, "", 1, 2, 0))
+    searching, searching_again, probing = (stage(progress, "", *part) for part in ((0, 2), (1, 2, 0), (1, 2)))
+    knn_accuracy = probe_accuracy = intrinsic_dimension = np.nan
+    dead_units = measure_units(layer.points, rows).dead.mean() if len(rows) > 1 else np.nan
+    has_classes = len(np.unique(classes)) > 1
+
+    if dead_units == 1:
+        intrinsic_dimension = 0
+        knn_accuracy = votes.majority_accuracy(classes) if has_classes else np.nan
+    elif len(rows) > 1:
+        graph = layer.graph(rows, votes.VOTERS, searching)
+        intrinsic_dimension = _dimension(layer, rows, graph, searching_again)
+        if has_classes:
+            if not np.array_equal(labelled, rows):
+                graph = layer.graph(labelled, votes.VOTERS, searching_again)
             knn_accuracy = votes.knn_accuracy(graph.indices[:, : votes.voter_count(classes)], classes)
-        probe_accuracy = probe.probe_accuracy(layer.points, labelled, classes, stage(progress, "", 1, 2))
-    return {
-        "scores": np.array([knn_accuracy, probe_accuracy, intrinsic_dimension, dead_units]),
-        "rows": np.array([len(rows)]),
-    }
+    if has_classes:
+        probe_accuracy = probe.probe_accuracy(layer.points, labelled, classes, probing)
+    scores = [knn_accuracy, probe_accuracy, intrinsic_dimension, dead_units]
+    return {"scores": np.array(scores, float), "rows": np.array([len(rows)])}
 
 
 def _dimension(layer: OpenLayer, rows: Rows, graph: Graph, progress: Progress) -> float:

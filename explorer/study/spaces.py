@@ -10,10 +10,11 @@ import numpy as np
 
 from explorer.analysis.blocks import Points, Rows, spans
 from explorer.errors import StoreError
+from explorer.hashing import digest
 from explorer.progress import Progress
 from explorer.projection import Graph, Space
 from explorer.source import Memo, Pool, Source
-from explorer.study.memos import SubsetMemo, digest
+from explorer.study.memos import SubsetMemo
 
 SAMPLE_ROWS = 10_000
 OPEN_SPACES = 4

@@ -4,26 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from explorer.analysis import distances, trust
 from explorer.errors import DataError, LayerError, ProjectionError
 from explorer.progress import Progress, silent
+from explorer.projection import METRICS, Settings, Space
 from explorer.source import Arrays, Pool, Source
 from explorer.study import applicability, predictions, profile, rankings, similarity
 from explorer.study.memos import remember
 from explorer.study.spaces import OpenLayer, Spaces
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from explorer.projection import Settings, Space
-
 # A graph holds k neighbors for every row, which is too much to build for one long list.
-_GRAPH_NEIGHBORS = 50
+_GRAPH_NEIGHBORS = 45
 
 
 class Study:
@@ -52,7 +49,7 @@ class Study:
             raise DataError(f"there is no row {row!r}. Give one whole number from 0 to {count - 1}.")
         if not _is_whole(k) or k < 1:
             raise ProjectionError(f"k={k!r} is no number of neighbors. Give a whole number, 1 or more.")
-        if metric not in distances.METRICS:
+        if metric not in METRICS:
             raise ProjectionError(f"there is no metric {metric!r} for neighbors. Use 'euclidean' or 'cosine'.")
         opened = self._spaces.open(layer, pool)
         finite = opened.space.finite
@@ -72,7 +69,7 @@ class Study:
 
         It is NaN for a row that is not drawn, so the overall figure is `np.nanmean`.
         """
-        if settings.metric not in distances.METRICS:
+        if settings.metric not in METRICS:
             raise ProjectionError(
                 f"trust cannot find true neighbors by the metric {settings.metric!r}. Use 'euclidean' or 'cosine'."
             )

@@ -28,7 +28,7 @@ def test_a_picture_of_a_few_rows_can_still_be_wrong():
     assert trust.trust(points, noise(12, 2, 1), *exact_graph(points, trust.neighborhood_size(12))).mean() < 0.7
 
 
-@pytest.mark.parametrize("metric", distances.METRICS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("scale", [1, 1e37, 1e-37])
 def test_exact_distances_are_scipys(metric, scale):
     points, rows = noise(50, 7) * np.float32(scale), np.arange(50)

@@ -1,11 +1,11 @@
 """Real multi-rank runs on the CPU, for any test.
 
-    def total(value):                       # at module level, so that the ranks can import it
-        tensor = torch.tensor(value + dist.get_rank())
-        dist.all_reduce(tensor)
-        return tensor.item()
+def total(value):                       # at module level, so that the ranks can import it
+    tensor = torch.tensor(value + dist.get_rank())
+    dist.all_reduce(tensor)
+    return tensor.item()
 
-    assert run_ranks(total, 10, ranks=2) == [21, 21]
+assert run_ranks(total, 10, ranks=2) == [21, 21]
 """
 
 import multiprocessing
@@ -106,6 +106,8 @@ def _rank(folder, rank, ranks, timeout, environment):
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    if torch.__version__ < "2.2":
+        _teach_old_fsdp_the_cpu()
     warnings.filterwarnings("error", module="explorer")
     code = 0
     try:
@@ -124,3 +126,24 @@ def _rank(folder, rank, ranks, timeout, environment):
     for child in multiprocessing.active_children():
         child.kill()
     os._exit(code)
+
+
+def _teach_old_fsdp_the_cpu():
+    """FSDP in torch 2.1 needs streams, events and two collectives that only CUDA and NCCL had."""
+
+    class Idle:
+        def __init__(self, *args, **kwargs):
+            pass
+
+        wait_stream = wait_event = record = synchronize = __init__
+
+    def all_gather(output, part, group=None):
+        dist.all_gather(list(output.chunk(dist.get_world_size(group))), part, group)
+
+    def reduce_scatter(output, whole, group=None):
+        total = whole.clone()
+        dist.all_reduce(total, group=group)
+        output.copy_(total.chunk(dist.get_world_size(group))[dist.get_rank(group)])
+
+    torch.cpu.Stream = torch.cpu.Event = torch.cpu.current_stream = Idle
+    dist.all_gather_into_tensor, dist.reduce_scatter_tensor = all_gather, reduce_scatter

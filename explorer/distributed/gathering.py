@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from explorer.errors import ExplorerError
+from explorer.recording.names import clean_name
 
 
 def gather_state_dict(model: nn.Module) -> dict[str, Any]:
@@ -68,7 +69,7 @@ def _clean_key(model: nn.Module, key: str) -> str:
     kept, owner = [], model
     for part in key.split("."):
         replicated = part == "module" and isinstance(owner, nn.parallel.DistributedDataParallel | nn.DataParallel)
-        if not replicated and part not in ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"):
+        if not replicated:
             kept.append(part)
         owner = getattr(owner, part, owner)
-    return ".".join(kept)
+    return clean_name(".".join(kept))

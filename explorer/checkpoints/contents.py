@@ -1,0 +1,21 @@
+"""What a checkpoint holds, whichever layout it was in."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from explorer.checkpoints.formats.envelope import Key
+from explorer.checkpoints.tensors import Lazy
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`ranks` is how many ranks saved it. `doubt` says why the tensors cannot be trusted without a model."""
+
+    layout: str
+    files: tuple[Path, ...]
+    tensors: dict[Key, Lazy]
+    ranks: int = 1
+    skipped: tuple[str, ...] = ()
+    counters: dict[Key, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    doubt: str = ""

@@ -1,0 +1,167 @@
+"""A checkpoint's tensors by name, and which of them are the weights when there is no model to say."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from explorer.checkpoints.formats.envelope import Key
+from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.values import Unreadable
+from explorer.checkpoints.wording import some
+from explorer.errors import CheckpointError
+
+Parts = tuple[str, ...]
+"""A name, split at its dots."""
+
+WRAPPERS = frozenset(
+    ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_fpw_module", "_forward_module")
+)
+"""Parts that only wrappers add. DDP's "module" is one too, unless the model has an attribute of that name."""
+
+_USUAL_HOME = re.compile(r"(model|net|network|module)(_?(state|weights))?(_?dict)?|state_?dict|weights|params")
+_MAX_COMPARED = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """The first `depth` parts of the name are the envelope's. The rest are a state dict's key."""
+
+    parts: Parts
+    depth: int
+    tensor: Lazy
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.parts)
+
+    @property
+    def home(self) -> Parts:
+        return self.parts[: self.depth]
+
+
+def parts_of(name: str) -> Parts:
+    return tuple(part for part in name.split(".") if part)
+
+
+def entries_of(tensors: Mapping[Key, Lazy]) -> list[Entry]:
+    return [Entry(parts_of(".".join(key)), len(parts_of(".".join(key[:-1]))), value) for key, value in tensors.items()]
+
+
+def common_prefix(names: Iterable[Parts]) -> Parts:
+    columns = zip(*names, strict=False)
+    return tuple(column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns))
+
+
+def looks_like_weights(key: Sequence[str], tensor: Lazy) -> bool:
+    """Tells a state dict's entries from a loss or a random state that was saved beside them."""
+    if isinstance(tensor, Unreadable) and "module" in tensor.what:
+        return True
+    return bool(key) and ("." in key[-1] or key[-1].startswith(("weight", "bias", "_flat_param", "flat_param")))
+
+
+def homes_of(entries: Sequence[Entry]) -> dict[Parts, list[Entry]]:
+    """The dicts that hold weights, each with its entries."""
+    homes: dict[Parts, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        homes[entry.home].append(entry)
+    likely = {
+        home: own
+        for home, own in homes.items()
+        if any(looks_like_weights([".".join(entry.parts[entry.depth :])], entry.tensor) for entry in own)
+    }
+    return likely or homes
+
+
+def select(entries: Sequence[Entry], key: str, where: str) -> tuple[Parts, list[Entry]]:
+    """The entries under `key`, which may leave out leading parts, and its name in full."""
+    wanted = parts_of(key)
+    spellings = [wanted, parts_of(key.replace("/", "."))]
+    for start, wanted in itertools.product(range(max((len(e.parts) for e in entries), default=0)), spellings):
+        end = start + len(wanted)
+        under = [e for e in entries if e.parts[start:end] == wanted and (len(e.parts) > end or _is_module(e))]
+        roots = list(dict.fromkeys(entry.parts[:end] for entry in under))
+        if len(roots) > 1:
+            raise CheckpointError(f"key={key!r} could mean {choices(roots)} in {where}. Give one of those.")
+        if roots:
+            return roots[0], [replace(entry, depth=max(entry.depth, end)) for entry in under]
+    tops = dict.fromkeys(e.parts[: e.depth + extra] for extra in (0, 1) for e in entries if e.parts[e.depth + 1 :])
+    known = choices(top for top in tops if top) or "no key"
+    raise CheckpointError(
+        f"{where} holds no weights under key={key!r}. It has them under {known}. `explorer inspect` lists them all."
+    )
+
+
+def _is_module(entry: Entry) -> bool:
+    return isinstance(entry.tensor, Unreadable)
+
+
+def choices(roots: Iterable[Parts]) -> str:
+    return some((repr(".".join(root)) for root in roots), 12)
+
+
+def ambiguous(where: str, roots: Sequence[Parts]) -> CheckpointError:
+    return CheckpointError(
+        f"{where} holds {len(roots)} sets of weights that could be meant: {choices(roots)}. "
+        f"Choose one with key=, as in key={'.'.join(roots[0])!r} (--key on the command line)."
+    )
+
+
+def state_dict_of(entries: Sequence[Entry], root: Parts | None, where: str) -> tuple[Parts, dict[str, Entry]]:
+    """The weights under the names that their model gave them, and where they were. `root` is the user's choice."""
+    homes = homes_of(entries)
+    if root is None:
+        homes = _without_copies(homes, where)
+        root = _descend(list(homes))
+    if root in homes and _is_dotted(homes[root]):
+        chosen = homes[root]
+    else:
+        chosen = [entry for entry in entries if entry.parts[: len(root)] == root]
+        if len(homes) > 1:  # Dicts side by side, such as a trunk and its heads: loose tensors are not of the model.
+            chosen = [entry for entry in chosen if entry.home in homes or entry.home != root]
+    names = [tuple(part for part in entry.parts[len(root) :] if part not in WRAPPERS) for entry in chosen]
+    while names and all(len(name) > 1 and name[0] == "module" for name in names):
+        names = [name[1:] for name in names]
+    if len(set(names)) < len(names):
+        names = [entry.parts[len(root) :] for entry in chosen]
+    return root, {".".join(name): entry for name, entry in zip(names, chosen, strict=True)}
+
+
+def _is_dotted(entries: Sequence[Entry]) -> bool:
+    return any(len(entry.parts) > entry.depth + 1 for entry in entries)
+
+
+def _without_copies(homes: dict[Parts, list[Entry]], where: str) -> dict[Parts, list[Entry]]:
+    """Refuse to choose between a model and its twin. Two names for the very same tensors are no choice."""
+    distinct = {frozenset(entry.tensor for entry in own): home for home, own in reversed(homes.items())}
+    homes = {home: own for home, own in homes.items() if home in set(distinct.values())}
+    names = {home: _inner_names(own) for home, own in itertools.islice(homes.items(), _MAX_COMPARED)}
+    twins = [
+        home
+        for pair in itertools.combinations(names, 2)
+        if 2 * len(names[pair[0]] & names[pair[1]]) > max(len(names[pair[0]]), len(names[pair[1]]))
+        and all(_is_dotted(homes[home]) or _USUAL_HOME.fullmatch("".join(pair[0][-1:])) for home in pair)
+        for home in pair
+    ]
+    if twins:
+        raise ambiguous(where, list(dict.fromkeys(twins)))
+    return homes
+
+
+def _inner_names(entries: Sequence[Entry]) -> set[tuple[Parts, tuple[int, ...]]]:
+    shared = len(common_prefix(entry.parts[:-1] for entry in entries))
+    return {(tuple(p for p in entry.parts[shared:] if p not in WRAPPERS), entry.tensor.shape) for entry in entries}
+
+
+def _descend(homes: list[Parts]) -> Parts:
+    """Follow the envelope while there is one way on, or one that is named as a model's usually is."""
+    root: Parts = ()
+    while root not in homes and homes:
+        ways = list(dict.fromkeys(home[len(root)] for home in homes))
+        usual = [way for way in ways if _USUAL_HOME.fullmatch(way)]
+        if len(ways) > 1 and len(usual) != 1:
+            break
+        root = (*root, (usual or ways)[0])
+        homes = [home for home in homes if home[: len(root)] == root]
+    return root

@@ -1,0 +1,167 @@
+"""The checkpoints that lie directly in one folder."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from explorer.checkpoints.contents import Contents
+from explorer.checkpoints.filenames import RANK, natural_order, position
+from explorer.checkpoints.files import File, Reader, Window, parsing
+from explorer.checkpoints.finding.grouping import group_ranks, split
+from explorer.checkpoints.finding.roles import NOT_WEIGHTS, Role, Roles, probe
+from explorer.checkpoints.layouts import dcp, deepspeed, fairscale, indexed, ranks, single, sliced
+from explorer.errors import CheckpointError
+
+# A run folder may hold thousands of these, and opening each would be slow.
+_NEVER = re.compile(
+    r"\.(png|jpe?g|gif|webp|svg|pdf|mp4|wav|txt|log|csv|tsv|md|html|jsonl?|ya?ml|toml|py|pyc|ipynb|sh|np[yz]"
+    r"|parquet|onnx|gz|zip|lock|tmp|part|partial|incomplete)$|^\.|^events\.out",
+    re.IGNORECASE,
+)
+_DEEPSPEED = re.compile(r"(model|optim)_states")
+
+
+@dataclass(frozen=True)
+class Found:
+    """One checkpoint, unopened. Giving `handle` as a path finds it again; `label` is what to call it."""
+
+    paths: tuple[Path, ...]
+    layout: Callable[[Sequence[Path]], Contents]
+    handle: Path
+    label: Path
+    loose: bool = False
+
+    def read(self) -> Contents:
+        return self.layout(self.paths)
+
+
+def lone_file(path: Path, *, loose: bool = False) -> Found:
+    return Found((path,), single.read, path, path, loose)
+
+
+def alone(path: Path, role: Role) -> Found:
+    """A file that the scan of its folder passed over, for its suffix or because it holds no weights."""
+    layouts = {
+        Role.RANK: ranks.read,
+        Role.FAIRSCALE: fairscale.read,
+        Role.SHARD_LIST: fairscale.read_list,
+        Role.DEEPSPEED_MODEL: deepspeed.read,
+        Role.SLICES: sliced.read,
+    }
+    return Found((path,), layouts.get(role, single.read), path, path)
+
+
+def children(folder: Path) -> list[Path]:
+    with parsing(folder):
+        return sorted(folder.iterdir(), key=lambda path: natural_order(path.name))
+
+
+def is_rank_folder(path: Path) -> bool:
+    """Some runs give each rank a folder of its own."""
+    return bool(RANK.fullmatch(path.name)) and path.is_dir()
+
+
+def is_index(path: Path) -> bool:
+    if path.name != ".metadata":
+        return path.name.endswith(".index.json")
+    with Reader() as reader:  # torch's writer of Hugging Face files gives its JSON index this name.
+        return Window(reader, File.at(path)).read(1) == b"{"
+
+
+def distributed(folder: Path, paths: Sequence[Path]) -> Found | None:
+    """The folder itself, if torch.distributed.checkpoint wrote it."""
+    own = [path for path in paths if path.suffix == ".distcp" or dcp.METADATA.fullmatch(path.name)]
+    if not own or any(map(is_index, own)):
+        return None
+    return Found(tuple(own), dcp.read, folder, folder)
+
+
+def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[Found]:
+    """`paths` are the folder's children."""
+    found = [_indexed(path) for path in paths if is_index(path)]
+    candidates = [*paths, *(path for inner in paths if is_rank_folder(inner) for path in children(inner))]
+    claimed = {path for checkpoint in found for path in checkpoint.paths}
+    files: dict[Role, list[Path]] = defaultdict(list)
+    for path in candidates:
+        if path not in claimed and not _NEVER.search(path.name) and not path.is_dir():
+            files[roles.of(path)].append(path)
+
+    def take(checkpoints: list[Found]) -> None:
+        found.extend(checkpoints)
+        taken = {path for checkpoint in checkpoints for path in checkpoint.paths}
+        for paths in files.values():
+            paths[:] = [path for path in paths if path not in taken]
+
+    take([_shard_list(path) for path in files[Role.SHARD_LIST]])
+    take(_deepspeed(folder, files))
+    take(_slices(folder, files))
+    for role, layout in ((Role.RANK, ranks.read), (Role.FAIRSCALE, fairscale.read)):
+        groups = group_ranks(folder, files[role], files[Role.DAMAGED])
+        take([_of_ranks(folder, group, layout) for group in groups])
+    take(_parts(folder, files))
+    found += [lone_file(path) for path in files[Role.WHOLE] + files[Role.SLICES]]
+    found += [lone_file(path) for path in files[Role.DAMAGED] if not NOT_WEIGHTS.search(path.name)]
+    return found + [lone_file(path, loose=True) for path in files[Role.LOOSE]]
+
+
+def _indexed(index: Path) -> Found:
+    try:
+        listed = indexed.listed_files(index)
+    except CheckpointError:  # Loading will raise it again.
+        stem = index.name.partition(".")[0]
+        listed = [path for path in children(index.parent) if path.name.startswith(f"{stem}-0")]
+    stem = index.name.removesuffix(".index.json")
+    return Found((index, *listed), indexed.read, index, index.parent if stem == ".metadata" else index.with_name(stem))
+
+
+def _shard_list(path: Path) -> Found:
+    try:
+        shards = fairscale.listed_shards(single.parse(path)) or []
+    except CheckpointError:  # Loading will raise it again.
+        shards = []
+    return Found((path, *shards), fairscale.read_list, path, path)
+
+
+def _deepspeed(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
+    models, optimizers = files[Role.DEEPSPEED_MODEL], files[Role.DEEPSPEED_OPTIMIZER]
+    damaged = [path for path in files[Role.DAMAGED] if _DEEPSPEED.search(path.name)]
+    if not optimizers and not damaged and not all(_DEEPSPEED.search(path.name) for path in models):
+        return [Found((path,), deepspeed.read, path, path) for path in models]
+    paths = (*models, *optimizers, *damaged)
+    return [Found(paths, deepspeed.read, paths[0], folder)] if paths else []
+
+
+def _slices(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
+    damaged = [path for path in files[Role.DAMAGED] if files[Role.SLICES] and path.suffix == ".safetensors"]
+    groups = split(files[Role.SLICES] + damaged, lambda path: tuple(position(path.name).items()))
+    return [
+        Found(tuple(group), sliced.read, group[0], folder if len(groups) == 1 else group[0])
+        for group in groups
+        if any(sliced.FILE_NAME.match(path.name) or probe(path).offset for path in group)
+    ]
+
+
+def _of_ranks(folder: Path, group: list[Path], layout: Callable[[Sequence[Path]], Contents]) -> Found:
+    paths = sorted(group, key=natural_order)
+    label = paths[0]
+    if len(paths) > 1 and RANK.search(str(label.relative_to(folder))):
+        name = re.sub(rf"[-_.]?{RANK.pattern}", "", label.name, flags=re.IGNORECASE).lstrip("-_")
+        label = folder / name if name[:1] not in ("", ".") else folder
+    return Found(tuple(paths), layout, paths[0], label)
+
+
+def _parts(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
+    def whole_name(path: Path) -> str:
+        return indexed.PART.sub(lambda part: part["stem"].rstrip("-_.") + part["suffix"], path.name)
+
+    unclaimed = (path for role in (Role.WHOLE, Role.LOOSE, Role.SLICES, Role.DAMAGED) for path in files[role])
+    # "epoch-3-of-10.pt" is a whole checkpoint.
+    parts = [path for path in unclaimed if (part := indexed.PART.fullmatch(path.name)) and not _counts(part)]
+    groups = split(sorted(parts), lambda path: (whole_name(path), path.name.rpartition("-of-")[2]))
+    return [Found(tuple(group), indexed.read_parts, group[0], folder / whole_name(group[0])) for group in groups]
+
+
+def _counts(part: re.Match[str]) -> bool:
+    return position(part["stem"] + part["number"]) != position(part["stem"]) or "fold" in part["stem"][-6:]

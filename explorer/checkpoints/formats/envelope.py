@@ -1,0 +1,173 @@
+"""Walk whatever was saved, and list the tensors in it by the keys that lead to them."""
+
+import copy
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from explorer.checkpoints.files import Reader, check_claim, parsing
+from explorer.checkpoints.formats.pickles import Global, StandIn
+from explorer.checkpoints.formats.rebuild import rebuild
+from explorer.checkpoints.formats.torch_file import TorchFile
+from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.values import ExtraState, InMemory, Unreadable
+
+Key = tuple[str, ...]
+"""The keys from the top of a file down to one value. Each may hold dots: ("state_dict", "fc.weight")."""
+
+TRAINING_STATE = re.compile(
+    r"(optim(i[sz]ers?)?|lr_schedulers?|rng|random)(_?\d+|_states?(_dicts?)?)?"
+    r"|(datamodule_)?hyper_parameters|loops|frozen_param_fragments"
+)
+EXTRA_STATE = "_extra_state"
+
+_COUNTERS = {
+    "epoch": re.compile(r"(current_|cur_|last_)?epoch(_idx)?|epochs_run|phase_idx"),
+    "step": re.compile(r"(global_|train_)?steps?|iter(ation|_num)?|num_updates"),
+}
+_MAX_DEPTH = 24
+_COUNTER_DEPTH = 3
+
+
+def counter_kind(key: Key) -> str | None:
+    """ "epoch" or "step", if the value at `key` says how far training had come."""
+    if 0 < len(key) <= _COUNTER_DEPTH and not any(re.search("config|cfg|args|param|sched", part) for part in key[:-1]):
+        return next((kind for kind, pattern in _COUNTERS.items() if pattern.fullmatch(key[-1])), None)
+    return None
+
+
+@dataclass
+class Envelope:
+    """`skipped` names the training state that was passed over. `descriptions` are fairscale's, of flat parameters."""
+
+    tensors: dict[Key, Lazy] = field(default_factory=dict)
+    skipped: list[str] = field(default_factory=list)
+    counters: dict[Key, float] = field(default_factory=dict)
+    descriptions: dict[Key, Any] = field(default_factory=dict)
+
+
+def open_envelope(source: TorchFile) -> Envelope:
+    with parsing(source.file.path):
+        return _Walk(source.file.path, source, 2 * source.pickle_length + 1000).run(source.root)
+
+
+def open_live_envelope(path: Path, root: Any) -> Envelope:
+    """The same, for real objects that `torch.load` has made."""
+    with parsing(path):
+        return _Walk(path, None, 10**8).run(root)
+
+
+def plain_value(node: Any, source: TorchFile, name: str, reader: Reader) -> Any:
+    """`node` as real containers, scalars and tensors."""
+    made: dict[int, Any] = {}
+    claimed = 0
+
+    def make(value: Any) -> Any:
+        if id(value) not in made:
+            made[id(value)] = build(value)
+        return made[id(value)]
+
+    def build(value: Any) -> Any:
+        nonlocal claimed
+        if isinstance(value, dict):
+            return {make(key): make(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(make(item) for item in value)
+        if not isinstance(value, StandIn | Global):
+            return value
+        tensor = rebuild(value, source, name) or Unreadable(source.file.path, name, "a pickled object")
+        claimed += tensor.nbytes
+        check_claim(source.file.path, claimed, source.file.size)
+        return tensor.read(reader)
+
+    with parsing(source.file.path):
+        return make(node)
+
+
+def _holds_objects(node: Any, source: TorchFile) -> bool:
+    pending, seen = [node], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list | tuple) and id(value) not in seen:
+            seen.add(id(value))
+            pending += [*value, *value.values()] if isinstance(value, dict) else value
+        elif isinstance(value, StandIn | Global) and rebuild(value, source) is None:
+            return True
+    return False
+
+
+class _Walk:
+    """A pickle may refer to one container many times, or to itself, so the walk counts its steps."""
+
+    def __init__(self, path: Path, source: TorchFile | None, budget: int) -> None:
+        self._path, self._source, self._budget = path, source, budget
+        self._found = Envelope()
+        self._closed: dict[int, Any] = {}  # Containers being walked, and those found to hold no tensor.
+
+    def run(self, root: Any) -> Envelope:
+        self._visit((), root)
+        return self._found
+
+    def _visit(self, key: Key, node: Any) -> None:
+        self._budget -= 1
+        if self._budget < 0:
+            raise ValueError("its pickle refers to the same data over and over")
+        if (tensor := self._tensor(key, node)) is not None:
+            self._found.tensors[key] = tensor
+        elif isinstance(node, int | float):
+            if not isinstance(node, bool) and 0 <= node < 2**60 and counter_kind(key):
+                self._found.counters[key] = node
+        elif id(node) not in self._closed and len(key) < _MAX_DEPTH and (children := self._children(key, node)):
+            self._closed[id(node)] = node
+            before = len(self._found.tensors)
+            for name, child in children:
+                if isinstance(name, str | int):
+                    self._visit((*key, str(name)), child)
+            if len(self._found.tensors) > before:
+                del self._closed[id(node)]
+
+    def _tensor(self, key: Key, node: Any) -> Lazy | None:
+        extra = bool(key) and key[-1].endswith(EXTRA_STATE) and key[-1].rpartition(".")[2] == EXTRA_STATE
+        if self._source is None:
+            if isinstance(node, torch.Tensor):
+                if node.is_meta:
+                    return Unreadable(self._path, ".".join(key), "a tensor on the meta device", needs_pickle=False)
+                return InMemory(tuple(node.shape), node.dtype, id(node), node.detach())
+            return ExtraState(lambda reader: copy.deepcopy(node)) if extra else None
+        if not extra and not isinstance(node, StandIn):
+            return None
+        name = ".".join(key)
+        if (tensor := rebuild(node, self._source, name)) is not None:
+            self._budget -= len(getattr(tensor, "pieces", ()))
+            return tensor
+        if extra:
+            if id(node) not in self._closed and _holds_objects(node, self._source):
+                return Unreadable(self._path, name, "a pickled object")
+            if isinstance(node, dict | list | tuple):
+                self._closed[id(node)] = node
+            return ExtraState(partial(plain_value, node, self._source, name))
+        if node.name and ("_parameters" in node.fields or node.maker.module.startswith("__torch__")):
+            return Unreadable(self._path, name, f"a whole pickled module ({node.name}), not a state dict")
+        return None
+
+    def _children(self, key: Key, node: Any) -> Iterable[tuple[Any, Any]] | None:
+        if isinstance(node, StandIn):
+            node = node.items or node.fields
+        elif isinstance(node, torch.nn.Module):
+            node = node.state_dict()
+        elif self._source is None and not isinstance(node, dict | list | tuple | type):
+            node = getattr(node, "__dict__", None)
+        if not isinstance(node, dict | list | tuple) or not node:
+            return None
+        if (key and TRAINING_STATE.fullmatch(key[-1])) or (isinstance(node, dict) and "param_groups" in node):
+            self._found.skipped.append(".".join(key) or "optimizer")
+            return None
+        if isinstance(node, dict) and "param_metadata" in node:
+            self._found.descriptions[key] = node
+            return None
+        return node.items() if isinstance(node, dict) else enumerate(node)

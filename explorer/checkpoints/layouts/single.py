@@ -1,0 +1,81 @@
+"""One file from `torch.save` or safetensors."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from explorer.checkpoints.contents import Contents
+from explorer.checkpoints.files import File, Reader, Window, damaged
+from explorer.checkpoints.formats.envelope import Envelope, Key, open_envelope, open_live_envelope
+from explorer.checkpoints.formats.safetensors_file import is_safetensors, read_header
+from explorer.checkpoints.formats.torch_file import is_torch_file, read_torch_file
+from explorer.checkpoints.tensors import Lazy
+from explorer.errors import CheckpointError
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """`root` is a torch file's inert pickle, or a safetensors file's metadata."""
+
+    path: Path
+    format: str
+    root: Any
+    envelope: Envelope
+
+
+def parse(path: Path) -> Parsed:
+    with Reader() as reader:
+        window = Window(reader, File.at(path))
+        head = window.read(32)
+        if is_safetensors(head):
+            header = read_header(window)
+            tensors: dict[Key, Lazy] = {(name,): tensor for name, tensor in header.tensors.items()}
+            return Parsed(path, "safetensors", header.metadata, Envelope(tensors))
+        if is_torch_file(head):
+            source = read_torch_file(window)
+            return Parsed(path, "torch.save", source.root, open_envelope(source))
+    if not head:
+        raise damaged(path, "it is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise CheckpointError(f"{path} is a Git LFS pointer, not the checkpoint. Fetch that with `git lfs pull`.")
+    raise CheckpointError(
+        f"{path} is damaged, or is no checkpoint: it does not begin as files from torch.save or safetensors do. "
+        "Check the path, and unpack the file if it is compressed."
+    )
+
+
+def restore_aliases(tensors: dict[Key, Lazy], metadata: Mapping[str, Any]) -> None:
+    """safetensors keeps one name of a tied weight, and its writers list the others as {dropped: kept}."""
+    for dropped, kept in metadata.items():
+        if isinstance(kept, str) and (kept,) in tensors and dropped != "format":
+            tensors.setdefault((dropped,), tensors[(kept,)])
+
+
+def contents_of(parsed: Parsed, layout: str = "") -> Contents:
+    envelope = parsed.envelope
+    tensors = dict(envelope.tensors)
+    if parsed.format == "safetensors":
+        restore_aliases(tensors, parsed.root)
+    layout = layout or f"single file ({parsed.format})"
+    return Contents(layout, (parsed.path,), tensors, skipped=tuple(envelope.skipped), counters=envelope.counters)
+
+
+def read(paths: Sequence[Path]) -> Contents:
+    return contents_of(parse(paths[0]))
+
+
+def unpickle(path: Path) -> Contents:
+    """Load the file as torch would, running its code."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch warns as it hands a TorchScript archive on to torch.jit.load.
+            root = torch.load(path, map_location="cpu", weights_only=False)
+    except Exception as error:
+        raise CheckpointError(
+            f"Unpickling {path} failed with {error!r}. The classes in it must be importable as when it was saved."
+        ) from error
+    return contents_of(Parsed(path, "torch.save, unpickled", root, open_live_envelope(path, root)))

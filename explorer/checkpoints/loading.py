@@ -1,0 +1,180 @@
+"""Put a checkpoint's weights into a model, or into a dict."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import torch
+from torch import nn
+
+from explorer.checkpoints.files import Reader
+from explorer.checkpoints.opening import open_checkpoint
+from explorer.checkpoints.options import Checkpoint
+from explorer.checkpoints.planning import Plan, plan_load, plan_read
+from explorer.checkpoints.renaming import Rename
+from explorer.checkpoints.report import Report
+from explorer.checkpoints.targets import Target, check_model, transient_buffers
+from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.wording import some
+from explorer.errors import CheckpointError
+
+
+def load_checkpoint(
+    model: nn.Module,
+    path: Any,
+    *,
+    key: str | None = None,
+    rename: Rename | None = None,
+    strict: bool = True,
+    allow_pickle: bool = False,
+) -> Report:
+    """Load a checkpoint of any layout into `model`, in one process, and report what was done.
+
+        report = explorer.load_checkpoint(model, "runs/epoch=3.ckpt")
+
+    `path` is a file, a folder, one rank's file, a glob or a `Checkpoint`. `key` chooses among several sets of
+    weights, such as a model and its EMA. `rename` maps prefixes, or is a function of a name. `strict=False` loads
+    what fits and reports the rest. `allow_pickle=True` lets a file that holds a whole pickled module run its code.
+
+    Everything is checked before the model changes. Tensors keep the model's dtypes and devices, and those on the
+    meta device come to the CPU.
+    """
+    options = _options(path, key=key, rename=rename, strict=strict, allow_pickle=allow_pickle)
+    check_model(model)
+    plan = plan_load(open_checkpoint(options), model, options)
+    report = _account_for_meta_buffers(model, plan, options.strict)
+    with Reader() as reader, torch.no_grad():
+        for source in plan.sources.values():
+            source.verify(reader)
+        direct = {target: source for target, source in plan.sources.items() if target.direct}
+        fresh = {target: _materialize(target, source, reader) for target, source in direct.items() if _is_meta(target)}
+        fresh |= {target: torch.zeros_like(target.value, device="cpu") for target in plan.uncounted if _is_meta(target)}
+        _load_through_hooks(model, plan, reader)
+        _overwrite({target: source for target, source in direct.items() if target not in fresh}, reader)
+        _replace(model, fresh)
+        _run_post_hooks(model)
+    return report
+
+
+def read_checkpoint(
+    path: Any,
+    *,
+    model: nn.Module | None = None,
+    key: str | None = None,
+    rename: Rename | None = None,
+    allow_pickle: bool = False,
+) -> dict[str, torch.Tensor]:
+    """A checkpoint's full state dict, on the CPU and in the dtypes that it was saved in.
+
+        weights = explorer.read_checkpoint("runs/step-400")
+
+    Names lose their envelope and their wrappers' parts. With `model`, which flat layouts need and which does not
+    change, they are that model's names. The other options are those of `load_checkpoint`.
+    """
+    options = _options(path, key=key, rename=rename, allow_pickle=allow_pickle)
+    sources = plan_read(open_checkpoint(options), model, options)
+    with Reader() as reader:
+        values = {source: source.read(reader) for source in dict.fromkeys(sources.values())}
+    return {name: values[source] for name, source in sources.items()}
+
+
+def _options(path: Any, **options: Any) -> Checkpoint:
+    """Keywords that differ from their defaults override those of a `Checkpoint`."""
+    if not isinstance(path, Checkpoint):
+        return Checkpoint(path, **options)
+    defaults = Checkpoint("")
+    return dataclasses.replace(path, **{n: value for n, value in options.items() if value != getattr(defaults, n)})
+
+
+def _run_post_hooks(model: nn.Module) -> None:
+    """Modules that derive something from their weights ask to be told of a load. Children are told first."""
+    for module in reversed(list(model.modules())):
+        for hook in module._load_state_dict_post_hooks.values():
+            hook(module, nn.modules.module._IncompatibleKeys([], []))
+
+
+def _is_meta(target: Target) -> bool:
+    return target.direct and target.value.is_meta
+
+
+def _account_for_meta_buffers(model: nn.Module, plan: Plan, strict: bool) -> Report:
+    hollow = tuple(name for name, buffer in transient_buffers(model).items() if buffer.is_meta)
+    if hollow and strict:
+        raise CheckpointError(
+            f"The model's non-persistent buffers ({some(hollow)}) are on the meta device, and state dicts leave them "
+            "out, so they would have no values. Build the model on the CPU."
+        )
+    return dataclasses.replace(plan.report, missing=plan.report.missing + hollow)
+
+
+def _materialize(target: Target, source: Lazy, reader: Reader) -> torch.Tensor:
+    like = target.value
+    if nn.parameter.is_lazy(like):
+        like = torch.empty(source.shape, dtype=like.dtype, device="meta")
+    tensor = torch.empty_like(like, device="cpu")
+    source.fill(tensor.view(source.shape) if tensor.shape != source.shape else tensor, reader)
+    return tensor
+
+
+def _replace(model: nn.Module, fresh: dict[Target, torch.Tensor]) -> None:
+    """Swap meta tensors for real ones, under every name, so that ties hold."""
+    new = {
+        id(target.value): nn.Parameter(tensor, target.value.requires_grad)
+        if isinstance(target.value, nn.Parameter)
+        else tensor
+        for target, tensor in fresh.items()
+    }
+    for module in model.modules():
+        for name, old in (*module._parameters.items(), *module._buffers.items()):
+            if id(old) in new:
+                setattr(module, name, new[id(old)])  # Not the dicts: RNNs keep a list of their weights up to date.
+
+
+def _load_through_hooks(model: nn.Module, plan: Plan, reader: Reader) -> None:
+    """Hand over what only the model knows how to take. This is the one step that can be undone, so it goes first."""
+    indirect = {target: source for target, source in plan.sources.items() if not target.direct}
+    if not indirect:
+        return
+    values = {name: source.read(reader) for target, source in indirect.items() for name in target.names}
+    before = {name: copy.deepcopy(_detached(target.value)) for target in indirect for name in target.names}
+    try:
+        model.load_state_dict(values, strict=False)
+    except Exception as error:
+        model.load_state_dict(before, strict=False)
+        raise CheckpointError(
+            f"The model refused {some(values)} from {plan.report.path}, with {error!r}. "
+            "Check that this is the model that was trained."
+        ) from error
+
+
+def _detached(value: Any) -> Any:
+    return value.detach() if isinstance(value, torch.Tensor) else value
+
+
+def _overwrite(sources: dict[Target, Lazy], reader: Reader) -> None:
+    """Read straight into the model's memory. A first Ctrl-C waits for the end, as there is no copy to go back to."""
+    pending, interrupt = list(sources.items())[::-1], None
+    while pending:
+        try:
+            _fill(*pending[-1], reader)
+            pending.pop()
+        except KeyboardInterrupt as error:
+            if interrupt:
+                raise
+            interrupt = error
+        except CheckpointError as error:
+            raise CheckpointError(f"{error} The model is now partly overwritten: load it again before use.") from error
+    if interrupt:
+        raise interrupt
+
+
+def _fill(target: Target, source: Lazy, reader: Reader) -> None:
+    if nn.parameter.is_lazy(target.value):
+        target.value.materialize(source.shape)
+    with torch.inference_mode(target.value.is_inference()), torch.no_grad():
+        out = target.value.detach()
+        if any(stride == 0 and length > 1 for stride, length in zip(out.stride(), out.shape, strict=True)):
+            out = target.value.data = out.contiguous()  # An expanded buffer has no room for distinct values.
+        source.fill(out if out.shape == source.shape else out.view(source.shape), reader)
+        if not out.is_inference():
+            torch.autograd.graph.increment_version(out)  # Autograd, and caches keyed on it, must see the change.

@@ -1,0 +1,165 @@
+"""Line a checkpoint's names up with a model's: drop one prefix from all of the first, and add one of the second."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from explorer.checkpoints.entries import WRAPPERS, Entry, Parts, ambiguous, common_prefix, parts_of
+from explorer.checkpoints.renaming import Rename, Renamed, readings
+from explorer.checkpoints.targets import Target
+from explorer.errors import CheckpointError
+
+_MIN_SHARE_OF_MODEL = 0.05
+"""Smaller submodules are not tried as the place for a whole checkpoint, which keeps the search linear."""
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """`pairs` maps the model's names to entries. `surplus` are in the same state dict, with no place in the model.
+
+    `root` is the prefix dropped from the checkpoint's names, and `added` the one put in its place.
+    """
+
+    pairs: dict[str, Entry]
+    surplus: dict[Entry, Parts]
+    root: Parts
+    added: Parts
+    renamed: frozenset[Entry]
+
+
+def best_match(
+    entries: Sequence[Entry], targets: Sequence[Target], rename: Rename | None, chosen: Parts | None, where: str
+) -> tuple[Match | None, list[Match]]:
+    """The alignment that fills most of the model, if any does, and those that fill it nearly as well.
+
+    `chosen` is the root that the user named with `key=`.
+    """
+    owners = {name: target for target in targets for name in target.names}
+    ways = list(readings(entries, rename)) if rename else []
+    ways = ways or [((), {entry: (entry.parts, False) for entry in entries})]
+    matches = [match for root, names in ways for match in _alignments(root, names, list(owners), where)]
+
+    def score(match: Match) -> tuple[int, int, bool]:
+        fitting = {owners[name] for name, entry in match.pairs.items() if not owners[name].misfit(entry.tensor)}
+        return len({owners[name] for name in match.pairs}), len(fitting), bool(match.renamed)
+
+    scores = {match: score(match) for match in matches}
+    if not scores:
+        return None, []
+    top = max(scores.values())
+    tied = _distinct([match for match in matches if scores[match] == top], owners)
+    tied = [match for match in tied if match.root == chosen] or tied
+    # The same tensors fit in two places only by accident if one place needs no new prefix.
+    plain = {entry for match in tied if not match.added for entry in match.pairs.values()}
+    tied = [match for match in tied if not match.added or plain.isdisjoint(match.pairs.values())]
+    roots = list(dict.fromkeys(match.root for match in tied))
+    if len(roots) > 1 and top[1]:
+        raise ambiguous(where, roots)
+    if len(tied) > 1 and top[1]:
+        places = [".".join(match.added) for match in tied]
+        raise CheckpointError(
+            f"The weights in {where} fit {len(tied)} parts of the model: {', '.join(places[:5])}. "
+            f"Load them into that submodule, or say which with rename=, as in rename={{'': '{places[0]}.'}}."
+        )
+    used = set(tied[0].pairs.values())
+    rivals = [m for m in matches if 2 * scores[m][1] > top[1] and used.isdisjoint(m.pairs.values())]
+    return tied[0], rivals
+
+
+def _distinct(matches: list[Match], owners: dict[str, Target]) -> list[Match]:
+    """Alignments that put the same bytes in the same places are one."""
+    first: dict[object, Match] = {}
+    for match in matches:
+        first.setdefault(frozenset((owners[name], entry.tensor) for name, entry in match.pairs.items()), match)
+    return list(first.values())
+
+
+def unwrapped(name: Parts, wrappers: frozenset[str] = WRAPPERS | {"module"}) -> Parts:
+    return (*(part for part in name[:-1] if part not in wrappers), *name[-1:])
+
+
+def _harmless_wrappers(*sides: Iterable[Parts]) -> frozenset[str]:
+    """The most wrapper parts that can be dropped from every name with no two names becoming one."""
+    distinct = [set(side) for side in sides]
+    for wrappers in (WRAPPERS | {"module"}, WRAPPERS):
+        if all(len({unwrapped(name, wrappers) for name in side}) == len(side) for side in distinct):
+            return wrappers
+    return frozenset()
+
+
+def _prefix_counts(names: Iterable[Parts]) -> Counter[Parts]:
+    return Counter(name[:length] for name in names for length in range(len(name)))
+
+
+def _alignments(base: Parts, names: Renamed, model_names: list[str], where: str) -> Iterator[Match]:
+    """`names` begin below `base`."""
+    is_renamed = bool(base) or any(changed for _, changed in names.values())
+    wrappers = _harmless_wrappers((name for name, _ in names.values()), map(parts_of, model_names))
+    model = {unwrapped(parts_of(name), wrappers): name for name in model_names}
+    saved: dict[Parts, Entry] = {}
+    for entry, (name, changed) in names.items():
+        other = saved.setdefault(unwrapped(name, wrappers), entry)
+        if other is not entry and other.tensor != entry.tensor and (changed or names[other][1]):
+            raise CheckpointError(
+                f"rename= gives both {other.name} and {entry.name} in {where} the name {'.'.join(name)}. "
+                "Map one of them elsewhere, or to None to drop it."
+            )
+    in_model, in_saved = _prefix_counts(model), _prefix_counts(saved)
+
+    for (dropped, added), pairs in _votes(saved, model, in_model).items():
+        first, entry = next(iter(pairs.items()))
+        home = () if is_renamed else tuple(part for part in entry.home if part not in wrappers)
+        is_envelope = len(dropped) <= len(home)
+        is_whole = is_envelope or 2 * in_saved[dropped] > in_saved[home]
+        mostly_used = 2 * len(pairs) > in_saved[dropped]
+        # A few names such as conv1.weight agree by chance, so a part of either side must be matched for the most part.
+        if added:
+            only_leaves = all(len(name) == len(dropped) + 1 for name in pairs)
+            if not (is_whole and mostly_used and 2 * len(pairs) > in_model[added]) or (only_leaves and not is_envelope):
+                continue
+        elif not is_whole and not (mostly_used and 2 * len(pairs) > len(model)):
+            continue
+        homes = {entry.home for entry in pairs.values()}
+        renamed = frozenset(entry for entry in pairs.values() if names[entry][1])
+        all_renamed = len(renamed) == len(pairs)  # Then rename= has picked the model out from among the rest.
+        surplus = {
+            other: (*added, *name[len(dropped) :])
+            for name, other in saved.items()
+            if name[: len(dropped)] == dropped
+            and name not in pairs
+            and other.home in homes
+            and (names[other][1] or not all_renamed)
+        }
+        root = base if is_renamed else _root(entry, len(first) - len(dropped), wrappers)
+        root = max(root, common_prefix(homes), key=len)
+        matched = {model[(*added, *name[len(dropped) :])]: entry for name, entry in pairs.items()}
+        yield Match(matched, surplus, root, added, renamed)
+
+
+def _votes(
+    saved: dict[Parts, Entry], model: dict[Parts, str], in_model: Counter[Parts]
+) -> dict[tuple[Parts, Parts], dict[Parts, Entry]]:
+    """For each (prefix to drop, prefix to add), the saved names that then are names of the model."""
+    prefixes: dict[Parts, list[Parts]] = defaultdict(list)
+    for name in model:
+        for length in range(len(name)):
+            if in_model[name[:length]] >= _MIN_SHARE_OF_MODEL * len(model):
+                prefixes[name[length:]].append(name[:length])
+    deepest = max(map(len, model), default=0)
+    votes: dict[tuple[Parts, Parts], dict[Parts, Entry]] = defaultdict(dict)
+    for name, entry in saved.items():
+        for length in range(max(0, len(name) - deepest), len(name)):
+            for added in prefixes.get(name[length:], ()):
+                if not (length and added and added[-1] == name[length - 1]):  # Else shorter prefixes do the same.
+                    votes[name[:length], added][name] = entry
+    return votes
+
+
+def _root(entry: Entry, kept: int, wrappers: frozenset[str]) -> Parts:
+    """The entry's name, as saved, before its last `kept` parts that are not wrappers'."""
+    end = len(entry.parts) - 1
+    for _ in range(kept - 1):
+        end -= 1
+        while entry.parts[end] in wrappers:
+            end -= 1
+    return entry.parts[:end]

@@ -1,0 +1,111 @@
+"""Write a checkpoint's weights as one file."""
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import torch
+from torch import nn
+
+from explorer.checkpoints.files import Reader
+from explorer.checkpoints.formats.safetensors_file import write_header
+from explorer.checkpoints.opening import open_checkpoint
+from explorer.checkpoints.options import Checkpoint
+from explorer.checkpoints.planning import plan_read
+from explorer.checkpoints.tensors import Lazy, raw_bytes
+from explorer.checkpoints.values import ExtraState
+from explorer.checkpoints.wording import counted, printable, size
+from explorer.errors import CheckpointError, StoreError
+from explorer.progress import Progress, silent
+
+_STAGE = "merging"
+
+
+def merge(
+    checkpoint: Checkpoint,
+    out: Path,
+    *,
+    model: nn.Module | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> str:
+    """Write `out` whole or not at all, and return a summary. A .safetensors file is written a tensor at a time."""
+    out = Path(os.path.expanduser(out))  # noqa: PTH111  Path.expanduser raises on an unknown user.
+    if out.suffix not in (".safetensors", ".pt", ".pth"):
+        raise StoreError(f"Cannot tell what format {out} should be. End its name in .safetensors or .pt.")
+    if os.path.lexists(out) and not overwrite:
+        raise _exists(out)
+    opened = open_checkpoint(checkpoint)
+    if os.path.exists(out) and any(out.samefile(file) for file in opened.contents.files):  # noqa: PTH110
+        raise StoreError(f"{out} is part of the checkpoint being merged. Choose another name for the output.")
+    sources = plan_read(opened, model, checkpoint)
+    write = _write_safetensors if out.suffix == ".safetensors" else _write_torch
+    with _atomically(out, overwrite) as stream, Reader() as reader:
+        write(sources, stream, reader, progress)
+    progress(_STAGE, 1.0)
+    contents = opened.contents
+    lines = [
+        f"Wrote {counted(len(sources), 'tensor')} ({size(out.stat().st_size)}) to {out}",
+        f"from {opened.path}: {contents.layout}, {counted(contents.ranks, 'rank')}",
+    ]
+    return printable("\n  ".join([*lines, *contents.notes]))
+
+
+def _exists(out: Path) -> StoreError:
+    return StoreError(f"{out} already exists. Pass --overwrite to replace it, or choose another name.")
+
+
+@contextmanager
+def _atomically(out: Path, overwrite: bool) -> Iterator[BinaryIO]:
+    partial = out.with_name(f".{out.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            if not overwrite and os.path.lexists(out):  # It appeared while this one was being written.
+                raise _exists(out)
+            partial.replace(out)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(f"Cannot write {out}: {error.strerror or error}. Check the path and the disk.") from error
+
+
+def _tracked(sources: list[Lazy], progress: Progress, share: float) -> Iterator[Lazy]:
+    total, done = sum(source.nbytes for source in sources), 0
+    for source in sources:
+        yield source
+        done += source.nbytes
+        progress(_STAGE, share * done / max(total, 1))
+
+
+def _write_safetensors(sources: Mapping[str, Lazy], stream: BinaryIO, reader: Reader, progress: Progress) -> None:
+    """Tied weights are written under each name, so that a plain `load_state_dict` takes the result."""
+    for name, source in sources.items():
+        if isinstance(source, ExtraState):
+            raise CheckpointError(f"safetensors cannot hold {name}, which is not a tensor. Write a .pt file.")
+    header, order = write_header(sources)
+    stream.write(header)
+    # One buffer serves all tensors, which spares the system from zeroing fresh pages for each.
+    buffer = torch.empty(
+        max((source.nbytes for source in sources.values()), default=0), dtype=torch.uint8, device="cpu"
+    )
+    for source in _tracked([sources[name] for name in order], progress, 0.95):
+        source.verify(reader)
+        if source.nbytes:
+            source.fill(buffer[: source.nbytes].view(source.dtype).view(source.shape), reader)
+            stream.write(raw_bytes(buffer[: source.nbytes]))
+
+
+def _write_torch(sources: Mapping[str, Lazy], stream: BinaryIO, reader: Reader, progress: Progress) -> None:
+    values = {source: source.read(reader) for source in _tracked(list(dict.fromkeys(sources.values())), progress, 0.5)}
+    try:
+        torch.save({name: values[source] for name, source in sources.items()}, stream)
+    except RuntimeError as error:  # How torch reports a full disk.
+        raise OSError(str(error.__context__ or error)) from error

@@ -1,0 +1,52 @@
+"""From a path to the named tensors that the user's options select."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from explorer.checkpoints.contents import Contents
+from explorer.checkpoints.entries import Entry, Parts, entries_of, select
+from explorer.checkpoints.files import File, check_claim, parsing
+from explorer.checkpoints.finding.search import find_one
+from explorer.checkpoints.layouts import single
+from explorer.checkpoints.options import Checkpoint
+from explorer.checkpoints.values import InMemory, Sharded, Unreadable
+from explorer.checkpoints.wording import some
+from explorer.errors import CheckpointError
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`entries` are those under `key=`, and `root` is that key in full."""
+
+    path: Path
+    contents: Contents
+    root: Parts | None
+    entries: list[Entry]
+
+
+def open_checkpoint(checkpoint: Checkpoint) -> Opened:
+    found = find_one(checkpoint.path)
+    path = found.label if found.label.exists() else found.handle
+    with parsing(path):
+        contents = found.read()
+    if checkpoint.allow_pickle and found.layout is single.read and _needs_pickle(contents):
+        contents = single.unpickle(found.handle)
+    values = contents.tensors.values()
+    if any(isinstance(value, Sharded) for value in values):
+        raise CheckpointError(f"{path} holds one rank's shards, in a layout that does not join them. Give one save.")
+    claimed = sum(value.nbytes for value in set(values) if not isinstance(value, InMemory))
+    check_claim(path, claimed, sum(File.at(file).size for file in set(contents.files)))
+    entries = entries_of(contents.tensors)
+    if not entries:
+        only = f", only {some(contents.skipped)}" if contents.skipped else ""
+        raise CheckpointError(f"{path} holds no model weights{only}. Give the file or folder that has the model's.")
+    if checkpoint.key is None:
+        return Opened(path, contents, None, entries)
+    return Opened(path, contents, *select(entries, checkpoint.key, str(path)))
+
+
+def _needs_pickle(contents: Contents) -> bool:
+    values = contents.tensors.values()
+    if not values:
+        return "safetensors" not in contents.layout
+    return any(isinstance(value, Unreadable) and value.needs_pickle for value in values)

@@ -2,3 +2,7 @@
 
 Trainer(..., callbacks=[ExplorerCallback(layers=["global_pool"])])
 """
+
+from explorer.lightning.monitor_callback import MonitorCallback
+
+__all__ = ["MonitorCallback"]

@@ -1,0 +1,123 @@
+"""`explorer.Monitor` as a Lightning callback."""
+
+import inspect
+from typing import Any
+
+from torch import Tensor
+
+from explorer.errors import ExplorerError
+from explorer.lightning.compat import Callback, check_versions
+from explorer.monitor import Monitor
+
+# The trainer knows these.
+_NOT_OPTIONS = ("model", "scaler", "start")
+
+
+class MonitorCallback(Callback):
+    """Layer statistics, the NaN guard and freezing for `Trainer.fit`.
+
+        callback = explorer.lightning.MonitorCallback(every=20, log="monitor.jsonl", dashboard=True)
+        Trainer(callbacks=[callback]).fit(module, loader)
+        callback.monitor.table()
+
+    The options are `Monitor`'s. With `dashboard`, a notebook shows the live dashboard when training starts.
+    """
+
+    def __init__(self, *, dashboard: bool = False, **options: Any) -> None:
+        known = [name for name in inspect.signature(Monitor).parameters if name not in _NOT_OPTIONS]
+        if unknown := options.keys() - known:
+            raise ExplorerError(f"MonitorCallback has no option {min(unknown)!r}. It takes {', '.join(known)}.")
+        self._options = options
+        self._dashboard = dashboard
+        self._monitor: Monitor | None = None
+        self._training = False
+        self._loss: Tensor | None = None
+
+    @property
+    def monitor(self) -> Monitor:
+        """The monitor of the latest `fit`."""
+        if self._monitor is None:
+            raise ExplorerError(
+                "This callback has seen no training in this process. Ask once fit() has started; if the strategy "
+                "spawns its workers, pass log= and read that with explorer.Monitor.open()."
+            )
+        return self._monitor
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickling the trainer, as spawning does, takes the options alone."""
+        return {**vars(self), "_monitor": None, "_training": False, "_loss": None}
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        check_versions(trainer)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # Only now is the model wrapped, and a resumed run's step known.
+        scaler = getattr(trainer.precision_plugin, "scaler", None)
+        monitor = Monitor(trainer.strategy.model, scaler=scaler, start=trainer.global_step, **self._options)
+        # To reach training_step through DDP or FSDP, Lightning swaps the module's forward for the length of a call.
+        monitor._hooks.is_detour = lambda module: getattr(module.forward, "__name__", "") == "wrapped_forward"
+        self._monitor, self._training, self._loss = monitor.register(), True, None
+        if self._options.get("check_inputs"):
+            self._watch_loader(trainer.precision_plugin)
+        if self._dashboard and trainer.is_global_zero:
+            from IPython.display import display
+
+            display(monitor)
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        self.monitor._hooks.new_pass()
+
+    def on_before_backward(self, trainer: Any, pl_module: Any, loss: Tensor) -> None:
+        # Lightning has divided each accumulated batch's loss by their number.
+        self._loss = loss.detach() if self._loss is None else self._loss + loss.detach()
+
+    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+        loss, self._loss = self._loss, None
+        self.monitor.step(loss)
+
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        self.monitor._count_batch()
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        self._enter("validation")
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        self._enter("test")
+
+    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        if self._monitor:
+            self._monitor._count_batch()
+
+    on_test_batch_end = on_validation_batch_end
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        self._enter("train")
+
+    on_test_end = on_validation_end
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._stop(trainer)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._stop(trainer)
+
+    def _enter(self, phase: str) -> None:
+        if self._monitor:
+            self._monitor.phase(phase)
+
+    def _watch_loader(self, plugin: Any) -> None:
+        """No callback sees a batch before the trainer has cast and moved it, but this method of the plugin does."""
+        convert = plugin.convert_input
+
+        def convert_input(batch: Any) -> Any:
+            self.monitor._expect(batch)
+            return convert(batch)
+
+        plugin.convert_input = convert_input
+
+    def _stop(self, trainer: Any) -> None:
+        if self._training:
+            self._training = False
+            self.monitor.unregister()
+            if self._options.get("check_inputs"):
+                del trainer.precision_plugin.convert_input

@@ -1,0 +1,85 @@
+"""The statistics of one recorded step's inputs, outputs and output gradients."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from explorer.monitor.hooks import Call, Listener, will_be_recomputed
+from explorer.monitor.record import MODEL
+from explorer.monitor.statistics import Metric, Summary, merge, summarize
+from explorer.monitor.tensors import first_input, local, on_gradient, tensors
+
+Key = tuple[str, str]
+"""A layer and one of its tensors."""
+
+# A cell that a loop calls once a token would otherwise fill the table.
+_CALLS_APART = 8
+
+
+class Collector(Listener):
+    """Listens to one step. Several passes, as under gradient accumulation, count as one long batch."""
+
+    def __init__(
+        self, layers: Collection[str], metrics: Mapping[str, Metric], scale: Callable[[], float], training: bool
+    ) -> None:
+        self._layers = layers
+        self._metrics = metrics
+        self._scale = scale
+        self._training = training
+        self._found: dict[tuple[str, str, int], Summary] = {}
+        self._awaiting_recomputation: defaultdict[str, list[str]] = defaultdict(list)
+
+    def result(self) -> dict[Key, Summary]:
+        """In the order that layers ran. Of a tuple, the gradient is that of the first tensor that got one."""
+        first: dict[Key, int] = {}
+        for layer, tensor, index in self._found:
+            first[layer, tensor] = min(index, first.get((layer, tensor), index))
+        return {key: self._found[(*key, index)] for key, index in first.items()}
+
+    def enter(self, call: Call) -> None:
+        if call.evaluating:
+            return
+        if call.parent is None:
+            if call.module.training and not self._training:
+                # What came before was a validation that left gradients on.
+                self._found.clear()
+            self._training |= call.module.training
+        if call.name in self._layers and (tensor := first_input(call.args, call.kwargs)) is not None:
+            self._add((_row_name(call), "input", 0), tensor)
+
+    def leave(self, call: Call, output: Any) -> None:
+        if call.evaluating or call.name not in self._layers or not (outputs := tensors(output)):
+            return
+        layer = _row_name(call)
+        self._add((layer, "output", 0), outputs[0])
+        if will_be_recomputed():
+            self._awaiting_recomputation[call.name].append(layer)
+        for index, tensor in enumerate(outputs):
+            on_gradient(tensor, (call.args, call.kwargs), partial(self._add_gradient, [layer], call.name, index))
+
+    def recomputed(self, name: str, inputs: Any, output: Any) -> None:
+        if self._awaiting_recomputation.get(name):
+            layer: list[str] = []
+            for index, tensor in enumerate(tensors(output)):
+                on_gradient(tensor, inputs, partial(self._add_gradient, layer, name, index))
+
+    def _add_gradient(self, layer: list[str], name: str, index: int, gradient: Tensor) -> None:
+        if not layer:
+            # Segments are recomputed out of order, but gradients arrive last call first.
+            awaiting = self._awaiting_recomputation[name]
+            layer.append(awaiting.pop() if awaiting else name)
+        scale = self._scale()
+        self._add((layer[0], "output_grad", index), gradient if scale == 1 else gradient.detach().float() / scale)
+
+    def _add(self, key: tuple[str, str, int], tensor: Tensor) -> None:
+        values = local(tensor)
+        if values.numel():
+            summary = summarize(values.to_dense() if values.is_sparse else values, self._metrics)
+            self._found[key] = merge(self._found[key], summary) if key in self._found else summary
+
+
+def _row_name(call: Call) -> str:
+    return (call.layer or MODEL) if call.number <= _CALLS_APART else f"{call.name}#{_CALLS_APART + 1}+"

@@ -1,0 +1,170 @@
+// The dashboard: a line of totals, the flags, three pickers, a heat map and curves.
+
+import { fill, h } from "../../browser/static/dom.js";
+import { PLOTLY_CONFIG } from "../../browser/static/plotly.js";
+import { watchTheme } from "../../browser/static/theme.js";
+import { curves, heatMap } from "./charts.js";
+import { names } from "./run.js";
+
+/** @typedef {import("./run.js").Run} Run */
+/** @typedef {import("./run.js").Pick} Pick */
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/**
+ * Build the dashboard in `parent`, and return the function that shows a run in it.
+ * @param {HTMLElement} parent
+ * @param {any} Plotly
+ * @param {AbortSignal} signal
+ */
+export function mount(parent, Plotly, signal) {
+  /** @type {Run | undefined} */
+  let run;
+  /** @type {Pick} */
+  const pick = { tensor: "output", statistic: "std", layer: "" };
+  /** @type {string[]} */
+  let heatLayers = [];
+  let dark = false;
+
+  const pickers = { tensor: select("tensor"), statistic: select("statistic"), layer: select("layer") };
+  const totals = h("div", { class: "totals", "data-testid": "totals" });
+  const flags = h("ul", { class: "flags", "data-testid": "flags" });
+  const note = h("span", { class: "note" });
+  const waiting = h("p", { class: "note" }, "No step has been recorded yet.");
+  const heat = h("div", { "data-testid": "heat-map" });
+  const lines = h("div", { "data-testid": "curves" });
+  const body = h(
+    "div",
+    {},
+    h("div", { class: "bar" }, label("Tensor", pickers.tensor), label("Statistic", pickers.statistic), note),
+    h("div", { class: "heat" }, heat),
+    h("div", { class: "bar" }, label("Layer", pickers.layer), h("span", { class: "note" }, "or click a row above")),
+    lines,
+  );
+  const root = h("div", { class: "explorer-monitor", "data-explorer-monitor": true }, totals, flags, waiting, body);
+  parent.append(root);
+
+  /** @param {keyof Pick} key */
+  function select(key) {
+    const element = h("select", { onchange: () => choose(key, element.value) });
+    return element;
+  }
+
+  /**
+   * @param {keyof Pick} key
+   * @param {string} value
+   */
+  function choose(key, value) {
+    pick[key] = value;
+    draw();
+  }
+
+  /**
+   * @param {keyof Pick} key
+   * @param {string[]} options
+   */
+  function offer(key, options) {
+    const element = pickers[key];
+    if (!options.includes(pick[key])) pick[key] = options[0];
+    // Rebuilding an open list would close it, and updates come every second.
+    if (options.join("\n") !== [...element.options].map((option) => option.value).join("\n")) {
+      fill(element, ...options.map((value) => h("option", { value }, value)));
+    }
+    if (element.value !== pick[key]) element.value = pick[key];
+  }
+
+  /** @param {Run} run */
+  function drawCharts(run) {
+    offer("tensor", names(run, 1));
+    offer("statistic", run.columns);
+    offer("layer", names(run, 0));
+    const estimates = run.estimated.filter(([, column]) => column === pick.statistic).length;
+    note.textContent = estimates ? `The ${pick.statistic} is an estimate for ${estimates} of the tensors.` : "";
+    const map = heatMap(run, pick, dark);
+    const plot = curves(run, pick, dark);
+    const width = root.clientWidth || undefined;
+    const first = !heat.classList.contains("js-plotly-plot");
+    heatLayers = map.layers;
+    Plotly.react(heat, map.data, { ...map.layout, width: heat.clientWidth || width }, PLOTLY_CONFIG);
+    Plotly.react(lines, plot.data, { ...plot.layout, width }, PLOTLY_CONFIG);
+    if (first) {
+      const onClick = (/** @type {any} */ event) => choose("layer", heatLayers[event.points[0].y]);
+      /** @type {any} */ (heat).on("plotly_click", onClick);
+    }
+  }
+
+  function draw() {
+    if (!run || signal.aborted) return;
+    const layers = names(run, 0);
+    const show = (/** @type {string} */ layer) => layers.includes(layer) && choose("layer", layer);
+    fill(totals, h("b", {}, run.title), ...facts(run).map((fact) => h("span", {}, fact)));
+    fill(flags, ...flagItems(run, show));
+    waiting.hidden = layers.length > 0;
+    body.hidden = !waiting.hidden;
+    if (waiting.hidden) drawCharts(run);
+    Object.assign(root.dataset, { state: "ready", steps: run.steps.length, theme: dark ? "dark" : "light" });
+  }
+
+  let width = 0;
+  const observer = new ResizeObserver(() => {
+    if (width === root.clientWidth) return;
+    width = root.clientWidth;
+    requestAnimationFrame(draw);
+  });
+  observer.observe(root);
+  watchTheme((isDark) => {
+    dark = isDark;
+    draw();
+  }, signal);
+  signal.addEventListener("abort", () => {
+    observer.disconnect();
+    for (const chart of [heat, lines]) Plotly.purge(chart);
+  });
+
+  return (/** @type {Run} */ next) => {
+    run = next;
+    draw();
+  };
+}
+
+/**
+ * @param {string} text
+ * @param {HTMLElement} control
+ */
+function label(text, control) {
+  control.setAttribute("aria-label", text);
+  return h("label", {}, text, control);
+}
+
+/** @param {Run} run */
+function facts(run) {
+  const milliseconds = (/** @type {number} */ seconds) => Number((seconds * 1000).toPrecision(3));
+  return [
+    ...Object.entries(run.totals).map(([name, total]) => `${compact.format(total).replace("B", "G")} ${name}`),
+    `${run.iterations.toLocaleString("en")} iterations`,
+    ...run.phases.map(
+      ([name, batches, seconds]) =>
+        `${name}: ${batches.toLocaleString("en")} batches, ${milliseconds(seconds)} ms each`,
+    ),
+  ];
+}
+
+/**
+ * The latest trouble first.
+ * @param {Run} run
+ * @param {(layer: string) => void} show
+ */
+function flagItems(run, show) {
+  return run.flags
+    .toReversed()
+    .map(([layer, flag, first, last, , detail]) =>
+      h(
+        "li",
+        { class: flag === "non-finite loss" && "alarm" },
+        h("button", { type: "button", onclick: () => show(layer) }, layer),
+        h("b", {}, ` ${flag}`),
+        first === last ? `, step ${first}. ` : `, steps ${first} to ${last}. `,
+        detail,
+      ),
+    );
+}

@@ -1,0 +1,7 @@
+// The dashboard as an exported page.
+
+import { pageData, pagePlotly } from "../../browser/static/page.js";
+import { mount } from "./dashboard.js";
+
+document.body.classList.add("explorer-monitor-page");
+mount(document.body, await pagePlotly(), new AbortController().signal)(await pageData());

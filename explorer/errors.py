@@ -1,8 +1,17 @@
 """The errors that bad input gets. Each message names the cause and the next step."""
 
+from collections.abc import Callable
+
 
 class ExplorerError(Exception):
     """Base of every error about the user's input."""
+
+    @property
+    def _render_traceback_(self) -> Callable[[], list[str]]:
+        """Have IPython show the message alone, unless another error lies behind it."""
+        if self.__cause__ is not None:
+            raise AttributeError("_render_traceback_")
+        return lambda: [f"{type(self).__name__}: {self}"]
 
 
 class CheckpointError(ExplorerError):

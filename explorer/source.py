@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Pool: TypeAlias = str | Callable[[Any], Any]
+POOLS = ("auto", "mean", "max", "cls", "flatten")
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 Task: TypeAlias = Literal["multiclass", "multilabel", "regression"]
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One call of one module. Counts are for one item, and include the module's children."""
+    """One call of one module."""
 
     name: str
     type: str
@@ -32,8 +33,6 @@ class Layer:
     """One item's output before pooling."""
     main: bool = False
     """Whether it is one of the dozen or so that the first pass captures."""
-    params: int = 0
-    flops: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,8 @@ class Samples:
     prediction_codes: NDArray[np.int32] | None
     """The same for the predictions of a "multiclass" task."""
     metadata_columns: tuple[str, ...]
-    total: int | None
-    """How many items `limit` drew the rows from; None where a stream was cut off before its end."""
+    total: int
+    """How many items `limit` drew the rows from. Without a limit, the number of rows."""
     digest: str
     """Changes whenever the labels or predictions do."""
 

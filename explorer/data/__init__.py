@@ -1,0 +1,1 @@
+"""What users call data, turned into ordered batches, labels, thumbnails and a table of rows."""

@@ -1,0 +1,49 @@
+"""Putting items together into a batch, and telling an item from a batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explorer.data.tree import leaves, own_copy, shape_of
+
+
+def collate(items: Sequence[Any]) -> Any:
+    """Like torch's default, but a list of numbers is a vector, and a column that has gaps stays a list."""
+    first = items[0]
+    if isinstance(first, Mapping):
+        return {key: collate([item[key] for item in items]) for key in first}
+    if isinstance(first, tuple | list) and not (isinstance(first, list) and _is_vector(first)):
+        columns = [collate(column) for column in zip(*items, strict=True)]
+        return type(first)(*columns) if hasattr(first, "_fields") else columns
+    if all(isinstance(item, Tensor | np.ndarray) for item in items) and len({item.shape for item in items}) == 1:
+        return torch.stack(list(items)) if isinstance(first, Tensor) else own_copy(np.stack(items))
+    if all(isinstance(item, int | float | np.number | np.bool_) for item in items):
+        return own_copy(np.array(items))
+    if all(isinstance(item, list) for item in items) and len(set(map(len, items))) == 1:
+        return own_copy(np.array(items))
+    return list(items)
+
+
+def is_batch(element: Any) -> bool | None:
+    """Whether one element of a list or a stream is a batch of items. None where its shape could be either."""
+    if isinstance(element, list) and element and all(isinstance(entry, str) for entry in element):
+        return True
+    parts = [leaf for leaf in leaves(element) if leaf is not None]
+    shapes = [shape_of(leaf) for leaf in parts if not isinstance(leaf, tuple) or leaf is not element]
+    if not shapes or not all(shapes):
+        return False  # A lone number or string, such as a label.
+    first = shapes[0]
+    if len(shapes) > 1 and len({shape[0] for shape in shapes}) > 1:
+        return len(first) > 1 and all(first[1] in shape[:2] for shape in shapes)  # Sequences first.
+    if all(len(shape) == 1 for shape in shapes):
+        return isinstance(parts[0], list | tuple) and isinstance(parts[0][0], str)
+    if len(first) == 3 and first[0] in (1, 3):
+        return None
+    return True if len(first) > 3 or len(shapes) > 1 else None
+
+
+def _is_vector(values: list[Any]) -> bool:
+    return all(isinstance(value, int | float) for value in values)

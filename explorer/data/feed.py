@@ -1,0 +1,80 @@
+"""What every kind of data becomes: numbered batches in data set order, the same on every pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from explorer.data.tree import first_tensor
+from explorer.errors import DataError
+
+SAMPLE_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Batch:
+    number: int
+    items: NDArray[np.int64]
+    """Each row's index in the data set."""
+    content: Any
+    """As the user's loader would give it."""
+    texts: Sequence[str] | None = None
+    """The items' text, where collating turns it into tokens."""
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+class Feed(Protocol):
+    origin: Any
+    """The user's objects behind the batches, for hashing and for finding class names and transforms."""
+    total: int | None
+    """Items in the whole data set. None for a stream."""
+    rows: int | None
+    """Items that a pass gives. None for a stream."""
+    batch_size: int
+    replayable: bool
+    """False where the data can be read only once."""
+
+    def batches(self, start: int = 0, step: int = 1) -> Iterator[Batch]:
+        """Batch `start` and every `step`-th after it."""
+
+    def sample(self) -> list[Batch]:
+        """A few dozen items, from across the data where it can be indexed."""
+
+    def probes(self) -> list[Batch]:
+        """Two small batches of different sizes that start with the same items, or one if the data cannot be cut."""
+
+    def ragged(self) -> bool:
+        """Whether items differ in length, as far as the sample shows."""
+
+
+def probe_rows(available: int, batch_size: int) -> tuple[list[int], list[int]]:
+    """Which of the available items go in the two probes. The second adds a repeat, so that both are padded alike."""
+    first = [row % min(available, batch_size) for row in range(4 if batch_size > 4 else 2)]
+    return first, [*first, 0]
+
+
+def choose(count: int, limit: int | None) -> NDArray[np.int64]:
+    """The positions that `limit` keeps: those with the lowest seeded lots, so a larger sample holds a smaller one."""
+    if limit is None or limit >= count:
+        return np.arange(count)
+    return np.sort(np.argpartition(lots().random(count), limit - 1)[:limit])
+
+
+def lots() -> np.random.Generator:
+    return np.random.default_rng(0)
+
+
+def default_batch_size(item: Any) -> int:
+    tensor = first_tensor(item)
+    if tensor is None or tensor.dtype in (torch.int64, torch.int32):
+        return 32  # Text costs far more than its token ids suggest.
+    return 256 if tensor.numel() <= 4096 else 64 if tensor.numel() <= 50_000 else 16
+
+
+def empty() -> DataError:
+    return DataError("the data is empty. Check the data set, its sampler, and that a generator is not used up.")

@@ -1,0 +1,50 @@
+"""Labels and images that the user gives as arrays over the whole data set."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from explorer.data.metadata import check_count
+from explorer.errors import DataError
+
+
+def check_given(option: str, values: Any, size: int | None) -> None:
+    """Refuse what is neither a function nor an entry for each of `size` items."""
+    if values is None or callable(values):
+        return
+    if (
+        isinstance(values, str | os.PathLike | dict)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) == 0
+    ):
+        raise DataError(f"{option}= cannot be a {type(values).__name__}. Pass an array, or a function of a batch.")
+    if size is not None:
+        check_count(f"{option}=", len(values), size)
+
+
+def take(images: Any, items: NDArray[np.int64]) -> Any:
+    """These items' pictures. Paths of image files are opened, and other strings are left as text."""
+    if items.max() >= len(images):
+        raise DataError(f"images= has {len(images):,} entries, but the data has more items. Give one for each.")
+    if hasattr(images, "iloc"):
+        images = images.to_numpy()
+    if getattr(images, "ndim", 1) > 1:
+        return images[items]
+    entries = [images[item] for item in items.tolist()]
+    names_a_file = (
+        isinstance(images[0], str | os.PathLike) and Path(images[0]).suffix.lower() in Image.registered_extensions()
+    )
+    return [_open(path) for path in entries] if names_a_file else entries
+
+
+def _open(path: str | os.PathLike[str]) -> Image.Image:
+    try:
+        with Image.open(path) as image:
+            image.thumbnail((320, 320))
+            return image.convert("RGB")
+    except OSError as error:
+        raise DataError(f"cannot open the image {path} ({error}). Check the paths in images=.") from error

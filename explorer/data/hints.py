@@ -1,0 +1,73 @@
+"""What a data set tells about itself: class names, normalization, a tokenizer."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from explorer.data.labels import ClassNames
+from explorer.data.thumbnails import Normalization
+
+_LINKS = ("dataset", "datasets", "collate", "collate_fn", "transform", "transforms", "tokenizer", "subset", "base")
+
+
+def find_class_names(origin: Any) -> ClassNames | None:
+    found = [names for part in _parts(origin) if (names := _class_names(part))]
+    remapped = any(_remaps(getattr(part, "target_transform", None), found[0]) for part in _parts(origin) if found)
+    return found[0] if found and not remapped and all(names == found[0] for names in found) else None
+
+
+def find_normalization(origin: Any) -> Normalization | None:
+    for part in _parts(origin):
+        if type(part).__name__ == "Normalize" and hasattr(part, "mean") and hasattr(part, "std"):
+            return np.asarray(part.mean).tolist(), np.asarray(part.std).tolist()
+    return None
+
+
+def find_tokenizer(*origins: Any) -> Any:
+    return next(
+        (part for part in _parts(origins) if "Tokenizer" in type(part).__name__ and hasattr(part, "decode")), None
+    )
+
+
+def _parts(thing: Any, depth: int = 8) -> Iterator[Any]:
+    """The object, and the data sets, transforms and functions behind it."""
+    if thing is None or depth == 0 or (hasattr(thing, "shape") and not hasattr(thing, "features")):
+        return
+    yield thing
+    if isinstance(thing, list | tuple):
+        linked = list(thing[:16])
+    elif hasattr(thing, "__code__") and hasattr(thing, "__globals__"):
+        names = [thing.__globals__.get(name) for name in thing.__code__.co_names]
+        cells = [cell.cell_contents for cell in thing.__closure__ or () if "empty" not in repr(cell)]
+        linked = [value for value in (*names, *cells) if "Tokenizer" in type(value).__name__]
+    else:
+        linked = [vars(thing).get(name) for name in _LINKS] if hasattr(thing, "__dict__") else []
+    for part in linked:
+        yield from _parts(part, depth - 1)
+
+
+def _class_names(dataset: Any) -> ClassNames | None:
+    features = getattr(dataset, "features", None)
+    column = features.get("label", features.get("labels")) if isinstance(features, Mapping) else None
+    for names in (
+        getattr(dataset, "classes", None),
+        getattr(dataset, "class_names", None),
+        getattr(column, "names", None),
+    ):
+        if isinstance(names, list | tuple | np.ndarray) and all(isinstance(name, str) for name in names):
+            return [str(name) for name in names]
+        if isinstance(names, Mapping) and all(isinstance(name, str) for name in names.values()):
+            return dict(names)
+    return None
+
+
+def _remaps(transform: Any, names: ClassNames) -> bool:
+    """Whether a target transform gives the classes other numbers, so that their names no longer hold."""
+    if transform is None:
+        return False
+    try:
+        moved = [np.asarray(transform(label)) for label in range(len(names))]
+        return any((value.item() if value.size == 1 else value.argmax()) != label for label, value in enumerate(moved))
+    except Exception:
+        return True

@@ -1,0 +1,225 @@
+"""Data that can be indexed: columns in memory, data sets, and the loaders over them."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
+
+from explorer.data.collating import collate
+from explorer.data.feed import SAMPLE_SIZE, Batch, choose, default_batch_size, empty, probe_rows
+from explorer.data.seeding import seeded
+from explorer.data.texts import texts_of_items
+from explorer.data.tree import describe, first_tensor, leaves, map_leaves, own_copy, shape_of
+from explorer.errors import DataError
+from explorer.hashing import digest
+
+_PROBE = -1
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Tensors, arrays or lists of one length, alone or in a tuple or a dict."""
+
+    tree: Any
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def load(self, number: int, items: NDArray[np.int64]) -> Batch:
+        def cut(column: Any) -> Any:
+            if isinstance(column, Tensor):
+                return column.detach().index_select(0, torch.from_numpy(items).to(column.device))
+            if isinstance(column, np.ndarray) and column.dtype.kind in "biufc":
+                return own_copy(column[items])
+            return collate([column[item] for item in items.tolist()])
+
+        return Batch(number, items, map_leaves(cut, self.tree))
+
+
+@dataclass(frozen=True)
+class Items:
+    """A data set, and the function that makes a batch of its items."""
+
+    dataset: Any
+    collate: Callable[[list[Any]], Any] = collate
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def load(self, number: int, items: NDArray[np.int64]) -> Batch:
+        with seeded(number + 1):
+            fetched = self.fetch(items)
+            texts = texts_of_items(fetched)
+            return Batch(number, items, self.join(fetched, items), texts)
+
+    def fetch(self, items: NDArray[np.int64]) -> list[Any]:
+        fetched = []
+        for item in items.tolist():
+            try:
+                fetched.append(self.dataset[item])
+            except Exception as error:
+                raise _bad_item(item, f"{type(error).__name__}: {error}") from error
+            if fetched[-1] is None:  # A collate function that drops it would shift every later row.
+                raise _bad_item(item, "the data set gave None")
+        return fetched
+
+    def join(self, fetched: list[Any], items: NDArray[np.int64]) -> Any:
+        outlines = list(fetched)
+        try:
+            content = self.collate(fetched)
+        except Exception as error:
+            odd = next((at for at, item in enumerate(outlines) if describe(item) != describe(outlines[0])), 0)
+            raise DataError(
+                f"cannot make a batch of items {items[0]} to {items[-1]} ({type(error).__name__}: {error}). "
+                f"Item {items[odd]} is {describe(outlines[odd])}"
+                f"{f', and item {items[0]} is {describe(outlines[0])}' if odd else ''}. "
+                "Give the items one shape, or pass a DataLoader with a collate_fn."
+            ) from error
+        return content if self.collate in (collate, default_collate) else own_copy(content)
+
+
+class IndexedFeed:
+    replayable = True
+
+    def __init__(
+        self,
+        source: Columns | Items,
+        limit: int | None,
+        batch_size: int | None,
+        items: NDArray[np.int64] | None = None,
+        loader: DataLoader[Any] | None = None,
+    ) -> None:
+        self._source, self._loader = source, loader
+        self.total: int | None = len(source)
+        items = np.arange(len(source)) if items is None else items
+        self._items = items[choose(len(items), limit)]
+        self.rows: int | None = len(self._items)
+        if not self.rows:
+            raise empty()
+        self.origin = source, self._items
+        self._asked_size = batch_size
+        self._spread = self._items[np.unique(np.linspace(0, self.rows - 1, SAMPLE_SIZE).astype(np.int64))]
+
+    @functools.cached_property
+    def batch_size(self) -> int:
+        if self._collating[0]:
+            return 1
+        return self._asked_size or default_batch_size(next(self._load([(_PROBE, self._items[:1])])).content)
+
+    def batches(self, start: int = 0, step: int = 1) -> Iterator[Batch]:
+        size = self.batch_size
+        starts = list(enumerate(range(0, len(self._items), size)))[start::step]
+        return self._load([(number, self._items[at : at + size]) for number, at in starts])
+
+    def sample(self) -> list[Batch]:
+        return list(self._small_batches[0])
+
+    def probes(self) -> list[Batch]:
+        return [Batch(b.number, b.items, own_copy(b.content), b.texts) for b in self._small_batches[1]]
+
+    def ragged(self) -> bool:
+        shapes = {tensor.shape[1:] for batch in self.sample() if (tensor := first_tensor(batch.content)) is not None}
+        return self._collating[1] or len(shapes) > 1
+
+    @functools.cached_property
+    def _small_batches(self) -> tuple[list[Batch], list[Batch]]:
+        size, spread = self.batch_size, self._spread
+        chunks = [spread[at : at + size] for at in range(0, len(spread), size)]
+        varied = np.concatenate([spread[start::8] for start in range(8)])
+        probes = [varied[rows] for rows in probe_rows(len(varied), size)]
+        if size > 1:
+            loaded = list(self._load([(_PROBE, items) for items in (*chunks, *probes)]))
+            return loaded[:-2], loaded[-2:]
+        loaded = list(self._load([(_PROBE, items) for items in chunks]))
+        try:
+            return loaded, list(self._load([(_PROBE, items) for items in probes]))
+        except DataError:  # Batches of one may be all that the collate function can make.
+            return loaded, loaded[:1]
+
+    @functools.cached_property
+    def _collating(self) -> tuple[bool, bool]:
+        """Whether the user's collate function moves or mixes items, and whether it pads them."""
+        source = self._source
+        if not isinstance(source, Items) or source.collate in (collate, default_collate) or self._asked_size == 1:
+            return False, False
+        found: tuple[bool, bool] = next(self._run(functools.partial(_examine_collate, source), [(self._spread,)]))
+        return found
+
+    def _load(self, jobs: Sequence[tuple[int, NDArray[np.int64]]]) -> Iterator[Batch]:
+        return self._run(self._source.load, jobs)
+
+    def _run(self, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+        """Do the jobs in order, in worker processes if the user's loader has some."""
+        loader = self._loader
+        if loader is None or not loader.num_workers or not jobs:
+            yield from (work(*job) for job in jobs)
+            return
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The user's own loader has already warned of too many workers.
+            results = iter(
+                DataLoader(
+                    _Jobs(work, jobs),
+                    batch_size=None,
+                    collate_fn=_unchanged,
+                    num_workers=min(loader.num_workers, len(jobs)),
+                    worker_init_fn=loader.worker_init_fn,
+                    multiprocessing_context=loader.multiprocessing_context,
+                    timeout=loader.timeout,
+                    generator=torch.Generator(),
+                )
+            )
+        for result in results:
+            if isinstance(result, DataError):
+                raise result
+            yield result
+
+
+class _Jobs(torch.utils.data.Dataset[Any]):
+    def __init__(self, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> None:
+        self._work, self._jobs = work, jobs
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def __getitem__(self, index: int) -> Any:
+        try:
+            return self._work(*self._jobs[index])
+        except DataError as error:  # Returned, since torch would bury the message in a traceback.
+            return error
+
+
+def _unchanged(result: Any) -> Any:
+    return result
+
+
+def _examine_collate(source: Items, items: NDArray[np.int64]) -> tuple[bool, bool]:
+    """Collate the items forward and backward. Only a function that keeps their order gives mirrored batches."""
+
+    def joined(part: slice) -> list[Any]:
+        with seeded(0):
+            return list(leaves(source.join(source.fetch(items)[part], items[part])))
+
+    def mirrored(ahead: Any, behind: Any) -> bool:
+        axes = [axis for axis, size in enumerate(shape_of(ahead)) if size == len(items)]
+        if not isinstance(ahead, Tensor):
+            return not axes or digest(ahead) == digest(behind[::-1])
+        return not axes or any(digest(ahead) == digest(behind.flip(axis)) for axis in axes)
+
+    ahead, behind = joined(slice(None)), joined(slice(None, None, -1))
+    moves = len(ahead) != len(behind) or not all(map(mirrored, ahead, behind))
+    with seeded(0):
+        fetched = source.fetch(items)
+        alone = {describe(source.join([item], items[at : at + 1])) for at, item in enumerate(fetched)}
+    return moves, len(alone) > 1
+
+
+def _bad_item(item: int, why: str) -> DataError:
+    return DataError(f"item {item} of the data set failed to load ({why}). Mend it, or leave it out with a Subset.")

@@ -1,0 +1,144 @@
+"""Predictions, confidence and loss from a model's outputs, where the outputs fit the labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.data.labels import ClassNames, Labels
+from explorer.source import Task
+
+_SLAB = 1 << 18
+
+
+@dataclass(frozen=True)
+class Predictions:
+    task: Task
+    values: NDArray[Any]
+    """As in `Labels`."""
+    confidence: NDArray[np.float32] | None
+    loss: NDArray[np.float32] | None
+    classes: list[Any]
+    labels: Labels | None
+    """The labels again, coded by output."""
+
+
+class Misfit(Exception):
+    """Says why the outputs are not predictions of these labels."""
+
+
+def predict(outputs: NDArray[np.float32], labels: Labels | None, task: str, names: ClassNames | None) -> Predictions:
+    """Read (rows, n) outputs as the task says. "auto" takes the labels' kind, and wants evidence of a fit."""
+    if labels is None and task == "auto":
+        raise Misfit("there are no labels to tell what the outputs mean")
+    kind = labels.kind if labels is not None and task == "auto" else task
+    if labels is not None and labels.kind != kind:
+        raise Misfit(f"the labels are {labels.kind}, not {kind}")
+    with np.errstate(all="ignore"):
+        if kind == "multiclass":
+            return _multiclass(outputs, labels, names, trusted=task != "auto")
+        return _multilabel(outputs, labels, names) if kind == "multilabel" else _regression(outputs, labels)
+
+
+def _multiclass(
+    outputs: NDArray[np.float32], labels: Labels | None, names: ClassNames | None, *, trusted: bool
+) -> Predictions:
+    width = max(2, outputs.shape[1])
+    classes = _classes_by_output(width, labels, names)
+    codes = np.full(len(outputs), -1, np.int32)
+    if labels is not None:
+        codes = np.append(_positions(labels, classes), -1).astype(np.int32)[labels.values]
+    best = np.empty(len(outputs), np.int32)
+    confidence, loss = np.empty((2, len(outputs)), np.float32)
+    for rows, log_p in _log_probabilities(outputs):
+        best[rows] = np.where(np.isnan(log_p).any(1), -1, log_p.argmax(1))
+        confidence[rows] = np.exp(log_p.max(1))
+        loss[rows] = np.where(codes[rows] < 0, np.nan, -log_p[np.arange(len(log_p)), codes[rows]])
+    if labels is not None and not trusted and not _fits(width, codes, best, labels.width or (names and len(names))):
+        raise Misfit(f"the model has {width:,} outputs and the labels have {len(labels.classes):,} classes")
+    recoded = None if labels is None else Labels("multiclass", codes, classes)
+    return Predictions("multiclass", best, confidence, None if labels is None else loss, classes, recoded)
+
+
+def _classes_by_output(width: int, labels: Labels | None, names: ClassNames | None) -> list[Any]:
+    if labels is not None and any(isinstance(value, str) for value in labels.classes):
+        order = list(names.values() if isinstance(names, dict) else names or ())
+        if len(order) != width or not set(labels.classes) <= set(order):
+            raise Misfit(f"the labels are text, and class_names= does not list them in the order of {width:,} outputs")
+        return order
+    return [-1, 1] if labels is not None and labels.classes == [-1, 1] and width == 2 else list(range(width))
+
+
+def _positions(labels: Labels, classes: list[Any]) -> list[int]:
+    position = {value: at for at, value in enumerate(classes)}
+    if strays := [value for value in labels.classes if value not in position]:
+        raise Misfit(f"the model has no output for the label {strays[-1]}")
+    return [position[value] for value in labels.classes]
+
+
+def _fits(width: int, codes: NDArray[np.int32], best: NDArray[np.int32], stated: Any) -> bool:
+    """Whether outputs that no label names are classes missing from these rows, rather than features."""
+    known = codes >= 0
+    span = int(codes.max()) + 1
+    if stated == width or span == width:
+        return True
+    if not stated and span > width / 2 and (span / width) ** known.sum() > 0.01:
+        return True  # A sample this small may well miss the last classes.
+    counts = np.bincount(codes[known])
+    hits = np.bincount(codes[known], weights=best[known] == codes[known])
+    return bool(known.any() and (hits[counts > 0] / counts[counts > 0]).mean() > 0.7)
+
+
+def _log_probabilities(outputs: NDArray[np.float32]) -> Iterator[tuple[slice, NDArray[np.float64]]]:
+    single = outputs.shape[1] == 1
+    slabs = _slabs(outputs)
+    given = _within_unit(outputs) and (single or not any((abs(outputs[s].sum(1) - 1) > 1e-2).any() for s in slabs))
+    for rows in slabs:
+        scores = outputs[rows].astype(np.float64)
+        if single:
+            scores = np.hstack([1 - scores if given else np.zeros_like(scores), scores])
+        if given:
+            yield rows, np.log(np.maximum(scores, 1e-45))
+        else:
+            scores -= scores.max(1, keepdims=True)
+            yield rows, scores - np.log(np.exp(scores).sum(1, keepdims=True))
+
+
+def _multilabel(outputs: NDArray[np.float32], labels: Labels | None, names: ClassNames | None) -> Predictions:
+    width = outputs.shape[1]
+    classes = _classes_by_output(width, labels, names)
+    scores = outputs.astype(np.float64)
+    if _within_unit(outputs):
+        scores = np.log(np.maximum(scores, 1e-45)) - np.log(np.maximum(1 - scores, 1e-45))
+    loss = None
+    if labels is not None:
+        positions = _positions(labels, classes)
+        if (labels.width or (len(names) if names else max(positions, default=0) + 1)) != width:
+            raise Misfit(f"the model has {width:,} outputs and the labels have {len(labels.classes):,} classes")
+        hot = np.zeros(scores.shape, np.float32)
+        hot[:, positions] = labels.values
+        hot[np.isnan(labels.values).all(1)] = np.nan
+        each = np.logaddexp(0, scores) - hot * scores
+        loss = (np.nansum(each, 1) / np.isfinite(each).sum(1)).astype(np.float32)
+        labels = Labels("multilabel", hot, classes, width)
+    confidence = (1 / (1 + np.exp(-np.abs(scores)))).mean(1).astype(np.float32)
+    return Predictions("multilabel", (scores > 0).astype(np.float32), confidence, loss, classes, labels)
+
+
+def _regression(outputs: NDArray[np.float32], labels: Labels | None) -> Predictions:
+    if labels is not None and labels.values.shape != outputs.shape:
+        raise Misfit(f"the model has {outputs.shape[1]:,} outputs and each label has {labels.values.shape[1]:,} values")
+    loss = None if labels is None else ((outputs - labels.values) ** 2).mean(1).astype(np.float32)
+    return Predictions("regression", outputs.astype(np.float64), None, loss, [], labels)
+
+
+def _within_unit(outputs: NDArray[np.float32]) -> bool:
+    """Whether the model ends in a sigmoid or a softmax of its own, as far as its values tell."""
+    return not any(((outputs[rows] < 0) | (outputs[rows] > 1)).any() for rows in _slabs(outputs))
+
+
+def _slabs(outputs: NDArray[np.float32]) -> list[slice]:
+    step = max(1, _SLAB // outputs.shape[1])
+    return [slice(start, start + step) for start in range(0, len(outputs), step)]

@@ -1,0 +1,120 @@
+"""Reading each batch's labels, thumbnails and text."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from explorer.data import hints
+from explorer.data.feed import Batch, Feed
+from explorer.data.given import take
+from explorer.data.labels import as_array
+from explorer.data.roles import Signature, label_key, main_input
+from explorer.data.texts import texts_of_batch, texts_of_tokens
+from explorer.data.thumbnails import Painter
+from explorer.data.tree import describe, fields, first_tensor, to_device
+from explorer.errors import DataError, ExplorerError
+
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Cards:
+    """What hovering over a batch's rows shows."""
+
+    labels: NDArray[Any] | None
+    thumbnails: NDArray[np.uint8] | None
+    texts: Sequence[str] | None
+
+
+class CardReader:
+    """`labels` and `images` are the user's: arrays over the data set, functions of a batch, or None."""
+
+    def __init__(self, feed: Feed, signature: Signature, labels: Any, images: Any, forward: Any) -> None:
+        sample = feed.sample()
+        self._labels, self._images = labels, images
+        self._label_key, self.note = None, ""
+        if labels is None:
+            self._label_key, self.note = label_key(sample[0], signature, own_forward=forward is not None)
+        self._tokenizer = hints.find_tokenizer(feed.origin, forward)
+        pictures = [self._pictures(batch) for batch in sample]
+        self._painter = None
+        if all(part is not None for part in pictures):
+            alike = all(isinstance(part, Tensor) and part.shape[1:] == pictures[0].shape[1:] for part in pictures)
+            pooled = torch.cat(pictures) if alike else [picture for part in pictures for picture in part]
+            self._painter = Painter.fit(pooled, hints.find_normalization(feed.origin))
+
+    def read(self, batch: Batch) -> Cards:
+        thumbnails = None if self._painter is None else self._painter.paint(self._pictures(batch))
+        return Cards(self._read_labels(batch), thumbnails, self._texts(batch))
+
+    def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
+        if callable(self._labels):
+            return as_array(_call("labels", self._labels, batch)).copy()
+        if self._label_key is None:
+            return None
+        return as_array(_one_each("the batch's label entry", fields(batch.content)[self._label_key], batch)).copy()
+
+    def _given_images(self, batch: Batch) -> Any:
+        return _call("images", self._images, batch) if callable(self._images) else take(self._images, batch.items)
+
+    def _pictures(self, batch: Batch) -> Any:
+        if self._images is not None:
+            given = self._given_images(batch)
+            return None if isinstance(given[0], str | os.PathLike) else given
+        part = main_input(batch.content)
+        if isinstance(part, list | tuple) and not isinstance(part, torch.nn.utils.rnn.PackedSequence):
+            if len(part) == len(batch) and not isinstance(part[0], str) and np.ndim(part[0]) > 0:
+                return part
+            part = first_tensor(part)
+        if not isinstance(part, Tensor) or len(batch) not in part.shape[:2] or _are_tokens(part):
+            return None
+        part = part if len(part) == len(batch) else part.transpose(0, 1)
+        part = part.abs() if part.is_complex() else part.to_dense()
+        return part if part.ndim > 1 else part[:, None]
+
+    def _texts(self, batch: Batch) -> Sequence[str] | None:
+        if self._images is not None and self._painter is None:
+            return [str(text) for text in self._given_images(batch)]
+        if texts := batch.texts or texts_of_batch(batch.content, len(batch)):
+            return texts
+        tokens = main_input(batch.content)
+        if self._painter is None and isinstance(tokens, Tensor) and _are_tokens(tokens) and len(batch) in tokens.shape:
+            return texts_of_tokens(batch.content, tokens if len(tokens) == len(batch) else tokens.T, self._tokenizer)
+        return None
+
+
+def _are_tokens(tensor: Tensor) -> bool:
+    return tensor.ndim == 2 and tensor.dtype in (torch.int64, torch.int32)
+
+
+def _call(option: str, function: Callable[[Any], Any], batch: Batch) -> Any:
+    try:
+        values = function(to_device(batch.content, _CPU))
+    except ExplorerError:
+        raise
+    except Exception as error:
+        raise DataError(
+            f"{option}= failed on the batch {describe(batch.content)} ({type(error).__name__}: {error}). "
+            "It gets a whole batch, and returns an entry for each item."
+        ) from error
+    return _one_each(f"{option}=", values, batch)
+
+
+def _one_each(what: str, values: Any, batch: Batch) -> Any:
+    if (
+        isinstance(values, str)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) == 0
+        or len(values) != len(batch)
+    ):
+        raise DataError(
+            f"{what} gave {describe(values)} for the {len(batch)} items from item {batch.items[0]} on. "
+            "It must give one entry for each, and the collate function must drop none."
+        )
+    return values

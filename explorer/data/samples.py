@@ -1,0 +1,145 @@
+"""The table of rows: items, labels, predictions and metadata, side by side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from explorer.data.labels import ClassNames, Labels, name_classes, read_labels
+from explorer.data.predictions import Misfit, Predictions, predict
+from explorer.errors import DataError
+from explorer.hashing import digest
+from explorer.source import Samples
+
+TASKS = ("auto", "multiclass", "multilabel", "regression", None)
+_OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a pass found out about its rows."""
+
+    items: NDArray[np.int64]
+    total: int
+    labels: NDArray[Any] | None = None
+    outputs: NDArray[np.float32] | None = None
+    texts: Sequence[str] | None = None
+    note: str = ""
+    """Why there are no outputs or no labels."""
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """What the user and the data set say about the rows. None of it changes what is captured."""
+
+    task: str | None = "auto"
+    class_names: ClassNames | None = None
+    found_names: ClassNames | None = None
+    """The data set's own class names, dropped if they do not fit."""
+    metadata: pd.DataFrame | None = None
+    """An entry for each item of the data set."""
+
+    def __post_init__(self) -> None:
+        if self.task not in TASKS:
+            raise DataError(f"no task {self.task!r}. Choose one of {', '.join(map(repr, TASKS))}.")
+        if isinstance(self.class_names, str):
+            raise DataError(f"class_names= takes a list or a dict of names, not the one string {self.class_names!r}.")
+        if self.class_names is not None:
+            names = self.class_names
+            plain = dict(names) if isinstance(names, Mapping) else [str(name) for name in names]
+            object.__setattr__(self, "class_names", plain)
+
+
+def make_samples(rows: Rows, annotations: Annotations) -> Samples:
+    task, given = annotations.task, annotations.class_names
+    names = annotations.found_names if given is None else given
+    width = None if rows.outputs is None else rows.outputs.shape[1]
+    labels = None if rows.labels is None else read_labels(rows.labels, task, width)
+    predictions, note = _predictions(rows, labels, task, names)
+    if predictions is not None:
+        labels = predictions.labels
+    classes = predictions.classes if predictions else labels.classes if labels else []
+    named = name_classes(classes, names)
+    if given is not None and named is None:
+        raise DataError(
+            f"class_names= has {len(given):,} names, which do not cover the classes {classes[0]!r} to {classes[-1]!r}. "
+            "Give a name for each class, as a list in class order or as a dict by label."
+        )
+
+    columns: dict[str, Any] = {"item": np.array(rows.items)}
+    for name, part in (("label", labels), ("prediction", predictions)):
+        if part is not None:
+            kind = part.kind if isinstance(part, Labels) else part.task
+            columns[name] = _column(kind, part.values, classes)
+            if named and named != classes:
+                columns[f"{name}_name"] = _column(kind, part.values, named)
+    if predictions is not None:
+        scores = {"confidence": predictions.confidence, "loss": predictions.loss}
+        columns |= {name: values for name, values in scores.items() if values is not None}
+    content = digest({name: np.asarray(column) for name, column in columns.items()}, classes, named)
+    if rows.texts is not None:
+        columns["text"] = list(rows.texts)
+    metadata = _metadata_columns(annotations.metadata, rows.items, has_text=rows.texts is not None)
+    table = pd.DataFrame(columns | metadata).rename_axis("row")
+
+    return Samples(
+        table=table,
+        label_kind=labels.kind if labels else None,
+        task=predictions.task if predictions else None,
+        note=note,
+        class_names=tuple(named or map(str, classes)),
+        class_values=tuple(classes),
+        label_codes=labels.values if labels and labels.kind == "multiclass" else None,
+        prediction_codes=predictions.values if predictions and predictions.task == "multiclass" else None,
+        metadata_columns=tuple(name for name in metadata if name != "text"),
+        total=rows.total,
+        digest=content,
+    )
+
+
+def _predictions(
+    rows: Rows, labels: Labels | None, task: str | None, names: ClassNames | None
+) -> tuple[Predictions | None, str]:
+    if task is None:
+        return None, "No predictions: task=None."
+    try:
+        if rows.outputs is None or (labels is None and rows.note and task == "auto"):
+            raise Misfit(rows.note)
+        return predict(rows.outputs, labels, task, names), ""
+    except Misfit as why:
+        if task != "auto":
+            raise DataError(f"task={task!r} does not fit: {why}. Pass task=None to go without predictions.") from None
+        advice = " Pass task= to read them as predictions anyway." if "outputs and the labels" in str(why) else ""
+        return None, f"No predictions: {why}.{advice}"
+
+
+def _column(kind: str, values: NDArray[Any], classes: Sequence[Any]) -> Any:
+    if kind == "regression":
+        return values[:, 0] if values.shape[1] == 1 else pd.Series(list(map(tuple, values.tolist())), dtype=object)
+    if kind == "multilabel":
+        sets = [
+            None if np.isnan(row).all() else tuple(classes[at] for at in np.flatnonzero(row > 0.5)) for row in values
+        ]
+        return pd.Series(sets, dtype=object)
+    known = pd.Series(classes)
+    if (values < 0).any() and known.dtype.kind == "i":
+        known = known.astype("Int64")
+    return known.reindex(values).reset_index(drop=True)
+
+
+def _metadata_columns(metadata: pd.DataFrame | None, items: NDArray[np.int64], *, has_text: bool) -> dict[str, Any]:
+    if metadata is None:
+        return {}
+    columns = {}
+    for name, column in metadata.iloc[items].reset_index(drop=True).items():
+        title = str(name)
+        if title == "text" and not has_text:
+            column = column.astype(object).fillna("").astype(str)
+        elif title in _OWN_COLUMNS:
+            while title in _OWN_COLUMNS or title in metadata.columns:
+                title = f"metadata_{title}"
+        columns[title] = column
+    return columns

@@ -1,0 +1,125 @@
+"""Batches and module outputs are trees of tuples, dicts and dataclasses. These functions walk them."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    branches = _branches(tree)
+    if branches is None:
+        yield tree
+    else:
+        for branch in branches.values():
+            yield from leaves(branch)
+
+
+def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    """A tree of the same kind with each leaf changed."""
+    branches = _branches(tree)
+    if branches is None:
+        return change(tree)
+    changed = {key: map_leaves(change, branch) for key, branch in branches.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(*changed.values()) if hasattr(tree, "_fields") else type(tree)(changed.values())
+    if isinstance(tree, Mapping) and not isinstance(tree, MutableMapping):
+        return changed
+    rebuilt = copy.copy(tree)
+    for key, branch in changed.items():
+        if isinstance(rebuilt, MutableMapping):
+            rebuilt[key] = branch
+        else:
+            object.__setattr__(rebuilt, key, branch)
+    return rebuilt
+
+
+def fields(tree: Any) -> dict[Any, Any]:
+    """The top level of a tree, by position or by name. A lone leaf is at position 0."""
+    branches = _branches(tree)
+    return {0: tree} if branches is None else branches
+
+
+def first_tensor(tree: Any) -> Tensor | None:
+    return next((leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)), None)
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and device.type == "mps" and leaf.dtype == torch.float64:
+            leaf = leaf.float()  # MPS has no doubles.
+        return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
+
+    return map_leaves(move, batch)
+
+
+def own_copy(batch: Any) -> Any:
+    """The batch in tensors of our own, so that a model that works in place cannot change the user's data."""
+
+    def clone(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
+            return torch.from_numpy(np.array(leaf, dtype=leaf.dtype.newbyteorder("="), order="C"))
+        return leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
+
+    return map_leaves(clone, batch)
+
+
+def count_rows(batch: Any) -> int | None:
+    """How many items a batch holds. A flat column, such as the labels, tells even where sequences come first."""
+    shapes = [shape for leaf in leaves(batch) if (shape := shape_of(leaf))]
+    flat = [shape[0] for shape in shapes if len(shape) == 1 and shape[0] in (*shapes[0][:2], len(shapes[0]) == 1)]
+    return flat[0] if flat else shapes[0][0] if shapes else None
+
+
+def take_rows(batch: Any, rows: Sequence[int], size: int) -> Any:
+    """These rows of a batch of `size` items, or None if it has parts that cannot be cut."""
+
+    def cut(leaf: Any) -> Any:
+        shape = shape_of(leaf)
+        if size not in shape:
+            return leaf
+        if isinstance(leaf, Tensor | np.ndarray):
+            return leaf[(slice(None),) * shape.index(size) + (list(rows),)]
+        return [leaf[row] for row in rows]
+
+    whole = (isinstance(leaf, Tensor | np.ndarray | list | tuple | str | int | float | None) for leaf in leaves(batch))
+    return map_leaves(cut, batch) if all(whole) else None
+
+
+def shape_of(leaf: Any) -> tuple[int, ...]:
+    if isinstance(leaf, Tensor | np.ndarray):
+        return tuple(leaf.shape)
+    return (len(leaf),) if isinstance(leaf, list | tuple) and not isinstance(leaf, PackedSequence) else ()
+
+
+def describe(tree: Any) -> str:
+    """A tree's outline, for error messages."""
+    branches = _branches(tree)
+    if branches is None:
+        if isinstance(tree, Tensor | np.ndarray):
+            return f"{str(tree.dtype).removeprefix('torch.')}{list(tree.shape)}"
+        return type(tree).__name__
+    shown = list(branches.items())[:8]
+    if isinstance(tree, list | tuple):
+        return f"({', '.join(describe(branch) for _, branch in shown)})"
+    return f"{{{', '.join(f'{key}: {describe(branch)}' for key, branch in shown)}}}"
+
+
+def _branches(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, Tensor | PackedSequence):
+        return None
+    if isinstance(tree, Mapping):
+        return dict(tree.items())
+    if isinstance(tree, list | tuple):
+        # A list of strings or numbers is one column of a batch.
+        column = all(isinstance(entry, str | int | float | np.generic | Image.Image | None) for entry in tree)
+        return None if column else dict(enumerate(tree))
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return None

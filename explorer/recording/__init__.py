@@ -1,0 +1,1 @@
+"""A model and its batches, turned into rows for each layer."""

@@ -1,0 +1,71 @@
+"""Choosing about a dozen layers that span the model's depth, and the one to open at."""
+
+from explorer.naming import INPUT, OUTPUT
+from explorer.recording.survey import Call, Survey
+
+_COUNT = 12
+_LARGEST_BLOCK = 1 / 6
+"""A module that makes a larger share of all calls is represented by its parts."""
+
+
+def main_layers(survey: Survey) -> tuple[list[str], str]:
+    """The main layers in running order, and the default one."""
+    calls = survey.calls
+    blocks = _blocks(survey, _LARGEST_BLOCK)
+    if len(blocks) < _COUNT * 3 // 4:
+        blocks = _blocks(survey, _LARGEST_BLOCK / 3)
+    if not blocks:
+        last = [call.name for call in calls if call.name in survey.layouts][-1]
+        return [last], last
+    default = _before_head(survey, blocks)
+    while len(blocks) > _COUNT:
+        gaps = {at: blocks[at + 1] - blocks[at - 1] for at in range(1, len(blocks) - 1) if blocks[at] != default}
+        del blocks[min(gaps, key=gaps.__getitem__)]
+    return [calls[at].name for at in blocks], calls[default].name
+
+
+def _blocks(survey: Survey, largest: float) -> list[int]:
+    """The positions of the outermost calls that are small enough, and of the large ones around them."""
+    calls = survey.calls
+    kept, at = [], len(calls) - 1
+    while at >= 0:
+        kept.append(at)
+        at -= 1 if calls[at].inside > largest * len(calls) else 1 + calls[at].inside
+    by_value: dict[int | None, int] = {}
+    for at in reversed(kept):
+        call = calls[at]
+        if call.name in survey.layouts and survey.sightings[call.name].floating:
+            earlier = by_value.get(call.value)
+            if earlier is None or _names_it_better(call, calls[earlier], at - earlier):
+                by_value[call.value] = at
+    return sorted(by_value.values())
+
+
+def _names_it_better(outer: Call, inner: Call, distance: int) -> bool:
+    """`layer1.1` says more than `layer1`, but `block` says more than `block.relu`."""
+    numbered_block = inner.inside > 0 and inner.name.rpartition(".")[2].isdigit()
+    is_head = inner.has_weights and inner.type == "Linear" and outer.inside > 1
+    return distance <= outer.inside and inner.name != INPUT and not numbered_block and not is_head
+
+
+def _before_head(survey: Survey, blocks: list[int]) -> int:
+    """What the last linear layer is given, where the model ends in one; else the last layer."""
+    calls = survey.calls
+    head = max((at for at, call in enumerate(calls) if call.has_weights), default=None)
+    if head is None or "Linear" not in calls[head].type:
+        return blocks[-1]
+    layout = survey.layouts.get(calls[head].name)
+    received = survey.sightings.get(f"{calls[head].name}:input")
+    ends_in_it = (
+        layout is not None and OUTPUT in survey.layouts and layout.shape[-1] in (*survey.layouts[OUTPUT].shape[-1:], 1)
+    )
+    if not ends_in_it or layout is None or len(layout.shape) > 1:
+        return blocks[-1]
+    earlier = [at for at in blocks if at < head and calls[at].name != INPUT]
+    feeding = [
+        at for at in range(head) if calls[at].name in survey.layouts and survey.sightings[calls[at].name] is received
+    ]
+    if feeding and not set(feeding) & set(earlier) and calls[feeding[0]].name != INPUT:
+        blocks[:] = sorted({*blocks, feeding[0]})
+        return feeding[0]
+    return earlier[-1] if earlier else blocks[-1]

@@ -1,0 +1,106 @@
+"""Each layer's type, shape, parameters, FLOPs and activations."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from torch import nn
+
+from explorer.data.feed import Batch
+from explorer.naming import INPUT, OUTPUT
+from explorer.recording.calls import following, module_of
+from explorer.recording.runner import Runner
+from explorer.recording.survey import Survey
+
+TOTAL = "(total)"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One call's figures for one item. `params` and `flops` include its children's."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    params: int
+    flops: int
+    innermost: bool
+    """Whether it calls no other module. Only these count toward the total of activations."""
+
+
+def summary_table(costs: Iterable[Cost], *, params: int, flops: int) -> pd.DataFrame:
+    """A row for each call, and a last one with the model's totals."""
+    costs = list(costs)
+    rows = [(c.name, c.type, c.shape, c.params, c.flops, math.prod(c.shape)) for c in costs]
+    rows.append((TOTAL, "", (), params, flops, sum(math.prod(c.shape) for c in costs if c.innermost)))
+    return pd.DataFrame(rows, columns=["layer", "type", "shape", "params", "flops", "activations"]).set_index("layer")
+
+
+def summarize(runner: Runner, survey: Survey, probe: Batch) -> pd.DataFrame:
+    """Run the probe under torch's FLOP counter, which takes seconds to import and so is no part of the survey."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    counter = FlopCounterMode(display=False)
+    flops: dict[str, int] = {}
+
+    def enter(call: str, module: nn.Module, *inputs: Any) -> None:
+        flops[call] = counter.get_total_flops()
+
+    def leave(call: str, module: nn.Module, output: Any) -> None:
+        flops[call] = counter.get_total_flops() - flops[call]
+
+    with runner.evaluating(), counter, following(runner.layers, enter, leave):
+        runner.run(probe)
+
+    flat = flat_parameters(runner.model)
+
+    def params(name: str) -> int:
+        return 0 if name in (INPUT, OUTPUT) else count_parameters(runner.layers[name], flat)
+
+    costs = []
+    for call in survey.calls:
+        layout, seen = survey.layouts.get(call.name), survey.sightings.get(call.name)
+        shape = layout.shape if layout else seen.shape if seen else (0,)
+        innermost = not call.inside and call.name not in (INPUT, OUTPUT) and layout is not None
+        costs.append(
+            Cost(
+                call.name,
+                call.type,
+                shape,
+                params(module_of(call.name)),
+                flops.get(call.name, 0) // len(probe),
+                innermost,
+            )
+        )
+    return summary_table(costs, params=params(""), flops=counter.get_total_flops() // len(probe))
+
+
+def flat_parameters(model: nn.Module) -> list[Any]:
+    """FSDP1's flat parameters, which alone know the shapes that they were made from."""
+    handles = (vars(module).get("_handle") for module in model.modules())
+    return [handle.flat_param for handle in handles if hasattr(handle, "flat_param")]  # type: ignore[union-attr]
+
+
+def count_parameters(module: nn.Module, flat: list[Any]) -> int:
+    """A module's parameters at their full sizes, tied ones once, given the model's `flat_parameters`."""
+    inside = set(module.modules())
+    count = 0
+    flattened: set[tuple[nn.Module, str]] = set()
+    for parameter in flat:
+        flattened |= {
+            (info.module, info.param_name) for info in (*parameter._param_infos, *parameter._shared_param_infos)
+        }
+        count += sum(
+            shape.numel()
+            for info, shape in zip(parameter._param_infos, parameter._shapes, strict=True)
+            if info.module in inside
+        )
+    whole = {
+        id(p): p.numel()
+        for m in inside
+        for name, p in m._parameters.items()
+        if p is not None and name != "_flat_param" and (m, name) not in flattened
+    }
+    return count + sum(whole.values())

@@ -1,0 +1,1 @@
+"""The three kinds of `Source`: a live model, a saved folder, and plain arrays."""

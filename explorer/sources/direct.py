@@ -1,0 +1,39 @@
+"""Writing a pass straight into a saved session, with no cache between: what rank 0 does in a distributed capture."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from explorer.sources.collector import Collector, staged_name
+from explorer.sources.plan import Plan
+from explorer.sources.saving import check_target, saved_layers
+from explorer.sources.session_format import Contents, Held, publish_session
+from explorer.store import Staging, remove_record
+
+
+@contextlib.contextmanager
+def writing_session(
+    folder: Path, plan: Plan, summary: pd.DataFrame, *, overwrite: bool, checkpoint: str | None = None
+) -> Iterator[Collector]:
+    """Add every chunk to what this yields, in order. The session appears when the block ends without an error."""
+    feed, options = plan.feed, plan.options
+    old_parts = check_target(folder, overwrite=overwrite)
+    annotations = None if feed.total is None else options.annotations(feed, feed.total)
+    with Staging(folder) as staging:
+        collector = Collector(staging, plan)
+        yield collector
+        samples = options.samples(feed, collector.rows(), annotations)
+        names = collector.activations.layers
+        layers, unsaved = saved_layers(
+            plan.layers, names, [staging.array(staged_name(name)).shape[1] for name in names]
+        )
+        pool = options.pool_name
+        held = [Held(name, pool, staged_name(name)) for name in names]
+        default = plan.default_layer if plan.default_layer in names else names[-1]
+        publish_session(
+            staging, folder, Contents(plan.title, layers, unsaved, default, pool, checkpoint, held, samples, summary)
+        )
+    for part in old_parts:
+        remove_record(part)

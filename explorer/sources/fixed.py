@@ -1,0 +1,42 @@
+"""What sources without a model have in common: their rows are all there, and no others can be had."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from explorer.errors import LayerError
+from explorer.naming import resolve
+from explorer.progress import Progress
+from explorer.source import Layer, Pool
+
+
+class FixedLayers:
+    """`held` has the (layer, pooling) pairs. `absent` says why other known layers are not among them."""
+
+    def __init__(
+        self, layers: Sequence[Layer], pool: str, held: Collection[tuple[str, str]], absent: Mapping[str, str]
+    ) -> None:
+        self.layers, self.pool = layers, pool
+        self.pools = list(dict.fromkeys([pool, *(name for _, name in held)]))
+        self._held, self._absent = held, absent
+
+    def resolve(self, name: str) -> str:
+        names = [layer.name for layer in self.layers]
+        full = resolve(name, names, self._absent)
+        if full not in names:
+            raise LayerError(f"this session has no model, and {full!r} is not among its layers. See session.layers.")
+        return full
+
+    def captured(self, pool: Pool | None = None) -> list[str]:
+        return [layer.name for layer in self.layers if (layer.name, pool or self.pool) in self._held]
+
+    def capture(self, layers: Sequence[str], pool: Pool | None = None, progress: Progress | None = None) -> None:
+        for layer in layers:
+            self._key(layer, pool)
+
+    def _key(self, layer: str, pool: Pool | None) -> tuple[str, str]:
+        name, how = self.resolve(layer), pool or self.pool
+        if not isinstance(how, str) or (name, how) not in self._held:
+            have = " or ".join(repr(other) for held, other in self._held if held == name)
+            raise LayerError(
+                f"this session has no model to capture {name!r} with pool={how!r}. It holds that layer with pool={have}."
+            )
+        return name, how

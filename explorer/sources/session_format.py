@@ -1,0 +1,95 @@
+"""What a saved session's record holds. docs/capture.md describes it, and every later release must open it."""
+
+import dataclasses
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from explorer.source import Layer, Samples
+from explorer.store import Record, Staging
+
+SESSION = "session"
+SERIES = "series"
+
+
+@dataclass(frozen=True)
+class Held:
+    """One layer under one pooling."""
+
+    layer: str
+    pool: str
+    array: str
+    digest: str | None = None
+    """What its results were cached under. By default, the array's checksum."""
+    results: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Layouts, graphs and scores: for each key, the arrays by name."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    title: str
+    layers: Sequence[Layer]
+    unsaved: Sequence[str]
+    default_layer: str
+    pool: str
+    checkpoint: str | None
+    held: Sequence[Held]
+    samples: Samples
+    summary: pd.DataFrame
+
+
+def publish_session(staging: Staging, folder: Path, contents: Contents) -> None:
+    """The held arrays, and "thumbnails" if there are any, are already in `staging`."""
+    samples = contents.samples
+    facts = {f.name: getattr(contents, f.name) for f in dataclasses.fields(contents)}
+    facts["layers"] = [dataclasses.asdict(layer) for layer in contents.layers]
+    facts["held"] = [dataclasses.asdict(held) for held in contents.held]
+    facts["summary"] = _stage_table(staging, "summary", contents.summary)
+    facts["samples"] = {f.name: getattr(samples, f.name) for f in dataclasses.fields(samples)}
+    facts["samples"]["table"] = _stage_table(staging, "samples", samples.table)
+    for name in ("label_codes", "prediction_codes"):
+        if (codes := facts["samples"].pop(name)) is not None:
+            staging.append(name, codes)
+    names = ["summary", "samples", "thumbnails", "label_codes", "prediction_codes"]
+    for held in contents.held:
+        names += [held.array, *(array for result in held.results.values() for array in result.values())]
+    staging.publish(folder, SESSION, facts, {name: name for name in names if name in staging})
+
+
+def read_session(record: Record) -> Contents:
+    facts = record.facts
+    samples = {name: tuple(value) if isinstance(value, list) else value for name, value in facts["samples"].items()}
+    samples["table"] = _read_table(record, "samples", facts["samples"]["table"])
+    for name in ("label_codes", "prediction_codes"):
+        samples[name] = np.array(record.array(name)) if name in record.files else None
+    return Contents(
+        **facts
+        | {
+            "layers": [Layer(**layer | {"shape": tuple(layer["shape"])}) for layer in facts["layers"]],
+            "held": [Held(**held) for held in facts["held"]],
+            "samples": Samples(**samples),
+            "summary": _read_table(record, "summary", facts["summary"]),
+        }
+    )
+
+
+def _stage_table(staging: Staging, name: str, table: pd.DataFrame) -> dict[str, Any]:
+    """Parquet has lists and no tuples, so the facts say which columns to turn back."""
+    objects = [column for column in table if table[column].dtype == object]
+    tuples = [column for column in objects if any(isinstance(value, tuple) for value in table[column])]
+    staging.write_bytes(name, table.to_parquet(), ".parquet")
+    return {"tuples": tuples}
+
+
+def _read_table(record: Record, name: str, facts: dict[str, Any]) -> pd.DataFrame:
+    table = pd.read_parquet(io.BytesIO(record.read_bytes(name)))
+    for column in facts["tuples"]:
+        table[column] = pd.Series(
+            [None if v is None else tuple(v.tolist()) for v in table[column]], table.index, object
+        )
+    return table

@@ -1,0 +1,56 @@
+"""From `Session`'s arguments to a live source at the right checkpoint."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from explorer.checkpoints import find_series
+from explorer.data.opening import open_feed
+from explorer.errors import CheckpointError, DataError
+from explorer.sources.live import LiveSource, Subject
+from explorer.sources.plan import Options
+from explorer.sources.weights import Weights
+from explorer.store import Cache
+
+
+@dataclass
+class Recipe:
+    """Kept by the session, so that `refresh` can look at the model, the data and the checkpoints again."""
+
+    model: nn.Module
+    data: Any
+    options: Options
+    checkpoint: Any
+    limit: int | None
+    batch_size: int | None
+    device: Any
+    cache: Any
+
+    def start(self, *, at: str | None = None, fresh: bool = False) -> LiveSource:
+        """At the named checkpoint, or else at the latest that loads."""
+        if fresh and hasattr(self.data, "__next__"):
+            raise DataError("this data can be read only once, so it cannot be captured anew. Make a new session.")
+        checkpoints = {} if self.checkpoint is None else dict(find_series(self.checkpoint))
+        weights = Weights(self.model, self.options.forward, self.device, checkpoints)
+        # Loaded before the data is touched, so that a bad checkpoint does not use up a generator.
+        name = at if at in checkpoints else _latest_sound(weights)
+        feed = open_feed(self.data, limit=self.limit, batch_size=self.batch_size)
+        return LiveSource(Subject(weights, feed, self.options, Cache(self.cache), fresh=fresh), name)
+
+
+def _latest_sound(weights: Weights) -> str | None:
+    failures: dict[str, CheckpointError] = {}
+    for name in reversed(list(weights.checkpoints)):
+        try:
+            weights.runner(name)
+        except CheckpointError as error:
+            failures[name] = error
+            continue
+        for skipped, why in failures.items():
+            warnings.warn(f"Starting at checkpoint {name}, since {skipped} does not load: {why}", stacklevel=4)
+        return name
+    if failures:
+        raise next(iter(failures.values()))
+    return None

@@ -1,0 +1,111 @@
+"""Which model a session runs: the user's own, or a private copy that holds one checkpoint at a time."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from explorer.checkpoints import Checkpoint, load_checkpoint
+from explorer.errors import CheckpointError, ExplorerError
+from explorer.hashing import Hashed, digest
+from explorer.recording.names import is_sharded, unwrap
+from explorer.recording.runner import Forward, Runner
+
+
+class Weights:
+    def __init__(
+        self, model: nn.Module, forward: Forward | None, device: Any, checkpoints: Mapping[str, Checkpoint]
+    ) -> None:
+        self._model = _checked(model, has_checkpoint=bool(checkpoints))
+        self._forward = forward
+        self.checkpoints = checkpoints
+        self._device = _best_device() if device is None and checkpoints else None if device is None else _usable(device)
+        self._copy: tuple[str | None, Runner] | None = None
+
+    def runner(self, checkpoint: str | None) -> Runner:
+        if self._copy is not None and self._copy[0] == checkpoint:
+            return self._copy[1]
+        if checkpoint is None:
+            own = Runner(self._model, self._forward)
+            if self._device in (None, own.device):
+                return own
+        self._copy = None  # Freed before the next one is made.
+        model = _private_copy(self._model)
+        if checkpoint is not None:
+            spec = self.checkpoints[checkpoint]
+            load_checkpoint(
+                model, spec.path, key=spec.key, rename=spec.rename, strict=spec.strict, allow_pickle=spec.allow_pickle
+            )
+            if hollow := _on_meta(model):
+                raise CheckpointError(f"{spec.path} has no values for {hollow!r}. Build the model off the meta device.")
+        self._copy = checkpoint, Runner(model.to(self._device), self._forward, self._device)
+        return self._copy[1]
+
+
+def weights_digest(model: nn.Module, hashed: Hashed | None = None) -> str:
+    """Parameters and saved buffers. The other buffers are caches, which a pass may fill."""
+    buffers = [
+        buffer
+        for module in model.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in getattr(module, "_non_persistent_buffers_set", ())
+    ]
+    return digest(list(model.parameters()), buffers, hashed=hashed)
+
+
+def _checked(model: Any, *, has_checkpoint: bool) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        advice = "Call the class to build one." if isinstance(model, type) else "Pass the model first, then the data."
+        raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. {advice}")
+    if is_sharded(model):
+        raise ExplorerError(
+            "this model is sharded by FSDP, so one process cannot run it. Call explorer.capture(model, data, folder) "
+            "on every rank and open the folder with Session.open, or give Session a new, unwrapped model and "
+            "checkpoint=."
+        )
+    if any(isinstance(t, nn.parameter.UninitializedTensorMixin) for t in (*model.parameters(), *model.buffers())):
+        raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
+    if not has_checkpoint and (hollow := _on_meta(model)):
+        raise ExplorerError(f"the model has no weights: {hollow!r} is on the meta device. Pass checkpoint=.")
+    return unwrap(model)
+
+
+def _on_meta(model: nn.Module) -> str | None:
+    return next((name for name, tensor in (*model.named_parameters(), *model.named_buffers()) if tensor.is_meta), None)
+
+
+def _best_device() -> torch.device:
+    return _usable("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _usable(device: Any) -> torch.device:
+    try:
+        probe = torch.zeros(1, device=device)
+        probe.cpu()
+    except Exception as error:
+        why = str(error).partition("\n")[0]
+        raise ExplorerError(f'cannot use device={device!r} ({why}). Pass device="cpu", or leave it out.') from None
+    return probe.device
+
+
+def _private_copy(model: nn.Module) -> nn.Module:
+    # Seeding deepcopy's memo keeps gradients out of the copy, and gets past the tensors that weight_norm leaves.
+    memo: dict[int, Any] = {}
+    for module in model.modules():
+        for parameter in module.parameters(recurse=False):
+            if type(parameter) is nn.Parameter and id(parameter) not in memo:
+                values = parameter.detach().to("meta" if parameter.is_meta else "cpu", copy=True)
+                memo[id(parameter)] = nn.Parameter(values, parameter.requires_grad)
+        memo |= {id(v): v.detach().clone() for v in vars(module).values() if isinstance(v, Tensor) and not v.is_leaf}
+        memo |= {
+            id(v): None for name in ("_trainer", "_compiled_call_impl") if (v := vars(module).get(name)) is not None
+        }
+    try:
+        return copy.deepcopy(model, memo)
+    except Exception as error:
+        raise ExplorerError(
+            f"cannot make a private copy of the model ({type(error).__name__}: {error}). Load the weights into it with "
+            "explorer.load_checkpoint(model, path), and leave out checkpoint= and device=."
+        ) from error

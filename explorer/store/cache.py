@@ -1,0 +1,152 @@
+"""The cache: records by key, under a size cap, shared safely between kernels."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+
+from explorer.errors import StoreError
+from explorer.hashing import digest
+from explorer.source import Arrays
+from explorer.store.record import MANIFEST, VERSION, Damaged, Record, own_files, remove_record
+from explorer.store.sizes import format_size, parse_size
+from explorer.store.staging import Staging
+
+_DEFAULT_CAP = "20GB"
+_KIND = "cache"
+_RECORD_NAME = re.compile(r"([0-9a-f]{32}-)?[0-9a-f]{32}")
+
+
+class Cache:
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        if folder is not None and not isinstance(folder, str | os.PathLike):
+            raise StoreError(f"cache= takes a folder, not {folder!r}. Leave it out to use the default one.")
+        chosen = folder or os.environ.get("EXPLORER_CACHE") or platformdirs.user_cache_dir("layer-explorer")
+        self.folder = Path(chosen).expanduser().absolute()
+        self._records = self.folder / f"records-v{VERSION}"
+        setting = os.environ.get("EXPLORER_CACHE_SIZE") or _DEFAULT_CAP
+        if (cap := parse_size(setting)) is None:
+            raise StoreError(f"EXPLORER_CACHE_SIZE is {setting!r}, which is no size. Write it like 500MB or 20GB.")
+        self.cap = cap
+        self._room = 0
+
+    def get(self, key: str) -> Record | None:
+        try:
+            record = Record(self._records / key)
+        except StoreError:
+            return None
+        self.touch(record)
+        return record
+
+    def touch(self, record: Record) -> None:
+        """Mark a record as just used."""
+        with contextlib.suppress(OSError):
+            os.utime(record.folder / MANIFEST)
+
+    def keys(self, prefix: str) -> list[str]:
+        return [path.name for path in self._records.glob(f"{prefix}*")]
+
+    def staging(self) -> Staging:
+        return Staging(self._records)
+
+    def publish(self, staging: Staging, key: str, facts: dict[str, Any], names: Mapping[str, str]) -> Record:
+        with self._lock():
+            record = staging.publish(self._records / key, _KIND, facts, names)
+            # Mapped before another kernel can evict or replace them.
+            record.map_fresh()
+        return record
+
+    def reserve(self, size: int, what: str, advice: str, *, written: int = 0) -> None:
+        """Evict the least recently used records until `size` bytes fit, or refuse. `written` of them are on disk."""
+        need = f"{what} needs {format_size(size)}"
+        if size > self.cap:
+            raise StoreError(
+                f"{need}, and the cache may hold {format_size(self.cap)}. {advice}, or raise EXPLORER_CACHE_SIZE."
+            )
+        try:
+            self._records.mkdir(parents=True, exist_ok=True)
+            with self._lock():
+                records = self._oldest_first()
+                used = sum(taken for _, taken in records)
+                free = shutil.disk_usage(self._records).free + written
+                if size > free + used:
+                    raise StoreError(
+                        f"{need}, and the disk of {self.folder} has room for {format_size(free + used)}. "
+                        f"{advice}, or pass cache= a folder on a larger disk."
+                    )
+                for folder, taken in records:
+                    if used + size <= self.cap and size <= free:
+                        break
+                    if not _is_saved_session(folder):
+                        remove_record(folder)
+                        used, free = used - taken, free + taken
+        except OSError as error:
+            raise StoreError(
+                f"cannot use {self.folder} as the cache: {error.strerror or error}. "
+                "Pass cache= another folder, or set EXPLORER_CACHE."
+            ) from error
+        self._room = min(self.cap - used - size, self.cap // 100)
+
+    def reserve_small(self, size: int) -> None:
+        """`reserve` for results, which come often: it looks at the disk once for each hundredth of the cap."""
+        self._room -= size
+        if self._room < 0:
+            self.reserve(size, "a result", "Use fewer rows")
+
+    def _lock(self) -> FileLock:
+        return FileLock(self._records / "lock")
+
+    def _oldest_first(self) -> list[tuple[Path, int]]:
+        found = []
+        for folder in self._records.iterdir():
+            if _RECORD_NAME.fullmatch(folder.name) and not folder.is_symlink():
+                with contextlib.suppress(OSError):
+                    stats = [path.stat() for path in (*own_files(folder), *folder.glob(MANIFEST))]
+                    found.append(
+                        (max((s.st_mtime_ns for s in stats), default=0), folder, sum(s.st_size for s in stats))
+                    )
+        return [(folder, size) for _, folder, size in sorted(found)]
+
+
+class CacheMemo:
+    """Results computed from one array, kept under its content, so that none can be stale."""
+
+    def __init__(self, cache: Cache, rows_digest: str) -> None:
+        self._cache = cache
+        self.digest = rows_digest
+
+    def get(self, key: str) -> Arrays | None:
+        record = self._cache.get(self._name(key))
+        try:
+            return None if record is None else {name: record.read_array(name) for name in record.files}
+        except Damaged:
+            return None
+
+    def put(self, key: str, arrays: Arrays) -> None:
+        with contextlib.suppress(StoreError, OSError):
+            self._cache.reserve_small(sum(np.asarray(array).nbytes for array in arrays.values()))
+            with self._cache.staging() as staging:
+                for name, array in arrays.items():
+                    staging.append(name, np.asarray(array))
+                self._cache.publish(staging, self._name(key), {"key": key}, {name: name for name in arrays})
+
+    def stored_keys(self) -> list[str]:
+        records = (self._cache.get(name) for name in self._cache.keys(f"{self.digest}-"))
+        return sorted(record.facts["key"] for record in records if record is not None)
+
+    def _name(self, key: str) -> str:
+        return f"{self.digest}-{digest(key)}"
+
+
+def _is_saved_session(folder: Path) -> bool:
+    try:
+        return Record(folder).kind != _KIND
+    except StoreError:
+        return False

@@ -1,0 +1,157 @@
+"""Reading a record: a folder of files named by their checksums, and a manifest that is written last."""
+
+import contextlib
+import io
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from explorer.errors import StoreError
+
+FORMAT = "layer-explorer"
+VERSION = 1
+MANIFEST = "manifest.json"
+HEADER_BYTES = 256
+"""Every .npy header is padded to this length, so that it can be written after the rows."""
+OWN_FILE = re.compile(r"[0-9a-f]{32}\.(npy|json|parquet)")
+_BLOCK = 1 << 20
+
+
+class Damaged(StoreError):
+    """A stored file is missing or is not what was written."""
+
+
+class Record:
+    """A finished record. Each file is checked against its checksum when first read, and again if it changes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        manifest = _read_manifest(folder / MANIFEST)
+        self.kind: str = manifest["kind"]
+        self.facts: dict[str, Any] = manifest["facts"]
+        self.files: dict[str, str] = manifest["files"]
+        self._mapped: dict[str, tuple[tuple[int, int] | None, NDArray[Any]]] = {}
+
+    def digest(self, name: str) -> str:
+        return self.files[name].partition(".")[0]
+
+    def array(self, name: str) -> NDArray[Any]:
+        """The array, mapped and read-only. A mapping outlives its file, so eviction takes nothing from a session."""
+        path = self.folder / self.files[name]
+        if name not in self._mapped or _stamp(path) not in (None, self._mapped[name][0]):
+            self._check(path)
+            self._map(name)
+        return self._mapped[name][1]
+
+    def read_array(self, name: str) -> NDArray[Any]:
+        """The array in memory. Unlike a mapping, it holds no file open."""
+        return np.load(io.BytesIO(self.read_bytes(name)), allow_pickle=False)
+
+    def check_present(self) -> None:
+        for file in self.files.values():
+            if not (self.folder / file).is_file():
+                raise _damaged(self.folder / file, "it is missing")
+
+    def map_fresh(self) -> None:
+        """Map every array without reading it through, for the process that has just hashed and written them."""
+        for name, file in self.files.items():
+            if file.endswith(".npy"):
+                self._map(name)
+
+    def read_bytes(self, name: str) -> bytes:
+        path = self.folder / self.files[name]
+        self._check(path)
+        try:
+            return path.read_bytes()
+        except OSError as error:  # Evicted just now.
+            raise _damaged(path, str(error)) from error
+
+    def _map(self, name: str) -> None:
+        path = self.folder / self.files[name]
+        try:
+            self._mapped[name] = _stamp(path), np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        except (OSError, ValueError) as error:
+            raise _damaged(path, str(error)) from error
+
+    def _check(self, path: Path) -> None:
+        state = xxhash.xxh3_128()
+        try:
+            with path.open("rb", buffering=0) as file:
+                header = file.read(HEADER_BYTES) if path.suffix == ".npy" else b""
+                block = memoryview(bytearray(_BLOCK))
+                while count := file.readinto(block):
+                    state.update(block[:count])
+        except OSError as error:
+            raise _damaged(path, error.strerror or str(error)) from error
+        state.update(header)
+        if state.hexdigest() != path.stem:
+            raise _damaged(path, "its checksum is wrong")
+
+
+def manifest_text(kind: str, facts: dict[str, Any], files: dict[str, str]) -> str:
+    body = {"kind": kind, "facts": facts, "files": files}
+    return json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}, indent=1)
+
+
+def is_record(folder: Path) -> bool:
+    """Whether the folder has a manifest of ours, sound or not."""
+    try:
+        with (folder / MANIFEST).open("rb") as file:
+            return f'"{FORMAT}"'.encode() in file.read(_BLOCK)
+    except OSError:
+        return False
+
+
+def remove_record(folder: Path) -> None:
+    """Delete a record's own files, manifest first, and the folder if nothing else is in it."""
+    with contextlib.suppress(OSError):
+        (folder / MANIFEST).unlink(missing_ok=True)
+        for path in own_files(folder):
+            path.unlink()
+        folder.rmdir()
+
+
+def own_files(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if OWN_FILE.fullmatch(path.name)]
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] != FORMAT:
+            raise ValueError("another program wrote it")
+        if manifest["version"] > VERSION:
+            raise StoreError(
+                f"{path.parent} has format version {manifest['version']}, and this explorer reads up to version "
+                f"{VERSION}. Upgrade to a newer layer-explorer to open it."
+            )
+        if manifest["checksum"] != _checksum({key: manifest[key] for key in ("kind", "facts", "files")}):
+            raise ValueError("its checksum is wrong")
+        if not all(OWN_FILE.fullmatch(file) for file in manifest["files"].values()):
+            raise ValueError("it names a file that is not part of a session")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise _damaged(path, str(error)) from error
+    return manifest
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(body, sort_keys=True).encode())
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _damaged(path: Path, why: str) -> Damaged:
+    return Damaged(
+        f"{path} is damaged ({why}). Copy or save the session again; if this is the cache, call session.refresh()."
+    )

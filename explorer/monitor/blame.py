@@ -21,7 +21,8 @@ def blame(
         return layer if layer in modules else layer.rpartition("#")[0]
 
     def describe(layer: str) -> str:
-        return f"{layer!r} ({type(modules[name_of(layer)]).__name__})" if layer else "the model itself"
+        kind = type(modules[name_of(layer)]).__name__.removeprefix("FSDP")
+        return f"{layer!r} ({kind})" if layer else "the model itself"
 
     def on(ranks: Sequence[int]) -> str:
         return f" on rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" if len(evidence) > 1 else ""

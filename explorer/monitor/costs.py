@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import TorchFunctionMode
 
-from explorer.monitor.hooks import Call, Listener, is_compiling
+from explorer.monitor.hooks import Call, Listener, is_compiling, may_be_fused
 from explorer.monitor.record import Costs
 from explorer.monitor.tensors import on_gradient, tensors
 from explorer.naming import INPUT, OUTPUT
@@ -52,6 +52,12 @@ class CostCounter(Listener):
         if call.layer in self._starts:
             self.stop()
         if self._done or call.evaluating:
+            return
+        if may_be_fused(call.module):
+            # Taking notes would turn it from that path, and a table without it would mislead.
+            self._seen.clear()
+            self._done = True
+            self.stop()
             return
         if not self._seen and not self._starts:
             self._seen.append(_Seen(INPUT, None, _shape([call.args, call.kwargs]), slice(0), False))

@@ -30,6 +30,13 @@ def check_limits(limits: Any) -> tuple[float, float]:
     raise ExplorerError(f"gradient_limits is {limits!r}. Give the least and the greatest healthy norm: (1e-7, 1e4).")
 
 
+def check_scaler(scaler: Any) -> Any:
+    """The scaler, or None if it scales nothing."""
+    if scaler is not None and not hasattr(scaler, "get_scale"):
+        raise ExplorerError(f"scaler takes the loop's GradScaler, not {scaler!r}.")
+    return scaler if scaler is not None and scaler.is_enabled() else None
+
+
 def check_metrics(metrics: Mapping[str, Metric] | Iterable[Metric] | Metric | None) -> dict[str, Metric]:
     """By name. A bare function goes by its own."""
     if isinstance(metrics, Mapping):

@@ -69,7 +69,7 @@ class Report:
         if costs is None:
             raise ExplorerError(
                 "The monitor has seen no training pass to count. Ask after the first step(); "
-                "for a compiled model, use Session(model, data).summary()."
+                "for a model with compiled or fused parts, use Session(model, data).summary()."
             )
         table = pd.DataFrame(costs.rows, columns=costs.columns).set_index(costs.columns[0])
         return table.map(lambda cell: tuple(cell) if isinstance(cell, list) else cell)

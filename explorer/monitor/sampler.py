@@ -31,7 +31,7 @@ class Sampler:
         self._layers = {name: modules[name] for name in layers}
         self._model = modules[""]
         self._metrics, self._limits, self._ranks = metrics, limits, ranks
-        self._scaler = scaler if scaler is not None and scaler.is_enabled() else None
+        self._scaler = scaler
 
     @property
     def is_scaled(self) -> bool:

@@ -26,6 +26,8 @@ def select_layers(modules: Mapping[str, nn.Module], layers: Selector | Iterable[
     else:
         selectors = layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
         chosen = {name for selector in selectors for name in _matches(modules, selector)}
+        if not chosen:
+            raise LayerError("layers is empty. Give names, patterns or module types, or leave it out.")
     return [name for name in modules if name in chosen]
 
 

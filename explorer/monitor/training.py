@@ -86,7 +86,7 @@ class Monitor(Report):
         self._parameters = find_parameters(model, self._modules)
         self._freezer = Freezer({} if freeze is None else freeze, self._parameters)
         self._ranks = Ranks(group)
-        self._sampler = Sampler(self._modules, chosen, metrics, limits, scaler, self._ranks)
+        self._sampler = Sampler(self._modules, chosen, metrics, limits, options.check_scaler(scaler), self._ranks)
         self._recorder = Recorder(self._record, None if log is None else locate(log), tensorboard)
         self._hooks = Hooks(self._modules)
         self._guard = Guard({*chosen, *filter(self._parameters.get, self._modules)}) if guard else None

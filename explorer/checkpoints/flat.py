@@ -102,7 +102,7 @@ def _recover(placement: _Placement, saved: dict[Parts, Entry], ranks: int) -> di
         ignored = {name for name in named if name[:-1] in whole}
     else:
         ignored = set(named)
-    recovered = {}
+    recovered: dict[Parts, Entry] = {}
     for flat, members in placement.units.items():
         tensors = _split(flat, {name: p for name, p in members.items() if name not in ignored}, aligned, ranks)
         depth = len(unwrapped((*flat.home, ""))) - 1

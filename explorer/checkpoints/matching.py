@@ -109,15 +109,7 @@ def _alignments(base: Parts, names: Renamed, model_names: list[str], where: str)
     for (dropped, added), pairs in _votes(saved, model, in_model).items():
         first, entry = next(iter(pairs.items()))
         home = () if is_renamed else tuple(part for part in entry.home if part not in wrappers)
-        is_envelope = len(dropped) <= len(home)
-        is_whole = is_envelope or 2 * in_saved[dropped] > in_saved[home]
-        mostly_used = 2 * len(pairs) > in_saved[dropped]
-        # A few names such as conv1.weight agree by chance, so a part of either side must be matched for the most part.
-        if added:
-            only_leaves = all(len(name) == len(dropped) + 1 for name in pairs)
-            if not (is_whole and mostly_used and 2 * len(pairs) > in_model[added]) or (only_leaves and not is_envelope):
-                continue
-        elif not is_whole and not (mostly_used and 2 * len(pairs) > len(model)):
+        if not _is_credible(dropped, added, home, list(pairs), in_saved, in_model):
             continue
         homes = {entry.home for entry in pairs.values()}
         renamed = frozenset(entry for entry in pairs.values() if names[entry][1])
@@ -134,6 +126,22 @@ def _alignments(base: Parts, names: Renamed, model_names: list[str], where: str)
         root = max(root, common_prefix(homes), key=len)
         matched = {model[(*added, *name[len(dropped) :])]: entry for name, entry in pairs.items()}
         yield Match(matched, surplus, root, added, renamed)
+
+
+def _is_credible(
+    dropped: Parts, added: Parts, home: Parts, matched: list[Parts], in_saved: Counter[Parts], in_model: Counter[Parts]
+) -> bool:
+    """Names such as conv1.weight agree by chance, so more evidence is needed the more an alignment assumes."""
+    is_envelope = len(dropped) <= len(home)
+    share_of_saved = 1.0 if is_envelope else in_saved[dropped] / in_saved[home]
+    mostly_matched = 2 * len(matched) > max(in_saved[dropped], in_model[added])
+    if not added:
+        return share_of_saved > 0.5 or mostly_matched
+    if is_envelope:
+        return mostly_matched
+    # One attribute stands for another only around (nearly) the whole of a network, and never around a single layer.
+    around_all = share_of_saved > 0.9 or (share_of_saved > 0.5 and in_model[added] > 0.9 * in_model[()])
+    return mostly_matched and around_all and any(len(name) > len(dropped) + 1 for name in matched)
 
 
 def _votes(

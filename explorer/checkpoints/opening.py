@@ -40,6 +40,8 @@ def open_checkpoint(checkpoint: Checkpoint) -> Opened:
     if not entries:
         only = f", only {some(contents.skipped)}" if contents.skipped else ""
         raise CheckpointError(f"{path} holds no model weights{only}. Give the file or folder that has the model's.")
+    if not entries[0].parts and not isinstance(entries[0].tensor, Unreadable):
+        raise CheckpointError(f"{path} holds a lone tensor, not a state dict. Give a model's checkpoint.")
     if checkpoint.key is None:
         return Opened(path, contents, None, entries)
     return Opened(path, contents, *select(entries, checkpoint.key, str(path)))

@@ -108,8 +108,6 @@ def plan_read(opened: Opened, model: nn.Module | None, options: Checkpoint) -> d
     for entry in entries.values():
         if isinstance(entry.tensor, Unreadable):
             raise entry.tensor.error()
-    if "" in entries:
-        raise CheckpointError(f"{where} holds a lone tensor, not a state dict. Give a model's checkpoint.")
     names = renamed(list(entries), options.rename) if options.rename else list(entries)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise CheckpointError(f"rename= gives the name {repeated[0]} to several tensors. Map one elsewhere.")
@@ -132,7 +130,11 @@ def _digest(tensor: Lazy) -> bytes:
 
 
 def _renamed(match: Match) -> dict[str, str]:
-    return {entry.name: name for name, entry in match.pairs.items() if entry.parts != (*match.root, *parts_of(name))}
+    return {
+        entry.name: name
+        for name, entry in match.pairs.items()
+        if entry.parts not in (parts_of(name), (*match.root, *parts_of(name)))
+    }
 
 
 def _casts(sources: dict[Target, Lazy]) -> dict[str, str]:

@@ -20,6 +20,7 @@ _NEVER = re.compile(
     r"|parquet|onnx|gz|zip|lock|tmp|part|partial|incomplete)$|^\.|^events\.out",
     re.IGNORECASE,
 )
+_USUAL_INDEX = re.compile(r"\.(safetensors|bin)\.index\.json$")
 _DEEPSPEED = re.compile(r"(model|optim)_states")
 
 
@@ -64,15 +65,20 @@ def is_rank_folder(path: Path) -> bool:
 
 
 def is_index(path: Path) -> bool:
-    if path.name != ".metadata":
-        return path.name.endswith(".index.json")
-    with Reader() as reader:  # torch's writer of Hugging Face files gives its JSON index this name.
-        return Window(reader, File.at(path)).read(1) == b"{"
+    """torch's writer of Hugging Face files calls its JSON index .metadata."""
+    if _USUAL_INDEX.search(path.name):
+        return True
+    if not (path.name == ".metadata" or path.match("*index*.json")) or not path.is_file():
+        return False
+    with Reader() as reader:
+        head = Window(reader, File.at(path)).read(2**16)
+    return head.lstrip().startswith(b"{") and b'"weight_map"' in head
 
 
 def distributed(folder: Path, paths: Sequence[Path]) -> Found | None:
     """The folder itself, if torch.distributed.checkpoint wrote it."""
     own = [path for path in paths if path.suffix == ".distcp" or dcp.METADATA.fullmatch(path.name)]
+    own = [path for path in own if not path.is_dir()]
     if not own or any(map(is_index, own)):
         return None
     return Found(tuple(own), dcp.read, folder, folder)
@@ -118,7 +124,7 @@ def _indexed(index: Path) -> Found:
 
 def _shard_list(path: Path) -> Found:
     try:
-        shards = fairscale.listed_shards(single.parse(path)) or []
+        shards = fairscale.listed_shards(single.parse(path))
     except CheckpointError:  # Loading will raise it again.
         shards = []
     return Found((path, *shards), fairscale.read_list, path, path)

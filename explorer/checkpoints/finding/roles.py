@@ -17,10 +17,10 @@ from explorer.checkpoints.layouts import deepspeed, fairscale, ranks, sliced
 from explorer.checkpoints.layouts.single import Parsed, parse
 from explorer.errors import CheckpointError
 
-SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".torch", ".pth.tar", ".pt.tar")
 NOT_WEIGHTS = re.compile(r"(?<![a-z])(optim|optimizer|scheduler|rng|random_states|training_args)(?![a-z])")
 """Decides only about files too damaged to speak for themselves."""
 
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".torch", ".pth.tar", ".pt.tar", "model.bin")
 _MARKS = (b"ShardedTensor", b"DTensor", b"param_metadata", b"shard_list", b"dp_world_size", b"param_groups", b"weight")
 
 
@@ -52,8 +52,6 @@ class Probe:
 def probe(path: Path) -> Probe:
     try:
         return _probe(File.at(path))
-    except NotTorchArchive:
-        return Probe(Role.OTHER)
     except CheckpointError:
         return Probe(Role.DAMAGED)
 
@@ -76,7 +74,7 @@ def _probe(file: File) -> Probe:
 def _role(file: Parsed) -> Role:
     if file.format == "safetensors" and sliced.OFFSETS in file.root:
         return Role.SLICES
-    if fairscale.listed_shards(file) is not None:
+    if fairscale.is_shard_list(file.root):
         return Role.SHARD_LIST
     if deepspeed.is_model_states(file.root):
         return Role.DEEPSPEED_MODEL
@@ -99,19 +97,21 @@ class Roles:
         self._kinds: dict[tuple[str, tuple[bool, ...]], Role] = {}
 
     def of(self, path: Path) -> Role:
+        claims_to_be_one = path.name.endswith(_SUFFIXES)
         try:
             with Reader() as reader, parsing(path):
                 window = Window(reader, File.at(path))
                 head = window.read(32)
                 if not is_torch_file(head) and not is_safetensors(head):
-                    return Role.DAMAGED if path.name.endswith(SUFFIXES) else Role.OTHER
+                    return Role.DAMAGED if claims_to_be_one else Role.OTHER
                 if not head.startswith(b"PK"):
                     return probe(path).role
+                claims_to_be_one = True
                 pickled = Archive(window).read("data.pkl")
         except NotTorchArchive:
-            return Role.OTHER
+            return Role.DAMAGED if path.name.endswith(_SUFFIXES) else Role.OTHER
         except CheckpointError:
-            return Role.DAMAGED
+            return Role.DAMAGED if claims_to_be_one else Role.OTHER
         kind = template(path.name), tuple(mark in pickled for mark in _MARKS)
         if self._kinds.get(kind, Role.DAMAGED) is Role.DAMAGED:
             self._kinds[kind] = probe(path).role

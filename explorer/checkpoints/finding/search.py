@@ -100,9 +100,11 @@ class Search:
 
     def _holding(self, path: Path) -> Found:
         """The checkpoint that a file is, or is part of."""
+        if path.suffix == ".distcp" and path.is_file():  # A row of archives, which would pass for its last one.
+            return folders.distributed(path.parent, folders.children(path.parent)) or folders.lone_file(path)
         role = self._roles.of(path)
         if role in (Role.WHOLE, Role.LOOSE) and not indexed.PART.fullmatch(path.name):
-            listed = os.access(path.parent, os.R_OK) and any(path.parent.glob("*.index.json"))
+            listed = os.access(path.parent, os.R_OK) and any(path.parent.glob("*index*.json"))
             if not listed and path.name != "meta.pt":
                 return folders.lone_file(path)
         beside = self._beside(path)
@@ -116,9 +118,9 @@ class Search:
 
 def unique(found: Iterable[Found]) -> list[Found]:
     """Drop repeats, keeping a checkpoint's own name over that of a link to it."""
-    best: dict[Path, Found] = {}
+    best: dict[frozenset[str], Found] = {}
     for checkpoint in found:
-        real = Path(os.path.realpath(checkpoint.paths[0]))
+        real = frozenset(map(os.path.realpath, checkpoint.paths))
         if real not in best or (best[real].handle.is_symlink() and not checkpoint.handle.is_symlink()):
             best[real] = checkpoint
     return list(best.values())

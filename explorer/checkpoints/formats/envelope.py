@@ -15,7 +15,7 @@ from explorer.checkpoints.formats.pickles import Global, StandIn
 from explorer.checkpoints.formats.rebuild import rebuild
 from explorer.checkpoints.formats.torch_file import TorchFile
 from explorer.checkpoints.tensors import Lazy
-from explorer.checkpoints.values import ExtraState, InMemory, Unreadable
+from explorer.checkpoints.values import ExtraState, InMemory, Sharded, Unreadable
 
 Key = tuple[str, ...]
 """The keys from the top of a file down to one value. Each may hold dots: ("state_dict", "fc.weight")."""
@@ -28,17 +28,18 @@ EXTRA_STATE = "_extra_state"
 
 _COUNTERS = {
     "epoch": re.compile(r"(current_|cur_|last_)?epoch(_idx)?|epochs_run|phase_idx"),
-    "step": re.compile(r"(global_|train_)?steps?|iter(ation|_num)?|num_updates"),
+    "step": re.compile(r"(global_|train_)?step|global_steps|iter(ation|_num)?|num_updates"),
 }
+_NOT_PROGRESS = re.compile("config|cfg|args|param|sched|data|loader|sampler|best")
 _MAX_DEPTH = 24
 _COUNTER_DEPTH = 3
 
 
 def counter_kind(key: Key) -> str | None:
-    """ "epoch" or "step", if the value at `key` says how far training had come."""
-    if 0 < len(key) <= _COUNTER_DEPTH and not any(re.search("config|cfg|args|param|sched", part) for part in key[:-1]):
-        return next((kind for kind, pattern in _COUNTERS.items() if pattern.fullmatch(key[-1])), None)
-    return None
+    """Whether the value at `key` is the epoch or the step that training had reached."""
+    if not 0 < len(key) <= _COUNTER_DEPTH or any(map(_NOT_PROGRESS.search, key[:-1])):
+        return None
+    return next((kind for kind, pattern in _COUNTERS.items() if pattern.fullmatch(key[-1])), None)
 
 
 @dataclass
@@ -89,34 +90,26 @@ def plain_value(node: Any, source: TorchFile, name: str, reader: Reader) -> Any:
         return make(node)
 
 
-def _holds_objects(node: Any, source: TorchFile) -> bool:
-    pending, seen = [node], set()
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict | list | tuple) and id(value) not in seen:
-            seen.add(id(value))
-            pending += [*value, *value.values()] if isinstance(value, dict) else value
-        elif isinstance(value, StandIn | Global) and rebuild(value, source) is None:
-            return True
-    return False
-
-
 class _Walk:
     """A pickle may refer to one container many times, or to itself, so the walk counts its steps."""
 
     def __init__(self, path: Path, source: TorchFile | None, budget: int) -> None:
         self._path, self._source, self._budget = path, source, budget
         self._found = Envelope()
+        self._rebuilt: dict[int, Lazy | None] = {}
         self._closed: dict[int, Any] = {}  # Containers being walked, and those found to hold no tensor.
 
     def run(self, root: Any) -> Envelope:
         self._visit((), root)
         return self._found
 
-    def _visit(self, key: Key, node: Any) -> None:
-        self._budget -= 1
+    def _spend(self, steps: int) -> None:
+        self._budget -= steps
         if self._budget < 0:
             raise ValueError("its pickle refers to the same data over and over")
+
+    def _visit(self, key: Key, node: Any) -> None:
+        self._spend(1)
         if (tensor := self._tensor(key, node)) is not None:
             self._found.tensors[key] = tensor
         elif isinstance(node, int | float):
@@ -142,18 +135,30 @@ class _Walk:
         if not extra and not isinstance(node, StandIn):
             return None
         name = ".".join(key)
-        if (tensor := rebuild(node, self._source, name)) is not None:
-            self._budget -= len(getattr(tensor, "pieces", ()))
+        if id(node) not in self._rebuilt:
+            self._rebuilt[id(node)] = rebuild(node, self._source, name)
+        if (tensor := self._rebuilt[id(node)]) is not None:
+            self._spend(len(tensor.pieces) if isinstance(tensor, Sharded) else 0)
             return tensor
         if extra:
-            if id(node) not in self._closed and _holds_objects(node, self._source):
+            if self._holds_objects(node, self._source):
                 return Unreadable(self._path, name, "a pickled object")
-            if isinstance(node, dict | list | tuple):
-                self._closed[id(node)] = node
             return ExtraState(partial(plain_value, node, self._source, name))
         if node.name and ("_parameters" in node.fields or node.maker.module.startswith("__torch__")):
             return Unreadable(self._path, name, f"a whole pickled module ({node.name}), not a state dict")
         return None
+
+    def _holds_objects(self, node: Any, source: TorchFile) -> bool:
+        pending, seen = [node], set()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, dict | list | tuple) and id(value) not in seen:
+                seen.add(id(value))
+                self._spend(len(value))
+                pending += [*value, *value.values()] if isinstance(value, dict) else value
+            elif isinstance(value, StandIn | Global) and rebuild(value, source) is None:
+                return True
+        return False
 
     def _children(self, key: Key, node: Any) -> Iterable[tuple[Any, Any]] | None:
         if isinstance(node, StandIn):
@@ -164,9 +169,12 @@ class _Walk:
             node = getattr(node, "__dict__", None)
         if not isinstance(node, dict | list | tuple) or not node:
             return None
-        if (key and TRAINING_STATE.fullmatch(key[-1])) or (isinstance(node, dict) and "param_groups" in node):
-            self._found.skipped.append(".".join(key) or "optimizer")
+        if key and TRAINING_STATE.fullmatch(key[-1]):
+            self._found.skipped.append(".".join(key))
             return None
+        if isinstance(node, dict) and "param_groups" in node:  # An optimizer's, under whatever name.
+            self._found.skipped.append(".".join(key) or "optimizer")
+            return [(name, child) for name, child in node.items() if name not in ("state", "param_groups")]
         if isinstance(node, dict) and "param_metadata" in node:
             self._found.descriptions[key] = node
             return None

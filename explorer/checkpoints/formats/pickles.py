@@ -78,7 +78,7 @@ def load(stream: Stream, references: list[StandIn] | None = None) -> Any:
         if code not in _OPCODES:
             raise ValueError("its pickle is garbled" if code else "its pickle is truncated")
         op, argument = _OPCODES[code]
-        value: Any = argument.reader(stream) if argument else None
+        value: Any = argument.reader(stream) if argument else None  # type: ignore[arg-type]
         if op in ("LONG_BINPUT", "BINPUT", "PUT"):
             memo[value & 0xFFFFFFFF] = stack[-1]
         elif op in _LITERALS:

@@ -193,7 +193,7 @@ class _Index:
         }
         tensors: dict[Key, Lazy] = {}
         extra: dict[Key, dict[Key, Lazy | Storage]] = defaultdict(dict)
-        counters = {}
+        counters: dict[Key, float] = {}
         for name, key in self._keys.items():
             value = values.get(name) or self._objects.get(name)
             depth = next((at + 1 for at, part in enumerate(key) if part.rpartition(".")[2] == EXTRA_STATE), 0)

@@ -27,16 +27,18 @@ class _Flat:
     per_rank: bool
 
 
-def listed_shards(file: Parsed) -> list[Path] | None:
+def is_shard_list(root: Any) -> bool:
+    return isinstance(root, dict) and root.get("type") == "shard_list"
+
+
+def listed_shards(file: Parsed) -> list[Path]:
     """The files that a VISSL shard list names, in the order of their ranks."""
-    if not isinstance(file.root, dict) or file.root.get("type") != "shard_list":
-        return None
     with parsing(file.path):
         return [inside(file.path, name) for name in file.root["shards"]]
 
 
 def read_list(paths: Sequence[Path]) -> Contents:
-    shards = listed_shards(parse(paths[0])) or []
+    shards = listed_shards(parse(paths[0]))
     if not shards or len(set(shards)) < len(shards):
         raise damaged(paths[0], "it lists no shards, or one twice")
     for rank, path in enumerate(shards):

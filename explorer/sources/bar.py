@@ -30,8 +30,8 @@ def capture_bar(
             if progress is not None:
                 progress(title, done / rows if rows else 0.0)
                 return
-            if bar.format_dict["elapsed"] * (rows or done) / done > _LONG_SECONDS:
-                bar.set_postfix_str("limit= or device= would shorten this", refresh=False)
+            if not bar.postfix and bar.format_dict["elapsed"] * (rows or done) / done > _LONG_SECONDS:
+                bar.set_postfix_str("limit= or device= would shorten this")
             bar.update(count)
 
         yield advance

@@ -18,8 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from explorer.errors import ProjectionError
+from explorer.projection.crew import spans
 from explorer.source import Arrays
 
 Report = Callable[[float], None]
@@ -31,7 +33,6 @@ def run_isolated(
     arrays: Arrays,
     options: Mapping[str, Any],
     report: Report,
-    environment: Mapping[str, str] | None = None,
 ) -> Arrays:
     """`function(report, **arrays, **options)` in a child, which is killed if `report` raises."""
     try:
@@ -40,8 +41,8 @@ def run_isolated(
             call = {"module": function.__module__, "name": function.__name__, "arrays": [*arrays], "options": options}
             (folder / "call.json").write_text(json.dumps(call))
             for key, array in arrays.items():
-                np.save(folder / f"{key}.npy", array)
-            if status := _wait_for_child(folder, report, environment or {}):
+                _save(folder / f"{key}.npy", array, report)
+            if status := _wait_for_child(folder, report):
                 lines = (folder / "log").read_text("utf-8", "replace").strip().splitlines()
                 ended = f"its process ended with status {status}, which can mean that memory ran out"
                 raise ProjectionError(f"{library} failed: {lines[-1] if status == 1 and lines else ended}")
@@ -53,14 +54,24 @@ def run_isolated(
         ) from error
 
 
-def _wait_for_child(folder: Path, report: Report, environment: Mapping[str, str]) -> int:
+def _save(path: Path, array: NDArray[Any], report: Report) -> None:
+    """`np.save`, in steps between which the call can be cancelled."""
+    with path.open("wb") as file:
+        header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for span in spans(len(array), 2**24 // array[:1].nbytes):
+            report(0)
+            file.write(array[span].tobytes())
+
+
+def _wait_for_child(folder: Path, report: Report) -> int:
     command = [sys.executable, "-P", "-m", __name__, os.fspath(folder)]
     # The working directory stays off the child's path, lest a user's umap.py be imported for the library.
     path = [
         os.fspath(Path(__file__).parents[2]),
         *(entry for entry in sys.path if Path(entry) not in (Path(), Path.cwd())),
     ]
-    variables = {**os.environ, **environment, "PYTHONPATH": os.pathsep.join(path), "PYTHONIOENCODING": "utf-8"}
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "PYTHONIOENCODING": "utf-8"}
     done = folder / "done"
     done.touch()
     with (

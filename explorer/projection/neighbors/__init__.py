@@ -1,33 +1,71 @@
-"""The nearest neighbors of every row."""
+"""The nearest neighbors of every row: by exact search, or by a shortcut that is checked against it on a sample."""
+
+from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
 
 from explorer.projection.crew import Crew
 from explorer.projection.graph import SpotGraph
-from explorer.projection.neighbors.exact import ExactSearch
-from explorer.projection.neighbors.sketch import make_sketch
+from explorer.projection.neighbors import gpu, index
+from explorer.projection.neighbors.exact import ExactSearch, Found
+from explorer.projection.neighbors.sketch import Floats, Sketch, make_sketch
 from explorer.projection.rows import distinct_rows
 
-STAGE = "Finding neighbors"
+_STAGE = "Finding neighbors"
+_SAMPLE = 1000
+_LEAST_RECALL = 0.994
+"""On the sample, which leaves room for its error above the 99% that is promised."""
+_SHORTCUT_COST = 3e11
+"""About ten seconds of one core. Below it, starting a GPU or an index takes much of what it would save."""
 
 
 def find_neighbors(
-    points: NDArray[np.float32], finite: NDArray[np.bool_], k: int, metric: str, exact: bool, crew: Crew
+    points: Floats, finite: NDArray[np.bool_], k: int, metric: str, exact: bool, crew: Crew
 ) -> SpotGraph:
     """The graph between a layer's distinct rows, `k` wide or as wide as they allow."""
-    crew.report(STAGE, 0)
+    crew.report(_STAGE, 0)
     distinct = distinct_rows(points, finite, metric, crew)
-    count = len(distinct.values)
+    values, count = distinct.values, len(distinct.values)
     k = min(k, count - 1)
     if k < 1:
-        indices, squares = np.empty((count, 0), np.int32), np.empty((count, 0), np.float32)
+        found = Found(np.empty((count, 0), np.int32), np.empty((count, 0), np.float32))
         outline = np.zeros((count, 3), np.float32)
     else:
-        sketch = make_sketch(distinct.values, k, crew)
-        outline = sketch.lead[:, :3].copy()
-        search = ExactSearch(distinct.values, sketch, k, crew)
-        indices, squares, _ = search.run(np.arange(count), STAGE)
+        sketch = make_sketch(values, k, crew)
+        search = ExactSearch(sketch, k, crew)
+        found = (None if exact else _shortcut(sketch, search, crew)) or search.run(np.arange(count), _STAGE)
+        outline = sketch.turned[:, :3].copy()
     # Between unit vectors, half the squared distance is one minus the cosine.
-    distances = squares / np.float32(2) if metric == "cosine" else np.sqrt(squares)
-    return SpotGraph(distinct.spots, indices, distances, np.array([distinct.unit]), outline)
+    distances = found.squares / np.float32(2) if metric == "cosine" else np.sqrt(found.squares)
+    return SpotGraph(distinct.spots, found.indices, distances, np.array([distinct.unit]), outline)
+
+
+def _shortcut(sketch: Sketch, search: ExactSearch, crew: Crew) -> Found | None:
+    """A graph found more cheaply than by exact search and nearly as good, if there is one to be had.
+
+    Costs are counted, never timed, so that the choice, and with it the picture, does not depend on the machine's load.
+    """
+    shuffled = np.random.default_rng(1).permutation(len(sketch.values))
+    cost = search.cost_per_row(shuffled[:32]) * len(shuffled)
+    if cost < _SHORTCUT_COST:
+        return None
+    checked, tuned = shuffled[:_SAMPLE], shuffled[-_SAMPLE:]
+    truth = search.run(checked)
+
+    def accept(found: Found | None) -> Found | None:
+        if found is None or _recall(found.squares[checked], truth.squares) < _LEAST_RECALL:
+            return None
+        short = np.flatnonzero(found.indices[:, -1] < 0)
+        found.indices[short], found.squares[short] = search.run(short)
+        return found
+
+    return accept(gpu.search(sketch, search.k, cost, _STAGE, crew)) or accept(
+        index.search(sketch, tuned, search.run(tuned).indices, cost, _STAGE, crew)
+    )
+
+
+def _recall(squares: Floats, true_squares: Floats) -> float:
+    """The worst share of true neighbors among the first 5, 6... k. A row that ties with a true neighbor is one."""
+    k = squares.shape[1]
+    return min(float((squares[:, :first] <= true_squares[:, [first - 1]]).mean()) for first in range(min(5, k), k + 1))

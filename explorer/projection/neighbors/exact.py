@@ -7,63 +7,84 @@ going to the lower row, so the result owes nothing to BLAS's rounding, to the or
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from explorer.projection.compiled import inlined, kernel
 from explorer.projection.crew import Crew, spans
+from explorer.projection.kdtree import tree_order
 from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, PAIR_COST, Floats, Sketch
+from explorer.projection.rows import BLOCK
 
 Rows = NDArray[np.int32]
 
 _LEAF = 128
 _RUN = 32
 _QUERIES = 256
+_VISITS = 128
 _COST_BETWEEN_CHECKS = 2**31
+
+
+class Found(NamedTuple):
+    """Some rows' neighbors, nearest first, and their squared distances."""
+
+    indices: Rows
+    squares: Floats
+
+    @classmethod
+    def blank(cls, count: int, k: int) -> Found:
+        return cls(np.full((count, k), -1, np.int32), np.full((count, k), np.finfo(np.float32).max, np.float32))
 
 
 class ExactSearch:
     """The tree over one layer's distinct rows."""
 
-    def __init__(self, values: Floats, sketch: Sketch, k: int, crew: Crew) -> None:
-        self._values, self._sketch, self._k, self._crew = values, sketch, k, crew
-        order = _tree_order(sketch.lead, crew)
+    def __init__(self, sketch: Sketch, k: int, crew: Crew) -> None:
+        self._sketch, self.k, self._crew = sketch, k, crew
+        order = tree_order(sketch.turned[:, :LEAD], _LEAF, crew)
         self._ranks = np.argsort(order)
         # The last leaf is filled up with a repeated row, which an infinite length keeps from being found again.
         self._members = np.pad(order, (0, -len(order) % _LEAF), mode="edge").reshape(-1, _LEAF)
-        self._leaves = sketch.rows[self._members]
-        self._lengths = np.einsum("ijk,ijk->ij", self._leaves, self._leaves) - sketch.slack[self._members]
-        self._lengths.ravel()[len(order) :] = np.inf
-        boxed = sketch.lead[self._members.T]
-        self._low, self._high, self._centers = boxed.min(axis=0), boxed.max(axis=0), boxed.mean(axis=0)
+        self._leaves = np.empty((*self._members.shape, sketch.width), np.float32)
+        self._lengths = np.empty(self._members.shape, np.float32)
 
-    def run(self, queries: NDArray[np.intp], stage: str | None = None) -> tuple[Rows, Floats, float]:
-        """These rows' neighbors, their squared distances, and the search's cost."""
-        indices = np.empty((len(queries), self._k), np.int32)
-        squares = np.empty((len(queries), self._k), np.float32)
-        costs = []
+        def fill(span: slice) -> None:
+            leaves = self._leaves[span] = sketch.of(self._members[span])
+            self._lengths[span] = np.einsum("ijk,ijk->ij", leaves, leaves) - sketch.slack[self._members[span]]
+
+        crew.each(fill, spans(len(self._members), BLOCK // (_LEAF * sketch.width)))
+        self._lengths.ravel()[len(order) :] = np.inf
+        boxed = sketch.turned[self._members.T, :LEAD]
+        self._low, self._high, self._centers = (
+            np.ascontiguousarray(reduce(boxed, axis=0).T) for reduce in (np.min, np.max, np.mean)
+        )
+
+    def run(self, queries: NDArray[np.intp], stage: str | None = None) -> Found:
+        """These rows' neighbors."""
+        found = Found.blank(len(queries), self.k)
         in_tree_order = np.argsort(self._ranks[queries])
 
         def search(span: slice) -> None:
             chosen = in_tree_order[span]
-            indices[chosen], squares[chosen], cost = self._search(queries[chosen].astype(np.int32))
-            costs.append(cost)
+            (found.indices[chosen], found.squares[chosen]), _ = self._search(queries[chosen].astype(np.int32))
 
-        self._crew.each(search, spans(len(queries), _QUERIES), stage)
-        return indices, squares, sum(costs)
+        # Very wide rows go fewer at a time, so that a search can be stopped soon.
+        at_once = int(np.clip(2**21 // len(self._sketch.center), 16, _QUERIES))
+        self._crew.each(search, spans(len(queries), at_once), stage)
+        return found
 
-    def _search(self, queries: Rows) -> tuple[Rows, Floats, int]:
-        ranks, lead = self._ranks[queries], self._sketch.lead[queries]
-        width, features = self._leaves.shape[2], self._values.shape[1]
-        indices = np.full((len(queries), self._k), -1, np.int32)
-        squares = np.full((len(queries), self._k), np.finfo(np.float32).max, np.float32)
-        asked = (
-            queries,
-            self._sketch.rows[queries],
-            self._lengths.ravel()[ranks],
-            np.ascontiguousarray(lead.T),
-            4 * self._sketch.slack[queries],
-        )
+    def cost_per_row(self, sample: NDArray[np.intp]) -> float:
+        """What a search costs, in the sketch's units, judged by these rows."""
+        return sum(self._search(np.array([row], np.int32))[1] for row in sample) / len(sample)
+
+    def _search(self, queries: Rows) -> tuple[Found, int]:
+        ranks, lead = self._ranks[queries], self._sketch.turned[queries, :LEAD]
+        values, width = self._sketch.values, self._sketch.width
+        found = Found.blank(len(queries), self.k)
+        slack = 4 * self._sketch.slack[queries]
+        asked = queries, self._sketch.of(queries), self._lengths.ravel()[ranks], np.ascontiguousarray(lead.T), slack
         tree = self._members, self._leaves, self._lengths, self._low, self._high
         scratch = (
             np.empty((len(queries), width), np.float32),
@@ -72,29 +93,25 @@ class ExactSearch:
             np.empty(len(queries), np.int64),
         )
         # Near leaves come first, since good neighbors found early rule out more of the rest.
-        visits = np.argsort(np.square(self._centers - lead.mean(axis=0)).sum(axis=1))
+        visits = np.argsort(np.square(self._centers - lead.mean(axis=0)[:, None]).sum(axis=0))
+        apart = np.maximum(self._low - lead.max(axis=0)[:, None], lead.min(axis=0)[:, None] - self._high)
+        gaps = 0.999 * np.square(np.maximum(apart, 0)).sum(axis=0) - slack.max()
+        step = max(1, min(_VISITS, _COST_BETWEEN_CHECKS // (len(queries) * _LEAF * (width + PAIR_COST))))
         cost = 0
-        for span in spans(len(visits), _COST_BETWEEN_CHECKS // (len(queries) * _LEAF * (width + PAIR_COST))):
+        while len(visits):
             self._crew.check()
-            pairs, measured = _visit(visits[span], self._values, *asked, *tree, *scratch, indices, squares)
-            cost += pairs * (width + PAIR_COST) + measured * features * MEASURE_COST
-        return indices, squares, cost
+            pairs, measured = _visit(visits[:step], values, *asked, *tree, *scratch, *found)
+            cost += pairs * (width + PAIR_COST) + measured * values.shape[1] * MEASURE_COST
+            visits = visits[step:][gaps[visits[step:]] <= found.squares[:, -1].max()]
+        return found, cost
 
 
-def _tree_order(lead: Floats, crew: Crew) -> Rows:
-    """An order in which each run of `_LEAF` rows is a leaf. Nodes are halved along their widest axis."""
-    order = np.arange(len(lead), dtype=np.int32)
-    nodes = [order]
-    while nodes:
-        node = nodes.pop()
-        if len(node) > _LEAF:
-            crew.check()
-            axis = lead[node[:: len(node) // 64]].var(axis=0).argmax()
-            unit = _QUERIES if len(node) > _QUERIES else _LEAF
-            half = -(-len(node) // (2 * unit)) * unit
-            node[:] = node[np.argpartition(lead[node, axis], half)]
-            nodes += [node[:half], node[half:]]
-    return order
+def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray[np.int64], k: int) -> Found:
+    """Each query's `k` nearest among its candidates, which may include itself and -1."""
+    found, values = Found.blank(len(queries), k), values.view(np.ndarray)
+    values.flags.writeable = False
+    _offer_all(values, queries.astype(np.int32), candidates.astype(np.int32), *found)
+    return found
 
 
 @inlined
@@ -114,6 +131,14 @@ def _offer(values: Floats, row: int, other: int, indices: Rows, squares: Floats,
         place -= 1
     if place < last:
         squares[query, place], indices[query, place] = square, other
+
+
+@kernel
+def _offer_all(values: Floats, queries: Rows, candidates: Rows, indices: Rows, squares: Floats) -> None:
+    for query in range(len(queries)):
+        for slot in range(candidates.shape[1]):
+            if 0 <= candidates[query, slot] != queries[query]:
+                _offer(values, queries[query], candidates[query, slot], indices, squares, query)
 
 
 @kernel
@@ -143,12 +168,11 @@ def _visit(
     for visit in range(len(visits)):
         leaf = np.uint32(visits[visit])
         for query in range(len(queries)):
-            gaps[query] = -slack[query]
-        for axis in range(LEAD):
-            floor, ceiling = low[leaf, axis], high[leaf, axis]
-            for query in range(len(queries)):
-                gap = max(floor - lead[axis, query], lead[axis, query] - ceiling, np.float32(0))
-                gaps[query] += np.float32(0.999) * gap * gap
+            square = np.float32(0)
+            for axis in range(LEAD):
+                gap = max(low[axis, leaf] - lead[axis, query], lead[axis, query] - high[axis, leaf], np.float32(0))
+                square += gap * gap
+            gaps[query] = np.float32(0.999) * square - slack[query]
 
         count = 0
         for query in range(len(queries)):

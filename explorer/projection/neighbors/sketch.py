@@ -12,7 +12,8 @@ from explorer.projection.rows import BLOCK
 
 Floats = NDArray[np.float32]
 
-LEAD = 16
+LEAD = 8
+"""How many axes the tree's boxes have."""
 PAIR_COST = 16
 """Costs count multiply-adds in a matrix product. Looking at a product's result costs this many more."""
 MEASURE_COST = 8
@@ -25,16 +26,22 @@ _TRIALS = 32
 class Sketch:
     """Centered rows along principal axes."""
 
-    rows: Floats
-    """Along as many axes as makes the search cheapest. Where the spectrum is flat, the centered rows themselves."""
-    lead: Floats
-    """Along the first `LEAD` axes."""
+    values: Floats
+    center: Floats
+    turned: Floats
+    """Along all the axes that were found, and at least `LEAD`."""
+    width: int
+    """How many axes make the search cheapest. Where the spectrum is flat, that is every feature."""
     slack: Floats
     """Each row's part of a bound on the rounding error in a squared distance taken from the sketch."""
 
+    def of(self, rows: NDArray[np.int32]) -> Floats:
+        """These rows' sketches, `width` long."""
+        return self.turned[rows, : self.width] if self.width < len(self.center) else self.values[rows] - self.center
+
 
 def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
-    """Sketch rows for a search of `k` neighbors. `lead` does not depend on `k`."""
+    """Sketch rows for a search of `k` neighbors. `turned` does not depend on `k`."""
     count, features = values.shape
     random = np.random.default_rng(0)
     sample = values[np.sort(random.permutation(count)[: min(_SAMPLE, max(64, 2**23 // features))])]
@@ -46,23 +53,18 @@ def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
     turned = np.empty((count, axes.shape[1]), np.float32)
     lengths = np.empty(count, np.float32)
     squares = np.empty((count, len(trials)), np.float32)
-    blocks = spans(count, max(32, BLOCK // features))
 
     def turn(span: slice) -> None:
         block = values[span] - center
         turned[span], lengths[span] = block @ axes, _squares(block)
         squares[span] = lengths[span, None] - 2 * (block @ trials.T)
 
-    crew.each(turn, blocks)
+    crew.each(turn, spans(count, max(32, BLOCK // features)))
     reach = np.partition(squares.T, k, axis=1)[:, k] + _squares(trials)
     width = _cheapest_width(turned, trials @ axes, reach, features, crew)
-    if width > turned.shape[1]:
-        rows = np.empty_like(values)
-        crew.each(lambda span: np.subtract(values[span], center, out=rows[span]), blocks)
-    else:
-        rows = turned[:, :width]
-    lead = np.pad(turned[:, :LEAD], [(0, 0), (0, max(0, LEAD - turned.shape[1]))])
-    return Sketch(rows, lead, lengths * np.float32(1e-6 * (4 + features**0.5)))
+    if turned.shape[1] < LEAD:
+        turned = np.pad(turned, [(0, 0), (0, LEAD - turned.shape[1])])
+    return Sketch(values, center, turned, width, lengths * np.float32(1e-6 * (4 + features**0.5)))
 
 
 def _squares(rows: Floats) -> Floats:

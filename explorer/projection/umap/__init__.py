@@ -13,10 +13,10 @@ from explorer.projection.umap.descent import Descent
 from explorer.projection.umap.fuzzy import fit_curve, fuzzy_graph
 
 _STAGE = "UMAP"
-_EPOCHS = 300
+_EPOCHS = 400
 _PREVIEWS = 20
-_START_SPREAD = 4
-_RATE = 1.0
+_START_SPREAD = 6
+_RATE = 3
 
 
 def umap_layout(
@@ -40,5 +40,5 @@ def umap_layout(
         if epoch % (_EPOCHS // _PREVIEWS) == 0:
             show(spread * descent.places())
         crew.report(_STAGE, epoch / _EPOCHS)
-        descent.step(_RATE * (1 - epoch / _EPOCHS))
+        descent.step(_RATE * (1 - epoch / _EPOCHS) ** 3)
     return spread * descent.places()

@@ -22,8 +22,10 @@ Floats = NDArray[np.float32]
 f32 = np.float32
 
 _TILE = 64
-_NEGATIVES = 24
+_NEGATIVES = 16
 _NEGATIVE_SAMPLE_RATE = 5
+_SOFTENING = 0.005
+"""Bounds the repulsion of near rows, in place of umap-learn's 0.001 and its clipping of each gradient."""
 _MEAN_DECAY, _SQUARE_DECAY = 0.5, 0.9
 _LEAST_SHARE = 2**17
 """Pairs an epoch, below which waking another thread costs more than it saves."""
@@ -124,14 +126,11 @@ def _add_forces(scratch: Floats, a: f32, b: f32, attract: bool) -> None:
         z = scratch[_OWN + 2 * _TILE + lane] - scratch[_OTHER + 2 * _TILE + lane]
         square = x * x + y * y + z * z + f32(1e-12)
         odds = a * _power(square, b)
-        above, below = (-odds, square) if attract else (f32(1), square + f32(_SOFT))
+        above, below = (-odds, square) if attract else (f32(1), square + f32(_SOFTENING))
         force = scratch[_WEIGHT + lane] * above / (below * (f32(1) + odds))
         scratch[_FORCE + lane] += force * x
         scratch[_FORCE + _TILE + lane] += force * y
         scratch[_FORCE + 2 * _TILE + lane] += force * z
-
-
-_SOFT = 0.03
 
 
 @kernel
@@ -153,6 +152,8 @@ def _epoch(
     rate: f32,
 ) -> None:
     """Write these tiles' next places to `moved`."""
+    # With a count that is not a constant, the compiler vectorizes the copying loops rather than unrolling them.
+    lanes = targets.shape[1]
     for tile in range(np.uint32(first), np.uint32(stop)):
         for lane in range(_TILE):
             for axis in range(3):
@@ -164,7 +165,7 @@ def _epoch(
                 target = targets[slot, lane]
                 for axis in range(3):
                     scratch[_OTHER + axis * _TILE + lane] = places[target, axis]
-            for lane in range(_TILE):
+            for lane in range(lanes):
                 # umap-learn lists an edge from both of its ends, and moves both each time.
                 scratch[_WEIGHT + lane] = f32(2) * weights[slot, lane]
             _add_forces(scratch, a, b, True)
@@ -174,7 +175,7 @@ def _epoch(
         for draw in range(_NEGATIVES):
             start = starts[tile, draw]
             for axis in range(3):
-                for lane in range(_TILE):
+                for lane in range(lanes):
                     scratch[_OTHER + axis * _TILE + lane] = negatives[axis, np.uint64(start + lane)]
             _add_forces(scratch, a, b, False)
 

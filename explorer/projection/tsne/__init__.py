@@ -1,0 +1,74 @@
+"""t-SNE (van der Maaten and Hinton 2008): openTSNE's affinities and optimizer, on the layer's shared graph."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix, vstack
+
+from explorer.projection.crew import Crew, spans
+from explorer.projection.graph import SpotGraph
+from explorer.projection.layout import Preview
+from explorer.projection.start import starting_places
+from explorer.projection.tsne.gradient import Gradient
+
+_STAGE = "t-SNE"
+_EARLY_STEPS, _LATE_STEPS = 60, 340
+_EXAGGERATION = 12
+_STEPS_BETWEEN_PREVIEWS = 15
+
+
+def neighbors_needed(perplexity: float) -> int:
+    """How wide a graph to ask for: half of the customary three times the perplexity, where that is at least 45."""
+    return math.ceil(max(1.5 * perplexity, min(3 * perplexity, 45)))
+
+
+def tsne_layout(
+    graph: SpotGraph, dimensions: int, random: np.random.Generator, crew: Crew, show: Preview, *, perplexity: float
+) -> NDArray[np.float64]:
+    """Each spot's place."""
+    crew.report(_STAGE, 0)
+    from openTSNE import TSNEEmbedding
+    from openTSNE.affinity import PrecomputedAffinities
+
+    k = neighbors_needed(perplexity)
+    links = affinities(graph.indices[:, :k], graph.distances[:, :k], perplexity, crew)
+    start = starting_places(graph.outline[:, :dimensions], links, random, crew)
+    gradient = Gradient(len(start), crew)
+
+    def objective(places: NDArray[np.float64], exaggerated: csr_matrix, **_: Any) -> tuple[float, NDArray[np.float64]]:
+        if gradient.calls % _STEPS_BETWEEN_PREVIEWS == 0:
+            show(np.asarray(places, np.float32))
+        crew.report(_STAGE, min(1, gradient.calls / (_EARLY_STEPS + _LATE_STEPS)))
+        # openTSNE only logs the loss, so it is not computed.
+        return 0.0, gradient(np.asarray(places), exaggerated)
+
+    embedding = TSNEEmbedding(start, PrecomputedAffinities(links, normalize=False), negative_gradient_method=objective)
+    embedding.optimize(_EARLY_STEPS, exaggeration=_EXAGGERATION, inplace=True)
+    embedding.optimize(_LATE_STEPS, inplace=True)
+    return np.asarray(embedding)
+
+
+def affinities(indices: NDArray[np.int32], distances: NDArray[np.float32], perplexity: float, crew: Crew) -> csr_matrix:
+    """The symmetric probabilities of pairs, which sum to 1."""
+    from openTSNE.affinity import joint_probabilities_nn
+
+    count, k = indices.shape
+    parts = {}
+
+    def calibrate(span: slice) -> None:
+        # A row's probabilities ignore the origin and unit of its squared distances. These keep exp() from underflow.
+        squares = np.square(distances[span], dtype=np.float64)
+        squares -= squares[:, :1]
+        scaled = np.sqrt(squares / (squares[:, -1:] + 1e-300))
+        parts[span.start] = joint_probabilities_nn(
+            indices[span].copy(), scaled, [perplexity], False, "point-wise", n_reference_samples=count
+        ).astype(np.float32)
+
+    crew.each(calibrate, spans(count, 2**16 // k))
+    directed = vstack([parts.pop(start) for start in sorted(parts)], "csr")
+    crew.check()
+    return csr_matrix((directed + directed.T) * np.float32(0.5 / count))

@@ -1,0 +1,139 @@
+"""umap-learn is the reference. It runs uncompiled on few rows, since compiling it takes minutes."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import spearmanr
+from sklearn.datasets import make_swiss_roll
+
+from explorer.errors import ProjectionError
+from explorer.progress import Cancelled, silent
+from explorer.projection import Settings, Space
+from explorer.projection.crew import hire
+from explorer.projection.umap import descent
+from explorer.projection.umap.fuzzy import fit_curve, fuzzy_graph
+from tests.projection.reference import project, recall, true_distances, vote_accuracy, with_spectrum
+
+ROWS = 150
+CASES = {"default": {}, "loose": {"n_neighbors": 6, "min_dist": 1.5, "spread": 3.0}}
+CURVES = [(1, 0), (1, 0.1), (1, 0.5), (1, 1), (3, 1.5), (0.5, 0.1)]
+QUICK = {"n_components": 3, "metric": "manhattan", "n_epochs": 5, "n_neighbors": 5}
+
+REFERENCE = f"""
+import numpy as np, umap
+points = np.load("points.npy")
+results = {{}}
+for name, case in {CASES}.items():
+    results[name] = umap.UMAP(random_state=0, n_epochs=200, **case).fit_transform(points)
+for metric in "euclidean", "cosine":
+    results[metric] = umap.UMAP(metric=metric, transform_mode="graph").fit_transform(points).toarray()
+results["curves"] = [umap.umap_.find_ab_params(*curve) for curve in {CURVES}]
+results["quick"] = umap.UMAP(random_state=7, init=points[:40, 20:23].copy(), **{QUICK}).fit_transform(points[:40])
+np.savez("results.npz", **results)
+"""
+
+
+@pytest.fixture(scope="module")
+def points(digits):
+    # Jitter breaks the ties between whole-number pixels, which the two searches may order differently.
+    return digits[0][:ROWS] + np.random.default_rng(0).random((ROWS, 64), np.float32)
+
+
+@pytest.fixture(scope="module")
+def reference(points, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("umap-learn")
+    np.save(folder / "points.npy", points)
+    environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", REFERENCE], cwd=folder, env=environment, check=True, timeout=300)
+    return dict(np.load(folder / "results.npz"))
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_fuzzy_graph_is_that_of_umap_learn(points, reference, metric):
+    graph = Space(points).graph(14, metric)
+    with hire(silent) as crew:
+        ours = fuzzy_graph(graph.indices, graph.distances, crew).toarray()
+    assert_array_equal(ours > 0, reference[metric] > 0)
+    # umap-learn's cosine now and then rounds a row's distance to itself above zero, which skews that row's weights.
+    assert np.isclose(ours, reference[metric], atol=1e-3)[ours > 0].mean() >= {"euclidean": 1, "cosine": 0.98}[metric]
+
+
+def test_the_curve_is_that_of_umap_learn(reference):
+    for (spread, min_dist), expected in zip(CURVES, reference["curves"], strict=True):
+        a, b = fit_curve(min_dist / spread)
+        assert_allclose([a / spread ** (2 * b), b], expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_picture_is_as_faithful_and_as_tightly_packed_as_that_of_umap_learn(points, reference, case):
+    ours, theirs = project(points, "umap", **CASES[case]).coordinates, reference[case]
+    assert recall(points, ours, 5) > recall(points, theirs, 5) - 0.02
+    gaps = [np.median(np.sort(true_distances(picture), axis=1)[:, :5]) for picture in (ours, theirs)]
+    assert gaps[0] == pytest.approx(gaps[1], rel=0.2)
+
+
+@pytest.mark.parametrize("exponent", [0.79, 0.9, 1.93])
+def test_the_fast_power_is_within_two_percent(exponent):
+    bases = np.geomspace(1e-12, 1e8, 2000, dtype=np.float32)
+    power = descent.kernel(lambda base, exponent: descent._power(base, exponent))
+    assert_allclose([power(base, np.float32(exponent)) for base in bases], bases.astype(float) ** exponent, rtol=0.02)
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_digits_fall_into_their_classes(digits, dimensions):
+    coordinates = project(digits[0], "umap", n_components=dimensions).coordinates
+    assert vote_accuracy(coordinates, digits[1]) > 0.97
+    assert np.linalg.svd(coordinates - coordinates.mean(axis=0), compute_uv=False)[dimensions - 1] > 20
+
+
+def test_a_swiss_roll_is_unrolled():
+    points, along = make_swiss_roll(1000, random_state=0)
+    coordinates = project(points, "umap").coordinates
+    near = np.argsort(true_distances(coordinates), axis=1)[:, :10]
+    assert spearmanr(along, along[near].mean(axis=1)).statistic > 0.999
+
+
+def test_cosine_ignores_the_length_of_each_row():
+    points = with_spectrum(200, 10, 0)
+    stretched = points * 2.0 ** np.random.default_rng(0).integers(-60, 60, (200, 1))
+    pictures = [project(rows, "umap", metric="cosine").coordinates for rows in (points, stretched)]
+    assert_array_equal(*pictures)
+
+
+@pytest.mark.usefixtures("uncompiled")
+class TestUmapLearnEngine:
+    def test_it_gives_the_picture_of_the_library_and_leaves_bad_rows_out(self, points, reference):
+        rows = np.insert(points[:40], 5, np.nan, axis=0)
+        layout = project(rows, "umap", engine="umap-learn", seed=7, init=points[:40, 20:23], **QUICK)
+        assert_array_equal(layout.coordinates, np.insert(reference["quick"], 5, np.nan, axis=0))
+
+    def test_the_complaint_of_the_library_is_passed_on(self, points):
+        with pytest.raises(ProjectionError, match=r"umap-learn failed: .*'n_epoch'.* Check the parameters"):
+            project(points, "umap", engine="umap-learn", n_epoch=5)
+
+    def test_rows_it_cannot_lay_out_get_a_plain_answer(self, points):
+        with pytest.raises(ProjectionError, match="at least 4 rows"):
+            project(points[:3], "umap", engine="umap-learn")
+        assert "All 9 rows are identical" in project(np.ones((9, 3)), "umap", engine="umap-learn").note
+
+    def test_cancelling_ends_its_process(self, points):
+        psutil = pytest.importorskip("psutil")
+        before, started = set(psutil.Process().children()), set()
+
+        def cancel_once_started(stage, done):
+            started.update(set(psutil.Process().children()) - before)
+            if started:
+                raise Cancelled
+
+        with pytest.raises(Cancelled):
+            Space(points).layout(Settings.parse("umap", engine="umap-learn"), cancel_once_started)
+        assert not any(child.is_running() for child in started)

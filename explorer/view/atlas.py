@@ -1,0 +1,67 @@
+"""Thumbnails as pages of tiles, so that the browser shows any row's picture without asking the kernel."""
+
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+# A page this small decodes well within a frame, so a hover never needs all of them in memory.
+_PAGE_SIDE = 448
+_PART_BYTES = 16 << 20
+_LOSSLESS_BYTES = {"live": 16 << 20, "file": 2 << 20}
+_LOSSLESS_TILE = 16 * 16
+_ENCODINGS: dict[str, dict[str, Any]] = {
+    "png": {"compress_level": 4},
+    # JPEG encodes ten times faster, and WebP takes half the room.
+    "jpeg": {"quality": 88},
+    "webp": {"quality": 75, "method": 2},
+}
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """Tiles fill a page row by row. Pages travel in parts, so that a large set arrives bit by bit."""
+
+    width: int
+    height: int
+    across: int
+    per_page: int
+    pages: int
+    per_part: int
+    format: str
+
+    @classmethod
+    def of(cls, thumbnails: NDArray[np.uint8], *, for_file: bool) -> "Atlas":
+        rows, height, width, channels = thumbnails.shape
+        across = max(1, _PAGE_SIDE // width)
+        per_page = across * max(1, _PAGE_SIDE // height)
+        per_part = max(1, _PART_BYTES // (per_page * height * width * channels))
+        # In a tiny tile each pixel is shown as a large square, and so would be each error.
+        lossless = (
+            thumbnails.size <= _LOSSLESS_BYTES["file" if for_file else "live"] or height * width <= _LOSSLESS_TILE
+        )
+        format = "png" if lossless else "webp" if for_file else "jpeg"
+        return cls(width, height, across, per_page, math.ceil(rows / per_page), per_part, format)
+
+    @property
+    def parts(self) -> int:
+        return math.ceil(self.pages / self.per_part)
+
+    def pages_of(self, part: int) -> range:
+        return range(part * self.per_part, min(self.pages, (part + 1) * self.per_part))
+
+    def encode(self, thumbnails: NDArray[np.uint8], page: int) -> bytes:
+        tiles = thumbnails[page * self.per_page : (page + 1) * self.per_page]
+        down = math.ceil(len(tiles) / self.across)
+        grid = np.zeros((down * self.across, *tiles.shape[1:]), np.uint8)
+        grid[: len(tiles)] = tiles
+        sheet = grid.reshape(down, self.across, self.height, self.width, -1).swapaxes(1, 2)
+        sheet = sheet.reshape(down * self.height, self.across * self.width, -1)
+        file = io.BytesIO()
+        image = Image.fromarray(sheet[..., 0] if sheet.shape[2] == 1 else sheet)
+        image.save(file, self.format, **_ENCODINGS[self.format])
+        return file.getvalue()

@@ -1,0 +1,125 @@
+"""The sample table as the two kinds of column that can be colored by, filtered on and shown on hover."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from explorer.source import Samples
+from explorer.view import palette
+
+_FEW_NUMBERS = 10
+_EXACT_WHOLE = 2**53
+_PREDICTED = ("prediction", "correct", "confidence", "loss")
+
+
+@dataclass(frozen=True)
+class Categories:
+    names: list[str]
+    codes: NDArray[np.int32]
+    """Each row's place in `names`, or -1 where its value is missing."""
+    colors: NDArray[np.uint8]
+    originals: list[str] | None = None
+    """The labels that class names stand for, where they differ."""
+    members: list[list[str]] | None = None
+    """The classes in each set of a multi-label column."""
+    kind: Literal["categories"] = field(default="categories", init=False)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: NDArray[np.floating[Any]]
+    """NaN where the value is missing."""
+    dates: bool = False
+    """Whether the values are milliseconds since 1970."""
+    kind: Literal["numbers"] = field(default="numbers", init=False)
+
+
+Column = Categories | Numbers
+
+
+def given_names(samples: Samples) -> list[str]:
+    """The columns that are the same at every checkpoint."""
+    return [name for name in ("label", "text", *samples.metadata_columns) if name in samples.table]
+
+
+def predicted_names(samples: Samples) -> list[str]:
+    """The columns that come from the model."""
+    known = {name for name in samples.table if name not in samples.metadata_columns}
+    if samples.task in ("multiclass", "multilabel") and samples.label_kind == samples.task:
+        known.add("correct")
+    return [name for name in _PREDICTED if name in known]
+
+
+def given_column(samples: Samples, name: str) -> Column:
+    if name == "label" and name not in samples.metadata_columns:
+        return _answers(samples, name, samples.label_kind, samples.label_codes)
+    return _plain(samples.table[name])
+
+
+def predicted_column(samples: Samples, name: str) -> Column:
+    if name == "prediction":
+        return _answers(samples, name, samples.task, samples.prediction_codes)
+    if name == "correct":
+        return Categories(["right", "wrong"], _mistakes(samples), palette.RIGHT_AND_WRONG)
+    return Numbers(samples.table[name].to_numpy(np.float32, na_value=np.nan))
+
+
+def _answers(samples: Samples, name: str, kind: str | None, codes: NDArray[np.int32] | None) -> Column:
+    """Labels or predictions, in which a class has one color."""
+    if codes is not None:
+        names, originals = list(samples.class_names), [str(value) for value in samples.class_values]
+        colors = palette.category_colors(len(names), samples.label_codes)
+        return Categories(names, codes, colors, originals=None if originals == names else originals)
+    if kind == "multilabel":
+        both = [column for column in ("label", "prediction") if column in samples.table]
+        sets = list(dict.fromkeys(value for column in both for value in samples.table[column].dropna()))
+        places = {classes: place for place, classes in enumerate(sets)}
+        class_names = dict(zip(samples.class_values, samples.class_names, strict=True))
+        members = [[class_names[value] for value in classes] for classes in sets]
+        names = [" + ".join(classes) or "(no class)" for classes in members]
+        codes = np.array([places.get(classes, -1) for classes in samples.table[name]], np.int32)
+        return Categories(names, codes, palette.category_colors(len(names)), members=members)
+    return _plain(samples.table[name], continuous=True)
+
+
+def _mistakes(samples: Samples) -> NDArray[np.int32]:
+    labels, predictions = samples.label_codes, samples.prediction_codes
+    if labels is not None and predictions is not None:
+        return np.where((labels < 0) | (predictions < 0), -1, labels != predictions).astype(np.int32)
+    pair = samples.table[["label", "prediction"]]
+    return np.where(pair.isna().any(axis=1), -1, pair["label"] != pair["prediction"]).astype(np.int32)
+
+
+def _plain(series: pd.Series[Any], *, continuous: bool = False) -> Column:
+    series = series.infer_objects()
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.cat.remove_unused_categories()
+        return _categories(series.cat.codes.to_numpy(), series.cat.categories)
+    if pd.api.types.is_datetime64_any_dtype(series):
+        since = series.dt.tz_localize(None) - pd.Timestamp(0).as_unit("ms")
+        return Numbers((since.dt.total_seconds() * 1000).round().to_numpy(float), dates=True)
+    if series.dtype.kind in "iuf":
+        values = series.to_numpy(np.float32 if series.dtype == np.float32 else float, na_value=np.nan)
+        known = pd.unique(values[~np.isnan(values)])
+        few = not continuous and len(known) <= _FEW_NUMBERS and bool(np.all(known == np.round(known)))
+        too_long = series.dtype.kind != "f" and np.abs(known).max(initial=0) >= _EXACT_WHOLE
+        if not few and not too_long:
+            return Numbers(values)
+    elif series.dtype == object:
+        series = series.map(_text, na_action="ignore")
+    return _categories(*pd.factorize(series, sort=True))
+
+
+def _categories(codes: NDArray[Any], values: pd.Index[Any] | NDArray[Any]) -> Categories:
+    return Categories([_text(value) for value in values], codes.astype(np.int32), palette.category_colors(len(values)))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(f'{part:.6g}' if isinstance(part, float) else str(part) for part in value)})"
+    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)

@@ -1,0 +1,43 @@
+"""What a cell's output holds for the places where the widget cannot run."""
+
+import base64
+import html
+
+from explorer.errors import ExplorerError
+from explorer.view import catalog, wants
+from explorer.view.coloring import color_column
+from explorer.view.state import TITLES, State
+from explorer.view.still import still_picture
+from explorer.view.supplier import Supplier
+
+NOTE = (
+    "<p>The interactive view needs the widget extensions where the Jupyter <em>server</em> runs, which may not be the "
+    "kernel's environment. Run <code>pip install anywidget jupyterlab_widgets</code> there, restart the server and "
+    "reload this page. Or use <code>session.export_html('view.html')</code>, which gives the same view as a file.</p>"
+)
+
+
+def still_bundle(supplier: Supplier, state: State, *, final: bool) -> dict[str, str]:
+    """A picture of the state and its caption, by MIME type. Unless `final`, it shows what is quick to compute."""
+    request = state.layout(state.layer, state.method if final else "pca")
+    caption = f"{TITLES[request.method or '']} of {state.layer}, {len(supplier.study.source.samples.table):,} rows"
+    try:
+        if supplier.lacks(request):
+            supplier.prepare(request)
+        study, pool = supplier.opened(state.checkpoint), supplier.pool(request.pool)
+        assert study is not None
+        slow = not final and wants.color_requests(study, state)
+        color = catalog.checked_color(study, "label") if slow else state.color
+        coordinates = study.space(state.layer, pool).layout(request.settings).coordinates
+        column = color_column(study, color, state.layer, request.settings, pool)
+    except ExplorerError as error:
+        return {"text/plain": f"{caption}: {error}"}
+    png = still_picture(coordinates, column, caption, color)
+    return {"text/plain": caption, "image/png": base64.b64encode(png).decode()}
+
+
+def with_note(still: dict[str, str]) -> dict[str, str]:
+    """The same, with the page that a frontend without widgets shows."""
+    text = html.escape(still["text/plain"])
+    picture = f'<img alt="{text}" src="data:image/png;base64,{still["image/png"]}">' if "image/png" in still else text
+    return still | {"text/html": f"{NOTE}{picture}"}

@@ -1,0 +1,54 @@
+"""The three ipywidgets that pick the layer, the projection and the color."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import ipywidgets
+
+from explorer.source import Layer
+from explorer.view.catalog import FIRST_UNIT
+from explorer.view.state import TITLES
+
+
+class Picker(ipywidgets.Dropdown):
+    """Calls `choose` when Python sets its value.
+
+    A pick in the browser goes to the view there, with no wait for the kernel, and reaches Python as the view's trait.
+    """
+
+    options: Sequence[tuple[str, str]]
+
+    def __init__(self, description: str, options: Sequence[tuple[str, str]], choose: Callable[[str], None]) -> None:
+        super().__init__(description=description, options=options)
+        self.add_class("xv-picker")
+        self._choose = choose
+        self._following = False
+        self.observe(self._changed, "value")
+
+    def show(self, value: str) -> None:
+        """Follow the view. A value that is not on offer yet, such as the layer `fc:input`, is added."""
+        self._following = True
+        try:
+            with self.hold_sync():
+                if value not in (offered for _, offered in self.options):
+                    self.options = [*self.options, (value, value)]
+                self.value = value
+        finally:
+            self._following = False
+
+    def _changed(self, change: dict[str, str]) -> None:
+        if not self._following and "index" not in self._property_lock:
+            self._choose(change["new"])
+
+
+def make_pickers(
+    layers: Sequence[Layer], colors: Sequence[str], choose: Callable[[str, str], None]
+) -> dict[str, Picker]:
+    """By the name of the trait that each sets."""
+    main_first = sorted(layers, key=lambda layer: not layer.main)
+    offers = {
+        "layer": ("Layer", [(layer.name, layer.name) for layer in main_first]),
+        "method": ("Projection", [(title, method) for method, title in TITLES.items()]),
+        "color": ("Color", [("one unit" if color == FIRST_UNIT else color, color) for color in colors]),
+    }
+    return {name: Picker(*offer, partial(choose, name)) for name, offer in offers.items()}

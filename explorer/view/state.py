@@ -1,0 +1,123 @@
+"""What is being looked at, and the requests that name its parts."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from explorer.errors import DataError, ProjectionError
+from explorer.projection import METHODS, METRICS, Settings
+from explorer.view.request import Kind, Request
+
+TITLES = {"pca": "PCA", "umap": "UMAP", "tsne": "t-SNE"}
+_LONG_LIST = 50_000
+
+
+@dataclass(frozen=True)
+class State:
+    """The browser holds the same fields, and the view keeps both in step."""
+
+    layer: str
+    method: str
+    color: str
+    checkpoint: str | None
+    settings: Mapping[str, Any]
+    """`pool`, `n_components`, and each method's own keywords under its name."""
+    compare: tuple[str, str] | None = None
+    """The second pane's layer and method."""
+    filter: str = ""
+    selection: Sequence[int] = ()
+    subset: Mapping[str, Any] | None = None
+    """The `name` and the `rows` of a selection that is projected on its own."""
+    focus: int | None = None
+    """The row whose neighbors are shown."""
+    panel: str = "selection"
+    camera: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def panes(self) -> list[Request]:
+        """The layouts that should be on screen."""
+        return [self.layout(*pane) for pane in ((self.layer, self.method), self.compare) if pane]
+
+    def layout(self, layer: str, method: str) -> Request:
+        options = {**self.settings[method], "n_components": self.settings["n_components"]}
+        return replace(
+            self.of_rows("layout", layer),
+            method=method,
+            options=json.dumps(options, sort_keys=True),
+            subset=self.subset["name"] if self.subset else None,
+        )
+
+    def neighbors(self, layer: str) -> Request:
+        metric = self.settings[self.method].get("metric", self.settings["tsne"]["metric"])
+        return replace(self.of_rows("neighbors", layer), metric=metric if metric in METRICS else "euclidean")
+
+    def of_rows(self, kind: Kind, layer: str, number: int | None = None) -> Request:
+        """Something made from a layer's rows under the chosen pooling."""
+        return Request(kind, self.checkpoint, layer, self.settings["pool"], number=number)
+
+
+def method_name(method: Any) -> str:
+    """The canonical name, or a ProjectionError."""
+    return Settings.parse(method).method
+
+
+def all_settings(method: str, pool: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings for every method, given `project`'s keywords for one. The others take its seed and metric."""
+    chosen = Settings.parse(method, **options)
+    shared: dict[str, Any] = {"metric": chosen.metric} if chosen.metric in METRICS else {}
+    settings: dict[str, Any] = {"pool": pool, "n_components": chosen.n_components, "pca": {}}
+    for name in METHODS[1:]:
+        own = chosen if name == chosen.method else Settings.parse(name, **shared)
+        settings[name] = {key: _as_in_browser(key, value) for key, value in own.params.items()}
+        settings[name]["seed"] = int(options.get("seed", 0))
+    return settings
+
+
+def _as_in_browser(name: str, value: Any) -> Any:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ProjectionError(
+            f"the view cannot take this {name}=, since its settings are finite numbers and text. Use session.project."
+        ) from None
+    # JavaScript sends 30.0 back as 30, which must name the same layout.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def checked_rows(rows: Any, count: int) -> list[int]:
+    """Row numbers, in the order given and once each, from any collection of them or a mask."""
+    if rows is None:
+        return []
+    advice = f"Give row numbers from 0 to {count - 1}, or a mask with an entry for each row."
+    try:
+        array = np.atleast_1d(np.asarray(rows if hasattr(rows, "__array__") or np.isscalar(rows) else list(rows)))
+    except (TypeError, ValueError):
+        raise DataError(f"a selection cannot be made of this {type(rows).__name__}. {advice}") from None
+    if array.dtype == bool and array.shape == (count,):
+        array = np.flatnonzero(array)
+    if array.size and (array.ndim != 1 or array.dtype.kind not in "iu"):
+        raise DataError(f"a selection cannot be made of {array.dtype} values of shape {array.shape}. {advice}")
+    if (outside := array[(array < 0) | (array >= count)] if array.size else array).size:
+        raise DataError(f"there is no row {outside[0]} to select. {advice}")
+    return list(dict.fromkeys(array.ravel().tolist()))
+
+
+def rows_to_wire(rows: Sequence[int]) -> list[int] | str:
+    """A long, sorted list travels as bits, since Jupyter's server drops a connection that sends 10 MB at once."""
+    if len(rows) <= _LONG_LIST or np.any(np.diff(rows) < 0):
+        return list(rows)
+    mask = np.zeros(rows[-1] + 1, bool)
+    mask[rows] = True
+    return base64.b64encode(np.packbits(mask, bitorder="little").tobytes()).decode()
+
+
+def rows_from_wire(wire: Sequence[int] | str) -> list[int]:
+    if not isinstance(wire, str):
+        return list(wire)
+    return np.flatnonzero(np.unpackbits(np.frombuffer(base64.b64decode(wire), np.uint8), bitorder="little")).tolist()

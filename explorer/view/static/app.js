@@ -1,0 +1,92 @@
+// Puts the view together. The live widget and the exported file differ only in their `Host`.
+
+import { h } from "../../browser/static/dom.js";
+import { watchTheme } from "../../browser/static/theme.js";
+import { listenToKeys } from "./controls/keys.js";
+import { toolbar } from "./controls/toolbar.js";
+import { sceneMaker } from "./data/scene.js";
+import { Thumbnails } from "./data/thumbnails.js";
+import { side } from "./panels/side.js";
+import { status } from "./panels/status.js";
+import { strip } from "./panels/strip.js";
+import { hoverCard } from "./plot/card.js";
+import { legend } from "./plot/legend.js";
+import { stage } from "./plot/stage.js";
+
+/** @import { Context, Host, Scene, Theme } from "./types.js" */
+
+/**
+ * @param {HTMLElement} root
+ * @param {boolean} dark
+ * @returns {Theme}
+ */
+function applyTheme(root, dark) {
+  root.dataset.theme = dark ? "dark" : "light";
+  const style = getComputedStyle(root);
+  const [page, ink, soft, line, font] = ["page", "ink", "soft", "line", "font"].map((name) => {
+    return style.getPropertyValue(`--xv-${name}`).trim();
+  });
+  return { dark, page, ink, soft, line, font };
+}
+
+/**
+ * @param {object} place
+ * @param {HTMLElement} place.root On the page already, with the pickers in it.
+ * @param {HTMLElement} place.into Where the rest goes: the root, or a child that CSS flattens into it.
+ * @param {Host} place.host
+ * @param {AbortSignal} place.signal
+ * @param {(scene: Scene) => void} place.showPickers
+ */
+export function mount({ root, into, host, signal, showPickers }) {
+  const makeScene = sceneMaker(host);
+  let theme = applyTheme(root, false);
+  let scene = makeScene(theme);
+  let due = false;
+
+  /** @type {Context} */
+  const context = {
+    host,
+    root,
+    signal,
+    thumbnails: new Thumbnails(host.catalog.atlas, host.shelf),
+    scene: () => scene,
+    hover(row, x = 0, y = 0, pane = 0) {
+      panes.ring(row);
+      if (row < 0) card.hide();
+      else card.show(scene, row, x, y, pane);
+    },
+  };
+  const line = status(context);
+  const [controls, panes, card] = [toolbar(context, line.tell), stage(context), hoverCard(context)];
+  const [key, panels, profile] = [legend(context), side(context), strip(context)];
+  const body = h(
+    "div",
+    { class: "xv-body" },
+    h("div", { class: "xv-picture" }, panes.element, key.element),
+    panels.element,
+  );
+  into.append(...controls.elements, body, profile.element, line.element, card.element);
+  Object.assign(root.dataset, { explorer: "", state: "loading" });
+  listenToKeys(context, controls, panes.rig);
+  window.addEventListener("scroll", () => context.hover(-1), { capture: true, passive: true, signal });
+
+  function render() {
+    due = false;
+    if (signal.aborted) return;
+    scene = makeScene(theme);
+    body.classList.toggle("xv-split", scene.panes.length > 1);
+    showPickers(scene);
+    for (const part of [panes, controls, key, panels, profile, line]) part.update(scene);
+  }
+  host.changed = () => {
+    if (!due) queueMicrotask(render);
+    due = true;
+  };
+  /** @param {boolean} dark */
+  function setTheme(dark) {
+    theme = applyTheme(root, dark);
+    host.changed();
+  }
+  watchTheme(setTheme, signal);
+  return { context, toggleTheme: () => setTheme(!theme.dark) };
+}

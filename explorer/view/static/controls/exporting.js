@@ -1,0 +1,43 @@
+// The Export button: asks the kernel for the file, and hands it to the user when it comes.
+
+import { download, h } from "../../../browser/static/dom.js";
+import { fileName, sentence } from "../words.js";
+import { icon } from "./icons.js";
+
+/** @import { Context, Part } from "../types.js" */
+
+/**
+ * @param {Context} context
+ * @param {(message: string) => void} tell
+ * @returns {Part}
+ */
+export function exportButton({ host }, tell) {
+  /** Names the press that this page awaits, so that neither a reload nor another tab downloads the file again. */
+  let awaited = 0;
+  const text = h("span");
+  const press = () => {
+    awaited = host.state.export ? 0 : 1 + Math.floor(Math.random() * 1e9);
+    tell("");
+    host.set({ export: awaited });
+  };
+  const title = "Download this view as one HTML file, with the main layers and the methods that you have used";
+  const element = h("button", { class: "xv-button xv-primary", title, onclick: press }, icon("download"), text);
+  return {
+    element,
+    update({ state }) {
+      text.textContent = state.export ? "Cancel" : "Export";
+      const address = { kind: "export", number: awaited };
+      const [parcel, failure] = [host.shelf.parcel(address), host.shelf.failure(address)];
+      if (!parcel && !failure) return;
+      const name = fileName(host.catalog.title, "html");
+      if (parcel) download(name, new Blob([parcel.file], { type: "text/html" }));
+      tell(
+        failure
+          ? `Export failed. ${sentence(failure)}`
+          : `Exported ${name} (${(parcel.file.length / 1e6).toFixed(1)} MB).`,
+      );
+      awaited = 0;
+      host.set({ export: 0 });
+    },
+  };
+}

@@ -1,0 +1,104 @@
+// The two rows of controls above the plot, apart from the three pickers.
+
+import { h } from "../../../browser/static/dom.js";
+import { changes } from "../memo.js";
+import { layerText } from "../words.js";
+import { labelled } from "./choice.js";
+import { exportButton } from "./exporting.js";
+import { finder } from "./finder.js";
+import { icon } from "./icons.js";
+import { settings } from "./settings.js";
+import { stepper } from "./stepper.js";
+
+/** @import { Context, Scene } from "../types.js" */
+
+const FILTER_HELP = [
+  "label:3,5 keeps classes",
+  "confidence<0.9 or loss:1..3 keeps a range",
+  "other words are searched for in all text",
+  "-label:3 leaves out; all terms must hold",
+].join("\n");
+
+/**
+ * @param {Context} context
+ * @param {(message: string) => void} tell
+ */
+export function toolbar(context, tell) {
+  const { host } = context;
+  const { catalog } = host;
+
+  const unit = h("input", { type: "number", min: 0, step: 1 });
+  unit.addEventListener(
+    "input",
+    () => /^\d{1,9}$/.test(unit.value) && host.set({ color: `unit:${Number(unit.value)}` }),
+  );
+  const unitField = labelled("Unit", unit, "xv-field xv-unit");
+
+  const example = catalog.colors.includes("confidence") ? "label:3 confidence<0.9" : "words, column:value, column<2";
+  const filter = h("input", { type: "search", placeholder: example, title: FILTER_HELP, spellcheck: "false" });
+  filter.addEventListener("input", () => host.set({ filter: filter.value }));
+  const filterDiffers = changes();
+
+  const stops = () => host.layers.filter((each) => each.main || each.cached || each.name === host.state.layer);
+  const depth = stepper(context, {
+    field: "layer",
+    labels: { slider: "Depth", back: "Step back (←)", forward: "Step forward (→)", play: "Play" },
+    stops: () => stops().map(({ name }) => name),
+    describe: (name) => stops().flatMap((layer) => (layer.name === name ? [layerText(layer)] : []))[0] ?? "",
+  });
+  const training = stepper(context, {
+    field: "checkpoint",
+    labels: {
+      slider: "Checkpoint",
+      back: "Earlier (Shift ←)",
+      forward: "Later (Shift →)",
+      play: "Run through training",
+    },
+    stops: () => catalog.checkpoints,
+    describe: (name) => name,
+  });
+  training.element.prepend(h("span", { class: "xv-name", "aria-hidden": "true" }, "Checkpoint"));
+
+  function split() {
+    const { layer, method, compare } = host.state;
+    const names = stops().map(({ name }) => name);
+    const other = names[names.indexOf(layer) - 1] ?? names[names.indexOf(layer) + 1];
+    const otherMethod = Object.keys(catalog.methods).find((each) => each !== method) ?? method;
+    host.set({ compare: compare ? null : [other ?? layer, other ? method : otherMethod] });
+  }
+  const compare = h(
+    "button",
+    { class: "xv-button", title: "Show a second, linked pane", onclick: split },
+    icon("split"),
+    "Compare",
+  );
+
+  const parts = [...(host.live ? [settings(context)] : []), ...(catalog.exports ? [exportButton(context, tell)] : [])];
+  const elements = [
+    unitField,
+    h(
+      "div",
+      { class: "xv-actions" },
+      labelled("Filter", filter, "xv-field xv-filter"),
+      ...parts.map((part) => part.element),
+    ),
+    h("div", { class: "xv-steps" }, finder(context), depth.element, training.element, compare),
+  ];
+
+  return {
+    elements,
+    depth,
+    training,
+    /** @param {Scene} scene */
+    update(scene) {
+      const { color } = scene.state;
+      unitField.hidden = !host.live || !/^unit:\d+$/.test(color) || catalog.metadata.includes(color);
+      unit.max = String((scene.panes[0].picture?.layout.features ?? 1) - 1);
+      if (!unitField.hidden && document.activeElement !== unit) unit.value = color.slice(5);
+      if (filterDiffers(scene.state.filter) && filter.value !== scene.state.filter) filter.value = scene.state.filter;
+      filter.ariaInvalid = String(Boolean(scene.filterProblem));
+      compare.ariaPressed = String(Boolean(scene.state.compare));
+      for (const part of [depth, training, ...parts]) part.update(scene);
+    },
+  };
+}

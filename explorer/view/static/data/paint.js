@@ -1,0 +1,123 @@
+// From a column to each row's color.
+
+/** @import { Catalog, Categories, Column, Paint, Rgb, Scale } from "../types.js" */
+
+const SAMPLED = 20_000;
+const CLIPPED_SHARE = 0.005;
+const RARE_DISTANCE = 0.35;
+
+/** @param {ArrayLike<number>} rgb */
+export function packed(rgb) {
+  return rgb[0] | (rgb[1] << 8) | (rgb[2] << 16);
+}
+
+/** @param {number} color As `packed` gives it. */
+export function cssOf(color) {
+  return `rgb(${color & 255} ${(color >> 8) & 255} ${(color >> 16) & 255})`;
+}
+
+/**
+ * @param {Catalog["palette"]} palette
+ * @param {Categories} column
+ * @param {number} code
+ */
+export function categoryColor(palette, { colors }, code) {
+  return code < 0
+    ? packed(palette.missing)
+    : colors[3 * code] | (colors[3 * code + 1] << 8) | (colors[3 * code + 2] << 16);
+}
+
+/**
+ * @param {Rgb[]} ramp
+ * @param {number} share From 0 to 1.
+ */
+export function rampColor(ramp, share) {
+  const place = share * (ramp.length - 1);
+  const step = Math.min(Math.floor(place), ramp.length - 2);
+  return packed(ramp[step].map((low, i) => Math.round(low + (ramp[step + 1][i] - low) * (place - step))));
+}
+
+/**
+ * Where a value lies on the scale, from 0 to 1.
+ * @param {Scale} scale
+ * @param {number} value
+ */
+export function shareOf({ low, high }, value) {
+  return high > low ? Math.min(1, Math.max(0, (value - low) / (high - low))) : 0.5;
+}
+
+/** @param {ArrayLike<number>} values */
+function sampleOf(values) {
+  const step = Math.max(1, values.length / SAMPLED);
+  const sample = Float64Array.from({ length: values.length / step }, (_, i) => values[Math.floor(i * step)]);
+  return sample.filter(Number.isFinite).sort();
+}
+
+/**
+ * One scale for all panes. A few extreme values do not get to squeeze the rest into one color.
+ * @param {(Column | null)[]} columns
+ * @returns {Scale | null}
+ */
+export function scaleOf(...columns) {
+  let [low, high, least, most] = [Infinity, -Infinity, Infinity, -Infinity];
+  for (const column of columns) {
+    if (column?.kind !== "numbers") continue;
+    if (column.range)
+      return { low: column.range[0], least: column.range[0], high: column.range[1], most: column.range[1] };
+    for (const value of column.values) {
+      if (value < least && value > -Infinity) least = value;
+      if (value > most && value < Infinity) most = value;
+    }
+    const sample = sampleOf(column.values);
+    const cut = Math.floor(sample.length * CLIPPED_SHARE);
+    low = Math.min(low, sample[cut] ?? low);
+    high = Math.max(high, sample[sample.length - 1 - cut] ?? high);
+  }
+  if (least > most) return null;
+  const span = high - low;
+  // An end that clipping would hardly move is left where it is.
+  const near = (/** @type {number} */ gap) => !(span > 0) || gap < span / 4;
+  return { low: near(low - least) ? least : low, high: near(most - high) ? most : high, least, most };
+}
+
+/**
+ * @param {Catalog} catalog
+ * @param {Column | null} column
+ * @param {Scale | null} scale
+ * @param {boolean} unknown Whether the chosen color's values are not there.
+ * @param {boolean} secondIsRare
+ * @returns {Paint}
+ */
+export function paintOf({ rows, palette }, column, scale, unknown, secondIsRare) {
+  const colors = new Uint32Array(rows).fill(packed(column || unknown ? palette.missing : palette.plain));
+  if (column?.kind === "categories") {
+    for (let row = 0; row < rows; row++) colors[row] = categoryColor(palette, column, column.codes[row]);
+    return { colors, rare: secondIsRare ? Uint8Array.from(column.codes, (code) => Number(code === 1)) : null };
+  }
+  if (!column || !scale) return { colors, rare: null };
+  const steps = Uint32Array.from({ length: 256 }, (_, step) => rampColor(palette.ramp, step / 255));
+  const sample = sampleOf(column.values);
+  const usual = shareOf(scale, sample[sample.length >> 1] ?? scale.low);
+  const rare = new Uint8Array(rows);
+  for (let row = 0; row < rows; row++) {
+    if (Number.isNaN(column.values[row])) continue;
+    const share = shareOf(scale, column.values[row]);
+    colors[row] = steps[Math.round(share * 255)];
+    rare[row] = Number(Math.abs(share - usual) > RARE_DISTANCE);
+  }
+  return { colors, rare };
+}
+
+/**
+ * How many rows each category has, with the missing ones under -1.
+ * @param {Categories} column
+ * @param {Iterable<number>} [rows]
+ */
+export function tally({ names, codes }, rows) {
+  const counts = new Uint32Array(names.length + 1);
+  if (rows) for (const row of rows) counts[codes[row] + 1]++;
+  else for (const code of codes) counts[code + 1]++;
+  const found = [];
+  for (let code = 0; code < names.length; code++) if (counts[code + 1]) found.push({ code, rows: counts[code + 1] });
+  return counts[0] ? [...found, { code: -1, rows: counts[0] }] : found;
+}

@@ -1,0 +1,170 @@
+// Works out what to show from the state and the parcels at hand.
+//
+// Whatever is shown with a picture (colors, predictions, neighbors) is looked up by that picture's own address, so an
+// old picture that stays on screen is never dressed in a new one's values.
+
+import { memo } from "../memo.js";
+import { layoutAddress, metricOf, ofRows } from "./addresses.js";
+import { applyFilter } from "./filter.js";
+import { paintOf, scaleOf } from "./paint.js";
+import { maskOf } from "./rows.js";
+
+/** @import { Address, Column, Host, Numbers, Picture, Scene, State, Table, Theme } from "../types.js" */
+
+const ABSENT = "This file does not hold that.";
+
+/**
+ * The wanted layout, or else another of the same rows.
+ * @param {Host} host
+ * @param {string} layer
+ * @param {string} method
+ * @returns {Picture | null}
+ */
+function pictureOf({ state, shelf, live, catalog }, layer, method) {
+  const methods = [method, ...(live ? ["pca"] : Object.keys(catalog.methods))];
+  for (const each of live ? [state] : [state, { ...state, subset: null }]) {
+    for (const address of methods.map((name) => layoutAddress(each, layer, name))) {
+      const layout = shelf.parcel(address);
+      if (layout) return { address, layout };
+    }
+  }
+  return null;
+}
+
+/**
+ * The parcel that a color's values come in, or null for a column of the table.
+ * @param {string} color
+ * @param {Address} layout
+ * @returns {Address | null}
+ */
+function colorAddress(color, layout) {
+  if (color === "trust") return { ...layout, kind: "trust" };
+  if (color === "prediction_depth") return { kind: color, checkpoint: layout.checkpoint };
+  return color.startsWith("unit:") ? { ...ofRows("unit", layout), number: Number(color.slice(5)) } : null;
+}
+
+/**
+ * @param {any} parcel
+ * @returns {Numbers | null}
+ */
+function computedColumn(parcel) {
+  if (!parcel) return null;
+  const { steps, whole, layers, values } = parcel;
+  if (steps) {
+    return {
+      kind: "numbers",
+      values: Float32Array.from(steps, (step) => (step > whole ? NaN : step / whole)),
+      range: [0, 1],
+    };
+  }
+  if (!layers) return { kind: "numbers", values };
+  return { kind: "numbers", values, range: [0, layers.length], say: (depth) => layers[Math.round(depth)] ?? "never" };
+}
+
+/**
+ * @param {any} samples
+ * @param {any} predictions
+ * @returns {Table}
+ */
+function tableOf(samples, predictions) {
+  /** @type {[string, Column][]} */
+  const given = samples?.columns ?? [];
+  return new Map([...given.filter(([name]) => name === "label"), ...(predictions?.columns ?? []), ...given]);
+}
+
+/**
+ * @param {any} parcel
+ * @param {number} row
+ * @returns {number[] | null}
+ */
+function neighborsOf(parcel, row) {
+  if (!parcel) return null;
+  const start = parcel.rows.length === parcel.each ? 0 : row * parcel.each;
+  return [...parcel.rows.subarray(start, start + parcel.each)].filter((other) => other !== row);
+}
+
+/**
+ * @param {Host} host
+ * @returns {(theme: Theme) => Scene}
+ */
+export function sceneMaker(host) {
+  const { catalog, shelf } = host;
+  const [table, scale, filtered, neighbors] = [memo(tableOf), memo(scaleOf), memo(applyFilter), memo(neighborsOf)];
+  const withColor = memo((/** @type {Table} */ own, /** @type {string} */ name, /** @type {Column | null} */ column) =>
+    column && !own.has(name) ? new Map([...own, [name, column]]) : own,
+  );
+  const lit = memo(
+    (
+      /** @type {State["selection"]} */ rows,
+      /** @type {number | null} */ focus,
+      /** @type {number[] | null} */ near,
+    ) => (rows.length || focus !== null ? maskOf(catalog.rows, rows, focus === null ? [] : [focus], near ?? []) : null),
+  );
+  const slots = [0, 1].map(() => ({
+    last: /** @type {Picture | null} */ (null),
+    table: memo(tableOf),
+    column: memo(computedColumn),
+    paint: memo(paintOf),
+  }));
+
+  return (theme) => {
+    const { state } = host;
+    const samples = shelf.parcel({ kind: "samples" });
+    const predictionsAt = (/** @type {Address} */ { checkpoint }) => shelf.parcel({ kind: "predictions", checkpoint });
+    if (!state.compare) slots[1].last = null;
+
+    const drafts = [[state.layer, state.method], ...(state.compare ? [state.compare] : [])].map(
+      ([layer, method], i) => {
+        const slot = slots[i];
+        const wanted = layoutAddress(state, layer, method);
+        const found = pictureOf(host, layer, method);
+        slot.last = found ?? slot.last;
+        const address = slot.last?.address ?? wanted;
+        const own = slot.table(samples, predictionsAt(address)).get(state.color);
+        const source = own ? null : colorAddress(state.color, address);
+        const column = own ?? slot.column(source && shelf.parcel(source));
+        const finished = shelf.parcel(wanted)?.forming === false;
+        const failure = shelf.failure(wanted) ?? (host.live || found ? null : ABSENT);
+        const unknown = !column && state.color !== "none";
+        const colorFailure = unknown && source ? (shelf.failure(source) ?? (host.live ? null : ABSENT)) : null;
+        const settled = finished || failure !== null || !host.live;
+        return { wanted, picture: slot.last, current: found !== null, settled, failure, column, unknown, colorFailure };
+      },
+    );
+
+    const shared = scale(...drafts.map(({ column }) => column));
+    const mistakes = state.color === "correct" && !catalog.metadata.includes("correct");
+    const panes = drafts.map((draft, i) => ({
+      ...draft,
+      paint: slots[i].paint(catalog, draft.column, shared, draft.unknown, mistakes),
+    }));
+    const address = panes[0].picture?.address ?? panes[0].wanted;
+    const predictions = predictionsAt(address);
+    const own = table(samples, predictions);
+    const columns = withColor(own, state.color, panes[0].column);
+    const filter = filtered(samples ? state.filter : "", columns, catalog.rows);
+    const graph = { ...ofRows("neighbors", address), metric: metricOf(state) };
+    const near =
+      state.focus === null
+        ? null
+        : neighbors(shelf.parcel(graph) ?? shelf.parcel({ ...graph, number: state.focus }), state.focus);
+
+    return {
+      state,
+      panes,
+      table: own,
+      items: samples?.items ?? null,
+      correct: predictions?.columns.find((/** @type {[string, Column]} */ [name]) => name === "correct")?.[1] ?? null,
+      columns,
+      scale: shared,
+      colorPending: drafts.some((draft) => draft.unknown && !draft.colorFailure && !draft.failure),
+      colorFailure: drafts.find((draft) => draft.colorFailure)?.colorFailure ?? null,
+      passing: filter.passing,
+      passingCount: filter.count,
+      filterProblem: filter.problem,
+      neighbors: near,
+      lit: lit(state.selection, state.focus, near),
+      theme,
+    };
+  };
+}

@@ -1,0 +1,111 @@
+/**
+ * @import { Atlas } from "../types.js"
+ * @import { Shelf } from "./shelf.js"
+ */
+
+const DECODED_PAGES = 80;
+const CUT_TILES = 3000;
+
+/**
+ * Put an entry last, and drop the first once there are too many.
+ * @template Value
+ * @param {Map<number, Value>} cache
+ * @param {number} key
+ * @param {Value} value
+ * @param {number} most
+ */
+function remember(cache, key, value, most) {
+  cache.delete(key);
+  cache.set(key, value);
+  if (cache.size > most) cache.delete(/** @type {number} */ (cache.keys().next().value));
+}
+
+/** Rows' pictures, from pages that stay compressed until they are looked at. */
+export class Thumbnails {
+  /** @type {Map<number, Promise<ImageBitmap>>} */
+  #pages = new Map();
+  /** @type {Map<number, ImageBitmap>} */
+  #tiles = new Map();
+  #shelf;
+  #cutting = 0;
+
+  /**
+   * @param {Atlas | null} atlas
+   * @param {Shelf} shelf
+   */
+  constructor(atlas, shelf) {
+    this.atlas = atlas;
+    this.#shelf = shelf;
+  }
+
+  /** A canvas of one thumbnail's size, which CSS enlarges. */
+  canvas() {
+    const { width = 0, height = 0 } = this.atlas ?? {};
+    return Object.assign(document.createElement("canvas"), { width, height });
+  }
+
+  /**
+   * Draw a row's picture, or nothing if it has not arrived, unless it is no longer `wanted` by then.
+   * @param {HTMLCanvasElement} canvas
+   * @param {number} row
+   * @param {() => boolean} [wanted]
+   */
+  async paint(canvas, row, wanted = () => true) {
+    const page = await this.#page(row);
+    const context = canvas.getContext("2d");
+    if (!context || !wanted()) return;
+    context.clearRect(0, 0, canvas.width, canvas.height);
+    if (page) context.drawImage(page, ...this.#box(row), 0, 0, canvas.width, canvas.height);
+  }
+
+  /**
+   * A row's picture, if `cut` has got to it.
+   * @param {number} row
+   */
+  tile(row) {
+    return this.#tiles.get(row);
+  }
+
+  /**
+   * Cut these rows' tiles a page at a time, until a later call takes over. True if there are new ones.
+   * @param {number[]} rows
+   */
+  async cut(rows) {
+    const turn = ++this.#cutting;
+    let any = false;
+    for (const row of rows.toSorted((a, b) => a - b)) {
+      let tile = this.#tiles.get(row);
+      const page = tile ? null : await this.#page(row);
+      if (page) tile = await createImageBitmap(page, ...this.#box(row));
+      if (tile) remember(this.#tiles, row, tile, CUT_TILES);
+      any ||= Boolean(page);
+      if (turn !== this.#cutting) break;
+    }
+    return any;
+  }
+
+  /** @param {number} row */
+  #page(row) {
+    if (!this.atlas) return null;
+    const { per_page, per_part, format } = this.atlas;
+    const number = Math.floor(row / per_page);
+    let page = this.#pages.get(number);
+    if (!page) {
+      const part = this.#shelf.parcel({ kind: "thumbnails", number: Math.floor(number / per_part) });
+      if (!part) return null;
+      page = createImageBitmap(new Blob([part.pages[number % per_part]], { type: `image/${format}` }));
+    }
+    remember(this.#pages, number, page, DECODED_PAGES);
+    return page;
+  }
+
+  /**
+   * @param {number} row
+   * @returns {[number, number, number, number]}
+   */
+  #box(row) {
+    const { width, height, across, per_page } = /** @type {Atlas} */ (this.atlas);
+    const place = row % per_page;
+    return [(place % across) * width, Math.floor(place / across) * height, width, height];
+  }
+}

@@ -1,0 +1,54 @@
+// The view in an exported file: its state is local, and all its parcels are in the page.
+
+import { h } from "../../browser/static/dom.js";
+import { pageData, pagePlotly } from "../../browser/static/page.js";
+import { mount } from "./app.js";
+import { choice, labelled, layerChoices } from "./controls/choice.js";
+import { iconButton } from "./controls/icons.js";
+import { rowsFromWire } from "./data/rows.js";
+import { Shelf } from "./data/shelf.js";
+import { about, summary } from "./panels/about.js";
+
+/** @import { Host } from "./types.js" */
+
+const data = await pageData();
+
+/** @type {Host} */
+const host = {
+  live: false,
+  catalog: data.catalog,
+  state: { ...data.state, selection: rowsFromWire(data.state.selection) },
+  layers: data.layers,
+  status: null,
+  shelf: new Shelf(),
+  set(changes) {
+    host.state = { ...host.state, ...changes };
+    host.changed();
+  },
+  changed() {},
+  connected: () => true,
+  plotly: pagePlotly,
+};
+host.shelf.restock(data.parcels);
+
+/** @type {["layer" | "method" | "color", string, [string, string][]][]} */
+const offers = [
+  ["layer", "Layer", layerChoices(host.layers)],
+  ["method", "Projection", Object.entries(host.catalog.methods)],
+  ["color", "Color", host.catalog.colors.map((color) => [color, color])],
+];
+const pickers = offers.map(([field, label, options]) => {
+  const { element, show } = choice(label, (value) => host.set({ [field]: value }));
+  return { element: labelled(label, element, "xv-field xv-picker"), show: () => show(options, host.state[field]) };
+});
+
+const { signal } = new AbortController();
+const header = h("header", { class: "xv-header" }, h("h1", {}, host.catalog.title), h("p", {}, summary(host)));
+const root = document.body.appendChild(
+  h("main", { class: "xv xv-file" }, header, ...pickers.map(({ element }) => element)),
+);
+const showPickers = () => {
+  for (const { show } of pickers) show();
+};
+const { toggleTheme } = mount({ root, into: root, host, signal, showPickers });
+header.append(about(host, data.version, signal), iconButton("theme", "Switch between light and dark", toggleTheme));

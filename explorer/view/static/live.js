@@ -1,0 +1,183 @@
+// The view in a notebook: its state is the `View` widget's, and its parcels come through the `Feed`.
+
+import { carried, carriedPlotly } from "../../browser/static/carrier.js";
+import { h } from "../../browser/static/dom.js";
+import { unpack } from "../../browser/static/packing.js";
+import { mount } from "./app.js";
+import { rowsFromWire, rowsToWire } from "./data/rows.js";
+import { Shelf } from "./data/shelf.js";
+
+/**
+ * @import { Model } from "../../browser/static/carrier.js"
+ * @import { Address, Host, Scene } from "./types.js"
+ * @typedef {Model & { comm_live?: boolean, set_state(state: object): void }} Widget
+ * @typedef {(widget: Widget, event: string, listener: (...args: any[]) => void) => void} Listen
+ */
+
+const PUBLIC = ["layer", "method", "color", "checkpoint", "compare", "filter", "selection"];
+const FIELDS = [...PUBLIC, "settings", "subset", "focus", "panel", "camera", "export"];
+
+/** @param {string} field */
+function traitOf(field) {
+  return PUBLIC.includes(field) ? field : `_${field}`;
+}
+
+/**
+ * Keep the shelf as the feed lists it. An old parcel stays until all new ones are unpacked.
+ * @param {Host} host
+ * @param {Widget} feed
+ */
+function restocker(host, feed) {
+  /** @type {Map<string, Promise<any>>} */
+  let opened = new Map();
+  let turn = 0;
+  return async () => {
+    const mine = ++turn;
+    /** @type {{ address: Address, carrier?: string, failure?: string }[]} */
+    const listed = feed.get("parcels");
+    // A forming layout's carrier may be closed, for a newer one, before it is fetched.
+    const open = (/** @type {string} */ id) => opened.get(id) ?? carried(feed, id).then(unpack, () => undefined);
+    const now = new Map(listed.flatMap(({ carrier }) => (carrier ? [[carrier, open(carrier)]] : [])));
+    opened = now;
+    const entries = await Promise.all(
+      listed.map(async (each) => ({ ...each, parcel: await now.get(each.carrier ?? "") })),
+    );
+    if (mine !== turn) return;
+    host.shelf.restock(entries);
+    host.changed();
+  };
+}
+
+/**
+ * @param {Widget} view
+ * @param {Widget} feed
+ * @param {string} plotly
+ * @param {Listen} listen
+ */
+async function liveHost(view, feed, plotly, listen) {
+  const read = (/** @type {string} */ field) => {
+    return field === "selection" ? rowsFromWire(view.get(field)) : view.get(traitOf(field));
+  };
+  /** @type {Host} */
+  const host = {
+    live: true,
+    catalog: feed.get("catalog"),
+    state: /** @type {any} */ (Object.fromEntries(FIELDS.map((field) => [field, read(field)]))),
+    get layers() {
+      return feed.get("layers");
+    },
+    get status() {
+      return feed.get("status");
+    },
+    shelf: new Shelf(),
+    set(changes) {
+      for (const [field, value] of Object.entries(changes)) {
+        view.set(traitOf(field), field === "selection" ? rowsToWire(/** @type {number[]} */ (value)) : value);
+      }
+      view.save_changes();
+    },
+    changed() {},
+    connected: () => view.comm_live !== false,
+    plotly: () => carriedPlotly(view, plotly),
+  };
+  for (const field of FIELDS) {
+    listen(view, `change:${traitOf(field)}`, () => {
+      host.state = { ...host.state, [field]: read(field) };
+      host.changed();
+    });
+  }
+  const restock = restocker(host, feed);
+  listen(feed, "change:parcels", restock);
+  listen(feed, "change:layers change:status", () => host.changed());
+  listen(view, "comm_live_update", () => host.changed());
+  await restock();
+  return host;
+}
+
+/**
+ * Tie an ipywidgets Dropdown to a field of the state, here in the browser, so that a busy kernel delays no pick.
+ * @param {Host} host
+ * @param {"layer" | "method" | "color"} field
+ * @param {Widget} picker
+ * @param {Listen} listen
+ * @returns {(scene: Scene) => void}
+ */
+function linkPicker(host, field, picker, listen) {
+  const { methods, colors, metadata } = host.catalog;
+  /** @returns {string[]} */
+  const values = () =>
+    field === "layer" ? picker.get("_options_labels") : field === "method" ? Object.keys(methods) : colors;
+  listen(picker, "change:index", (_, index, options) => {
+    // Any other change is the kernel catching up, perhaps with an older pick than the latest.
+    if (options?.updated_view) host.set({ [field]: values()[index] });
+    else host.changed();
+  });
+  listen(picker, "change:_options_labels", () => host.changed());
+  return ({ state }) => {
+    const unit = field === "color" && state.color.startsWith("unit:") && !metadata.includes(state.color);
+    const index = values().indexOf(unit ? "unit:0" : state[field]);
+    if (index >= 0 && index !== picker.get("index")) picker.set_state({ index });
+  };
+}
+
+/**
+ * The `View`'s own element, once that is on the page.
+ * @param {HTMLElement} el
+ * @returns {Promise<HTMLElement>}
+ */
+function whenShown(el) {
+  const waiting = el.appendChild(h("div", { class: "xv-loading" }, "Loading the view…"));
+  return new Promise((resolve) => {
+    const observer = new ResizeObserver(() => {
+      const root = el.isConnected && el.closest(".xv");
+      if (!(root instanceof HTMLElement)) return;
+      observer.disconnect();
+      waiting.remove();
+      resolve(root);
+    });
+    observer.observe(waiting);
+  });
+}
+
+/**
+ * @param {Model} model
+ * @param {HTMLElement} el
+ * @param {AbortSignal} signal
+ */
+async function start(model, el, signal) {
+  const links = model.get("links");
+  const widget = async (/** @type {string} */ name) =>
+    /** @type {Widget} */ (await model.widget_manager.get_model(links[name]));
+  const [root, view, feed, ...pickers] = await Promise.all([
+    whenShown(el),
+    widget("view"),
+    widget("feed"),
+    ...["layer", "method", "color"].map(widget),
+  ]);
+  /** @type {Listen} */
+  const listen = (source, event, listener) => {
+    if (signal.aborted) return;
+    source.on(event, listener);
+    signal.addEventListener("abort", () => source.off(event, listener));
+  };
+  const host = await liveHost(view, feed, links.plotly, listen);
+  const shows = /** @type {const} */ (["layer", "method", "color"]).map((field, i) =>
+    linkPicker(host, field, pickers[i], listen),
+  );
+  const showPickers = (/** @type {Scene} */ scene) => {
+    for (const show of shows) show(scene);
+  };
+  if (!signal.aborted) mount({ root, into: el, host, signal, showPickers });
+}
+
+export default {
+  /** @param {{ model: Model, el: HTMLElement }} props */
+  render({ model, el }) {
+    const life = new AbortController();
+    // Not awaited: the element reaches the page only after this returns.
+    start(model, el, life.signal).catch((error) => {
+      el.replaceChildren(h("div", { class: "xv-loading" }, `The view could not start (${error}). Run the cell again.`));
+    });
+    return () => life.abort();
+  },
+};

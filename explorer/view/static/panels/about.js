@@ -1,0 +1,53 @@
+// What an exported file holds, and what it does not.
+
+import { h } from "../../../browser/static/dom.js";
+import { icon } from "../controls/icons.js";
+import { menu } from "../controls/menu.js";
+import { count, counted, sentence } from "../words.js";
+
+/** @import { Host } from "../types.js" */
+
+/** @param {Host} host */
+export function summary({ catalog, layers }) {
+  const { rows, methods, checkpoints } = catalog;
+  const epochs = checkpoints.length > 1 ? [counted(checkpoints.length, "checkpoint")] : checkpoints;
+  return [counted(rows, "row"), counted(layers.length, "layer"), Object.values(methods).join(", "), ...epochs].join(
+    " · ",
+  );
+}
+
+/**
+ * @param {Host} host As the file opens.
+ * @param {string} version
+ * @param {AbortSignal} signal
+ */
+export function about({ catalog, layers, shelf, state }, version, signal) {
+  const { rows, total, methods, checkpoints, atlas, metadata } = catalog;
+  const settings = Object.entries(methods).map(([method, title]) => {
+    const own = Object.entries(state.settings[method]).map(
+      ([name, value]) => `${name} ${JSON.stringify(value).replaceAll('"', "")}`,
+    );
+    return own.length ? `${title} (${own.join(", ")})` : title;
+  });
+  const withNeighbors = shelf.all("neighbors").flatMap(({ address, parcel }) => (parcel ? [address.layer] : []));
+  const others =
+    checkpoints.length > 1 ? `. Those other than ${state.checkpoint} have ${methods[state.method]} only` : "";
+  const failures = new Set(shelf.all("layout").flatMap(({ failure }) => (failure ? [sentence(failure)] : [])));
+  const facts = {
+    Rows: `${count(rows)}${total !== null && total > rows ? `, sampled from ${count(total)}` : ""}`,
+    Layers: `${layers.map(({ name }) => name).join(", ")}; pooled by ${state.settings.pool ?? catalog.pool}`,
+    Methods: `${settings.join("; ")}; in ${state.settings.n_components} dimensions`,
+    Checkpoints: checkpoints.length ? `${checkpoints.join(", ")}${others}` : "",
+    Neighbors: withNeighbors.join(", ") || "none",
+    Thumbnails: atlas
+      ? `${atlas.width}×${atlas.height}, ${atlas.format === "png" ? "exact" : "compressed with some loss"}`
+      : "",
+    Metadata: metadata.join(", "),
+    "Left out": [...failures].join(" "),
+    "Not here": "The model and its activations. New settings need the live view.",
+    "Made with": `layer-explorer ${version}. This file makes no network request.`,
+  };
+  const lines = Object.entries(facts).flatMap(([name, text]) => (text ? [h("dt", {}, name), h("dd", {}, text)] : []));
+  const button = h("button", { class: "xv-button" }, icon("info"), "About this file");
+  return menu(button, h("div", { class: "xv-about" }, h("dl", {}, ...lines)), signal).element;
+}

@@ -1,0 +1,133 @@
+// The confusion matrix, whose cells select their rows.
+
+import { fill, h } from "../../../browser/static/dom.js";
+import { choice, labelled } from "../controls/choice.js";
+import { selectWhere } from "../data/selecting.js";
+import { changes, memo } from "../memo.js";
+import { count, counted, percent } from "../words.js";
+import { heatmap } from "./heatmap.js";
+import { selectedRows } from "./selection.js";
+import { hint } from "./waiting.js";
+
+/** @import { Categories, Context, Part, Scene } from "../types.js" */
+
+const FEW = 20;
+const MOST = 1500;
+const WRITTEN = 12;
+const LISTED_PAIRS = 12;
+
+/**
+ * @param {Categories} label
+ * @param {Categories} prediction
+ * @param {Uint8Array | null} passing
+ */
+function confusionOf(label, prediction, passing) {
+  const classes = label.names.length;
+  /** @type {Map<number, number>} */
+  const cells = new Map();
+  const sizes = new Uint32Array(classes);
+  for (let row = 0; row < label.codes.length; row++) {
+    const [is, said] = [label.codes[row], prediction.codes[row]];
+    if (is < 0 || said < 0 || (passing && !passing[row])) continue;
+    cells.set(is * classes + said, (cells.get(is * classes + said) ?? 0) + 1);
+    sizes[is]++;
+  }
+  const pairs = [...cells].map(([cell, rows]) => ({ is: Math.floor(cell / classes), said: cell % classes, rows }));
+  const mistakes = pairs.filter(({ is, said }) => is !== said).sort((a, b) => b.rows - a.rows || a.is - b.is);
+  const worstFirst = [...new Set([...mistakes, ...pairs].flatMap(({ is, said }) => [is, said]))];
+  const at = (/** @type {number} */ is, /** @type {number} */ said) => cells.get(is * classes + said) ?? 0;
+  return { at, sizes, mistakes, worstFirst };
+}
+
+/**
+ * @param {Context} context
+ * @returns {Part}
+ */
+export function confusionPanel(context) {
+  const map = heatmap(context);
+  const below = h("div", { class: "xv-below" });
+  const confusion = memo(confusionOf);
+  const [mapDiffers, belowDiffers] = [changes(), changes()];
+  let most = FEW;
+  const size = choice("Classes", (value) => {
+    most = Number(value);
+    update(context.scene());
+  });
+  const sizeField = labelled("Classes", size.element);
+
+  /** @param {Scene} scene */
+  function update(scene) {
+    const { table, theme, passing, state } = scene;
+    const [label, prediction] = [table.get("label"), table.get("prediction")];
+    if (label?.kind !== "categories" || prediction?.kind !== "categories") return;
+    const found = confusion(label, prediction, passing);
+    const { at, sizes, mistakes, worstFirst } = found;
+    const { names } = label;
+    /** @type {(is: number, said: number, add: boolean) => void} */
+    const choose = (is, said, add) => {
+      selectWhere(context, (row) => label.codes[row] === is && prediction.codes[row] === said, {
+        add,
+        panel: "confusion",
+      });
+    };
+
+    if (mapDiffers(found, theme, most)) {
+      const all = worstFirst.length;
+      sizeField.hidden = all <= FEW;
+      const larger = all > MOST ? `the ${count(MOST)} most confused` : `all ${count(all)} (drag to zoom)`;
+      size.show(
+        [
+          [String(FEW), `the ${FEW} most confused`],
+          [String(MOST), larger],
+        ],
+        String(most),
+      );
+      const shown = worstFirst.slice(0, most).sort((a, b) => a - b);
+      // Mistakes get a scale of their own, or the diagonal would leave them all one shade.
+      const shade = (/** @type {number} */ is, /** @type {number} */ said) =>
+        is === said ? -at(is, is) / (sizes[is] || 1) : Math.sqrt(at(is, said) / (mistakes[0]?.rows ?? 1));
+      const brief = (/** @type {number} */ rows) => (rows < 1e4 ? String(rows || "") : `${Math.round(rows / 1e3)}k`);
+      /** @type {Parameters<typeof map.show>[0]} */
+      const cells = {
+        names: shown.map((code) => names[code]),
+        shades: shown.map((is) => shown.map((said) => shade(is, said))),
+        texts: shown.length <= WRITTEN ? shown.map((is) => shown.map((said) => brief(at(is, said)))) : null,
+        colors: [
+          [0, theme.dark ? "#2c5a87" : "#a9cdee"],
+          [0.5, theme.dark ? "#1c1f24" : "#f5f6f8"],
+          [1, "#d9480f"],
+        ],
+        range: [-1, 1],
+        titles: ["label", "prediction"],
+        caption: `Click a cell to select its rows.${passing ? " Only rows that pass the filter count." : ""}`,
+        describe(y, x) {
+          const [is, said] = [shown[y], shown[x]];
+          const share = sizes[is] ? ` (${percent(at(is, said) / sizes[is], 1)})` : "";
+          return `${names[is]} predicted as ${names[said]}: ${counted(at(is, said), "row")}${share}`;
+        },
+        choose: (y, x, add) => choose(shown[y], shown[x], add),
+      };
+      map.element.hidden = !all;
+      if (all) map.show(cells, theme);
+    }
+
+    if (!belowDiffers(found, state.selection)) return;
+    const pairs = mistakes.slice(0, LISTED_PAIRS).map(({ is, said, rows }) => {
+      const onclick = (/** @type {MouseEvent} */ event) => choose(is, said, event.shiftKey);
+      const text = `${names[is]} → ${names[said]}`;
+      return h(
+        "button",
+        { class: "xv-chip", title: text, onclick },
+        h("span", {}, text),
+        " ",
+        h("small", {}, count(rows)),
+      );
+    });
+    if (state.selection.length)
+      fill(below, h("h4", {}, `${count(state.selection.length)} selected`), ...selectedRows(context, scene));
+    else if (pairs.length) fill(below, h("h4", {}, "Most confused"), h("div", { class: "xv-buttons" }, ...pairs));
+    else fill(below, hint("There are no mistakes among these rows."));
+  }
+
+  return { element: h("div", {}, sizeField, map.element, below), update };
+}

@@ -1,0 +1,56 @@
+// The rows nearest to the clicked one, in the layer's full space.
+
+import { fill, h } from "../../../browser/static/dom.js";
+import { metricOf, ofRows } from "../data/addresses.js";
+import { changes } from "../memo.js";
+import { counted } from "../words.js";
+import { answerText, gallery, tile } from "./gallery.js";
+import { hint, lacking } from "./waiting.js";
+
+/** @import { Context, Part } from "../types.js" */
+
+/**
+ * @param {Context} context
+ * @returns {Part}
+ */
+export function neighborsPanel(context) {
+  const { host } = context;
+  const element = h("div");
+  const differs = changes();
+  return {
+    element,
+    update(scene) {
+      const { neighbors, state, table } = scene;
+      const { focus } = state;
+      const { picture } = scene.panes[0];
+      const address = picture && { ...ofRows("neighbors", picture.address), metric: metricOf(state) };
+      if (!differs(focus, neighbors, table, picture?.address.layer, address && host.shelf.failure(address))) return;
+      if (focus === null || !picture || !address) {
+        return fill(element, hint("Click a point to see the rows nearest to it in the layer’s full space."));
+      }
+      const label = table.get("label");
+      const alike =
+        label?.kind === "categories" && label.codes[focus] >= 0 && neighbors?.length
+          ? ` ${neighbors.filter((row) => label.codes[row] === label.codes[focus]).length} of ${neighbors.length} share its label.`
+          : "";
+      const where = `${counted(picture.layout.features, "feature")} of ${address.layer}`;
+      const about = h(
+        "div",
+        {},
+        h("h3", {}, `Row ${focus}`),
+        hint(`Nearest first, by ${address.metric} distance in the ${where}.${alike}`),
+      );
+      const head = h("div", { class: "xv-subject" }, tile(context, focus, answerText(scene, focus)), about);
+      if (!neighbors) return fill(element, head, lacking(host, address, "neighbors"));
+      if (!neighbors.length) return fill(element, head, hint("This row has no neighbors here."));
+      const item = (/** @type {number} */ i) => tile(context, neighbors[i], answerText(scene, neighbors[i]));
+      const select = () => host.set({ selection: [focus, ...neighbors], focus: null, panel: "selection" });
+      const actions = h(
+        "div",
+        { class: "xv-buttons" },
+        h("button", { class: "xv-button", onclick: select }, "Select these"),
+      );
+      fill(element, head, actions, ...gallery(context, neighbors.length, item));
+    },
+  };
+}

@@ -1,0 +1,51 @@
+// Linear CKA between layers. A click compares the two.
+
+import { fill, h } from "../../../browser/static/dom.js";
+import { changes } from "../memo.js";
+import { heatmap } from "./heatmap.js";
+import { hint, lacking } from "./waiting.js";
+
+/** @import { Context, Part } from "../types.js" */
+
+const WRITTEN = 8;
+
+/**
+ * @param {Context} context
+ * @returns {Part}
+ */
+export function similarityPanel(context) {
+  const { host } = context;
+  const { ramp } = host.catalog.palette;
+  const map = heatmap(context);
+  const notes = h("div");
+  const differs = changes();
+  const gradient = `background: linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})`;
+  const key = h("div", { class: "xv-key" }, "0 unrelated", h("i", { style: gradient }), "1 the same");
+  return {
+    element: h("div", {}, map.element, notes),
+    update({ state, theme }) {
+      const address = { kind: "similarity", checkpoint: state.checkpoint };
+      const parcel = host.shelf.parcel(address);
+      if (!differs(parcel, host.shelf.failure(address), theme)) return;
+      map.element.hidden = !parcel;
+      if (!parcel) return fill(notes, lacking(host, address, "the layers’ similarity"));
+      /** @type {{ layers: string[], values: Float32Array, note: string }} */
+      const { layers, values, note } = parcel;
+      const shades = layers.map((_, y) => Array.from(values.subarray(y * layers.length, (y + 1) * layers.length)));
+      const text = (/** @type {number} */ value) => (Number.isNaN(value) ? "" : value.toFixed(2));
+      /** @type {Parameters<typeof map.show>[0]} */
+      const cells = {
+        names: layers,
+        shades,
+        texts: layers.length <= WRITTEN ? shades.map((row) => row.map(text)) : null,
+        colors: ramp.map((rgb, i) => [i / (ramp.length - 1), `rgb(${rgb})`]),
+        range: [0, 1],
+        caption: "Linear CKA between layers. Click a cell to compare the two.",
+        describe: (y, x) => `${layers[y]} and ${layers[x]}: ${text(shades[y][x]) || "undefined"}`,
+        choose: (y, x) => host.set({ layer: layers[y], compare: x === y ? null : [layers[x], host.state.method] }),
+      };
+      map.show(cells, theme);
+      fill(notes, key, note && hint(note));
+    },
+  };
+}

@@ -1,0 +1,78 @@
+// The last lines: what is computing, what the picture is made of, and what must be known to read it rightly.
+
+import { fill, h } from "../../../browser/static/dom.js";
+import { changes } from "../memo.js";
+import { poseOf } from "../plot/motion.js";
+import { count, counted, percent } from "../words.js";
+
+/** @import { Context, Host, Scene } from "../types.js" */
+
+const TRUST = "Of each point’s 15 nearest rows in the layer, the share that are also its nearest in this picture.";
+
+/**
+ * @param {Host} host
+ * @param {Scene} scene
+ */
+function activity(host, { panes, colorPending, state }) {
+  if (!host.connected()) return "No kernel: only what was already computed can be shown.";
+  const waiting = colorPending || state.export || panes.some((pane) => !pane.settled);
+  const { status } = host;
+  if (!status || (status.idle && waiting)) return waiting ? "Waiting for the kernel…" : "";
+  const stage = status.stage && !status.task.includes(status.stage) && !status.idle ? ` · ${status.stage}` : "…";
+  return `${status.task}${stage}`;
+}
+
+/**
+ * @param {Host} host
+ * @param {Scene} scene
+ */
+function facts({ catalog, shelf }, { panes: [{ picture }], passing, passingCount }) {
+  if (!picture) return [];
+  const { rows, total } = catalog;
+  const { layout, address } = picture;
+  const { drawn } = poseOf(layout);
+  const trust = shelf.parcel({ ...address, kind: "trust" })?.mean;
+  return [
+    drawn < rows ? `${count(drawn)} of ${counted(rows, "point")}` : counted(rows, "point"),
+    total === null ? "the first of a longer stream" : total > rows && `sampled from ${count(total)}`,
+    passing && `${count(passingCount)} pass the filter`,
+    counted(layout.features, "feature"),
+    layout.variance ? `${percent(layout.variance)} of the variance` : "",
+    trust != null && `trust ${percent(trust)}`,
+  ].filter((fact) => typeof fact === "string" && fact !== "");
+}
+
+/** @param {Context} context */
+export function status({ host }) {
+  const doing = h("span", { class: "xv-doing", role: "status" });
+  const bar = h("progress", { max: 1, "aria-label": "Progress" });
+  const figures = h("span", { class: "xv-facts" });
+  const notes = h("div", { class: "xv-notes" });
+  const [doingDiffers, factsDiffer, notesDiffer] = [changes(), changes(), changes()];
+  let message = "";
+  return {
+    element: h("div", { class: "xv-status", "data-testid": "status" }, h("div", {}, bar, doing, figures), notes),
+    /** @param {string} text Stays until the next one. */
+    tell(text) {
+      message = text;
+    },
+    /** @param {Scene} scene */
+    update(scene) {
+      const text = activity(host, scene);
+      if (doingDiffers(text)) doing.textContent = text;
+      bar.hidden = !host.status || host.status.idle || !host.connected();
+      bar.value = host.status?.done || 0;
+      const known = facts(host, scene).join(" · ");
+      if (factsDiffer(known))
+        Object.assign(figures, { textContent: known, title: known.includes("trust") ? TRUST : "" });
+      const remarks = [
+        message,
+        scene.filterProblem,
+        ...scene.panes.map(({ picture }) => picture?.layout.note),
+        host.catalog.note,
+      ];
+      if (notesDiffer(...remarks))
+        fill(notes, ...[...new Set(remarks)].map((remark) => (remark ? h("p", {}, remark) : null)));
+    },
+  };
+}

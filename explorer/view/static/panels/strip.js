@@ -1,0 +1,93 @@
+// The strip under the plot: a score for each layer, in running order. A click goes to that layer.
+
+import { fill, h } from "../../../browser/static/dom.js";
+import { choice } from "../controls/choice.js";
+import { changes } from "../memo.js";
+import { percent } from "../words.js";
+
+/** @import { Context, Part, Scene } from "../types.js" */
+
+/** @type {Record<string, string>} */
+const SCORES = {
+  knn_accuracy: "Neighbor accuracy",
+  probe_accuracy: "Probe accuracy",
+  intrinsic_dimension: "Intrinsic dimension",
+  dead_units: "Dead units",
+};
+
+/**
+ * @param {string} score
+ * @param {number | null | undefined} value
+ */
+function scoreText(score, value) {
+  if (value == null) return "–";
+  return score === "intrinsic_dimension" ? value.toFixed(1) : percent(value, 1);
+}
+
+/**
+ * @param {Context} context
+ * @returns {Part}
+ */
+export function strip(context) {
+  const { host } = context;
+  const offered = Object.entries(SCORES).filter(
+    ([name]) => host.catalog.applies.knn_accuracy || !name.endsWith("accuracy"),
+  );
+  let score = offered[0][0];
+  const picker = choice("Score by depth", (name) => {
+    score = name;
+    update(context.scene());
+  });
+  const bars = h("div", { class: "xv-bars", role: "group", "aria-label": "Profile" });
+  const note = h("small");
+  const [layersDiffer, valuesDiffer] = [changes(), changes()];
+
+  /** @param {Scene} scene */
+  function update({ state }) {
+    const all = host.layers.map((layer) => {
+      const address = { kind: "profile", checkpoint: state.checkpoint, layer: layer.name };
+      return { ...layer, address };
+    });
+    const layers = all
+      .filter(
+        ({ main, cached, name, address }) => main || name === state.layer || (cached && host.shelf.parcel(address)),
+      )
+      .map(({ name, address }) => ({ name, parcel: host.shelf.parcel(address), failure: host.shelf.failure(address) }));
+    picker.show(offered, score);
+    if (layersDiffer(...layers.map(({ name }) => name))) {
+      const buttons = layers.map(({ name }) => {
+        const column = h("span", {}, h("i", {}, h("b")));
+        return h(
+          "button",
+          { onclick: () => host.set({ layer: name }), "data-name": name },
+          column,
+          h("small", {}, h("bdi", {}, name)),
+        );
+      });
+      fill(bars, ...buttons);
+    }
+    const inputs = layers.flatMap(({ name, parcel, failure }) => [name, parcel, failure]);
+    if (!valuesDiffer(score, state.layer, state.settings.pool, ...inputs)) return;
+
+    const highest =
+      score === "intrinsic_dimension" ? Math.max(1, ...layers.map(({ parcel }) => parcel?.scores[score] ?? 0)) : 1;
+    layers.forEach(({ name, parcel, failure }, i) => {
+      const button = /** @type {HTMLElement} */ (bars.children[i]);
+      const [bar, figure] = /** @type {NodeListOf<HTMLElement>} */ (button.querySelectorAll("i, b"));
+      const value = parcel?.scores[score];
+      bar.style.height = `${(100 * (value ?? 0)) / highest}%`;
+      figure.textContent = parcel || failure || !host.live ? scoreText(score, value) : "…";
+      const lines = parcel ? offered.map(([each, title]) => `${title}: ${scoreText(each, parcel.scores[each])}`) : [];
+      button.title = [name, ...lines, parcel?.note, failure].filter(Boolean).join("\n");
+      button.ariaCurrent = String(name === state.layer);
+    });
+    const rows = Math.max(0, ...layers.map(({ parcel }) => parcel?.scores.rows ?? 0));
+    const remarks = [
+      rows && rows < host.catalog.rows && `on ${rows.toLocaleString("en-US")} of the rows`,
+      state.settings.pool && `pooled by ${host.catalog.pool}`,
+    ];
+    note.textContent = remarks.filter(Boolean).join(", ") || "by layer; click to go";
+  }
+
+  return { element: h("div", { class: "xv-strip" }, h("div", {}, picker.element, note), bars), update };
+}

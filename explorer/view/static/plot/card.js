@@ -1,0 +1,109 @@
+// The card that shows the row under the pointer.
+
+import { fill, h } from "../../../browser/static/dom.js";
+import { categoryColor, cssOf } from "../data/paint.js";
+import { percent, valueText } from "../words.js";
+
+/** @import { Column, Context, Scene } from "../types.js" */
+
+const PICTURE_SIDE = 112;
+const GAP = 14;
+const EDGE = 4;
+const MOST_FIELDS = 14;
+
+/**
+ * @param {number} at Where the point is, along one axis.
+ * @param {number} size The card's.
+ * @param {number} low
+ * @param {number} high
+ */
+function beside(at, size, low, high) {
+  return Math.max(low, Math.min(high - size, at + GAP + size <= high ? at + GAP : at - GAP - size));
+}
+
+/** @param {Context} context */
+export function hoverCard({ host, root, thumbnails }) {
+  const { atlas, palette, metadata } = host.catalog;
+  const canvas = thumbnails.canvas();
+  canvas.dataset.testid = "thumbnail";
+  if (atlas) {
+    const fit = PICTURE_SIDE / Math.max(atlas.width, atlas.height);
+    // A whole number of screen pixels to a pixel keeps the picture crisp.
+    const scale = fit >= 1 ? Math.round(fit + 0.2) : fit;
+    Object.assign(canvas.style, { width: `${atlas.width * scale}px`, height: `${atlas.height * scale}px` });
+  }
+  const details = h("div");
+  // A popover lies above the whole page, where no cell's edge can cut it.
+  const element = h("div", { class: "xv-card", popover: "manual", role: "tooltip", "data-testid": "hover-card" });
+  fill(element, atlas && canvas, details);
+  let turn = 0;
+
+  /**
+   * @param {Scene} scene
+   * @param {string} name
+   * @param {Column} column
+   * @param {number} row
+   */
+  function field(scene, name, column, row) {
+    const own = !metadata.includes(name);
+    const classed = own && column.kind === "categories" && (name === "label" || name === "prediction");
+    const color = classed && cssOf(categoryColor(palette, column, column.codes[row]));
+    const share = own && name === "confidence" && column.kind === "numbers" ? column.values[row] : NaN;
+    const wrong = name === "prediction" && scene.correct?.codes[row] === 1;
+    const value = h(
+      "dd",
+      {},
+      color && h("i", { class: "xv-swatch", style: `background: ${color}` }),
+      Number.isNaN(share) ? valueText(column, row).slice(0, 300) : percent(share, 1),
+      wrong && h("b", { class: "xv-wrong" }, " wrong"),
+    );
+    return [h("dt", {}, name), " ", value, " "];
+  }
+
+  return {
+    element,
+    hide() {
+      turn++;
+      delete element.dataset.row;
+      if (element.isConnected) element.togglePopover(false);
+    },
+    /**
+     * @param {Scene} scene
+     * @param {number} row
+     * @param {number} x
+     * @param {number} y
+     * @param {number} pane
+     */
+    async show(scene, row, x, y, pane) {
+      const mine = ++turn;
+      // The words wait for the picture, so the two never belong to different rows.
+      await thumbnails.paint(canvas, row, () => mine === turn);
+      if (mine !== turn || !element.isConnected) return;
+      const colored = scene.panes[pane]?.column;
+      const text = scene.table.get("text");
+      const shown = [...scene.columns]
+        .filter(([, column]) => column !== text && column !== scene.correct)
+        .map(
+          ([name, column]) => /** @type {const} */ ([name, name === scene.state.color && colored ? colored : column]),
+        );
+      const listed = shown.filter(([name], i) => i < MOST_FIELDS || name === scene.state.color);
+      fill(
+        details,
+        h("header", {}, `row ${row}`, scene.items && ` · item ${scene.items[row]}`, " "),
+        text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
+        h("dl", {}, ...listed.flatMap(([name, column]) => field(scene, name, column, row))),
+        listed.length < shown.length && h("footer", {}, `and ${shown.length - listed.length} more columns`),
+      );
+      element.dataset.row = String(row);
+      element.togglePopover(true);
+      const { offsetWidth: wide, offsetHeight: tall } = element;
+      const { clientWidth, clientHeight } = document.documentElement;
+      const around = (root.querySelector(".xv-body") ?? root).getBoundingClientRect();
+      const right = Math.min(clientWidth, around.right) - EDGE;
+      const bottom = Math.min(clientHeight || innerHeight, around.bottom) - EDGE;
+      const left = beside(x, wide, Math.max(EDGE, Math.min(around.left + EDGE, right - wide)), right);
+      const top = beside(y, tall, Math.max(EDGE, Math.min(around.top + EDGE, bottom - tall)), bottom);
+      element.style.transform = `translate(${Math.round(left)}px, ${Math.round(top)}px)`;
+    },
+  };
+}

@@ -1,0 +1,189 @@
+import { h } from "../../../browser/static/dom.js";
+import { packed } from "../data/paint.js";
+import { changes, memo } from "../memo.js";
+import { counted, pictureText } from "../words.js";
+import { listenToGestures } from "./gestures.js";
+import { drawNames, drawNeighbors } from "./marks.js";
+import { between, Places, poseOf } from "./motion.js";
+import { DIMMED, drawingOrder, FILTERED, PointCanvas, RAISED, USUAL } from "./points.js";
+import { chooseTiles, drawTiles, NO_TILES, tileAt } from "./tiles.js";
+
+/**
+ * @import { Context, Scene } from "../types.js"
+ * @import { Rig } from "./gestures.js"
+ * @import { Pose } from "./motion.js"
+ * @import { Tiling } from "./tiles.js"
+ */
+
+const MORPH_MS = 650;
+const FORMING_MS = 300;
+const HOVER_REACH = 9;
+const SVG = "http://www.w3.org/2000/svg";
+
+/**
+ * @param {number} rows
+ * @param {Uint8Array | null} passing
+ * @param {Uint8Array | null} lit
+ * @param {Uint8Array | null} rare
+ */
+function levelsOf(rows, passing, lit, rare) {
+  const levels = new Uint8Array(rows);
+  let raised = 0;
+  for (let row = 0; row < rows; row++) {
+    if (passing && !passing[row]) levels[row] = FILTERED;
+    else if (lit) levels[row] = lit[row] ? RAISED : DIMMED;
+    else levels[row] = passing || rare?.[row] ? RAISED : USUAL;
+    if (levels[row] === RAISED) raised++;
+  }
+  return { levels, raised };
+}
+
+/** One picture: it morphs to each new layout, and knows which row is where. */
+export class Pane {
+  width = 0;
+  height = 0;
+  #context;
+  #index;
+  #rig;
+  #canvas;
+  #ring = h("div", { class: "xv-ring", hidden: true });
+  #outline = document.createElementNS(SVG, "polygon");
+  #levels = memo(levelsOf);
+  #flatOrder = memo(drawingOrder);
+  #looksDifferent = changes();
+  /** @type {{ from: Pose, to: Pose, began: number, lasts: number, share: number } | null} */
+  #morph = null;
+  /** @type {Tiling} */
+  #tiles = NO_TILES;
+  /** @type {[number, number] | null} */
+  #pointer = null;
+  #frame = 0;
+
+  /**
+   * @param {Context} context
+   * @param {number} index Its place in the scene's panes.
+   * @param {Rig} rig
+   */
+  constructor(context, index, rig) {
+    this.#context = context;
+    this.#index = index;
+    this.#rig = rig;
+    this.places = new Places(context.host.catalog.rows);
+    this.canvas = h("canvas");
+    this.#canvas = new PointCanvas(this.canvas);
+    const overlay = document.createElementNS(SVG, "svg");
+    overlay.append(this.#outline);
+    const marks = { "data-testid": index ? "second-plot" : "plot", role: "application", tabindex: 0 };
+    this.surface = h("div", { class: "xv-surface", ...marks }, this.canvas, overlay, this.#ring);
+    listenToGestures(context, this, rig);
+    const observer = new ResizeObserver(([{ contentRect }]) => {
+      [this.width, this.height] = [contentRect.width, contentRect.height];
+      this.#draw();
+    });
+    observer.observe(this.surface);
+    context.signal.addEventListener("abort", () => observer.disconnect());
+  }
+
+  get moving() {
+    return this.#morph !== null && this.#morph.share < 1;
+  }
+
+  /** @param {Scene} scene */
+  update(scene) {
+    const { picture, paint, settled } = scene.panes[this.#index];
+    if (!picture) return;
+    const to = poseOf(picture.layout);
+    const last = this.#morph;
+    if (last?.to !== to) {
+      const still = !last || !this.width || matchMedia("(prefers-reduced-motion: reduce)").matches;
+      const from = still ? to : last.share < 1 ? between(last.from, last.to, last.share) : last.to;
+      const lasts = picture.layout.forming ? FORMING_MS : MORPH_MS;
+      this.#morph = { from, to, began: performance.now(), lasts, share: still ? 1 : 0 };
+    }
+    if (this.#looksDifferent(to, paint, scene.lit, scene.passing, scene.theme, scene.neighbors, settled)) this.redraw();
+  }
+
+  redraw() {
+    this.surface.dataset.settled = "false";
+    this.#frame ||= requestAnimationFrame(() => this.#draw());
+  }
+
+  /**
+   * The pointer is here, or nowhere.
+   * @param {[number, number] | null} spot
+   */
+  point(spot) {
+    if (!spot && !this.#pointer) return;
+    this.#pointer = spot;
+    const row = spot ? this.rowAt(spot) : -1;
+    const { left, top } = this.surface.getBoundingClientRect();
+    this.surface.classList.toggle("xv-pointing", row >= 0);
+    this.#context.hover(row, left + this.places.x[row], top + this.places.y[row], this.#index);
+  }
+
+  /** @param {[number, number]} spot */
+  rowAt([x, y]) {
+    const tile = tileAt(this.#tiles, this.places, x, y);
+    return tile >= 0 ? tile : this.#canvas.rowAt(x, y, HOVER_REACH);
+  }
+
+  /** @param {number} row */
+  ring(row) {
+    const [x, y] = [this.places.x[row], this.places.y[row]];
+    this.#ring.hidden = !(x >= 0 && y >= 0);
+    this.#ring.style.transform = `translate(${x}px, ${y}px)`;
+  }
+
+  /** @param {[number, number][]} corners */
+  outline(corners) {
+    this.#outline.setAttribute("points", corners.join(" "));
+  }
+
+  #draw() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
+    const scene = this.#context.scene();
+    const own = scene.panes[this.#index];
+    const { width, height, places } = this;
+    const morph = this.#morph;
+    if (!morph || !own?.picture || !width || !height || this.#context.signal.aborted) return;
+    const { host, thumbnails, root } = this.#context;
+    const { camera } = this.#rig;
+    const { theme } = scene;
+    const { colors, rare } = own.paint;
+
+    // Quick at first, so that the picture answers a click at once.
+    const elapsed = Math.min(1, (performance.now() - morph.began + 8) / morph.lasts);
+    morph.share = morph.share === 1 || elapsed === 1 ? 1 : Math.sin((elapsed * Math.PI) / 2);
+    if (morph.share === 1) morph.from = morph.to;
+    places.project(morph.from, morph.to, morph.share, camera, width, height);
+
+    const { levels, raised } = this.#levels(host.catalog.rows, scene.passing, scene.lit, rare);
+    const order = places.nearness ? drawingOrder(levels, places.nearness) : this.#flatOrder(levels, null);
+    const sized = (/** @type {number} */ rows) => 0.3 * Math.sqrt((width * height) / rows) * camera.zoom ** 0.5;
+    const radius = Math.min(4.5, Math.max(morph.to.drawn > 200_000 ? 0.5 : 0.9, sized(morph.to.drawn)));
+    const top = Math.max(radius, Math.min(Math.max(radius * 1.3, 2.6), sized(raised * 4)));
+    const page = packed([1, 3, 5].map((at) => Number.parseInt(theme.page.slice(at, at + 2), 16)));
+    const view = { order, levels, colors, radius, raised: top, page, zoom: camera.zoom, width, height, theme };
+    this.#canvas.resize(width, height);
+    this.#canvas.draw(places, view);
+
+    const { context } = this.#canvas;
+    const tiling = this.moving ? NO_TILES : chooseTiles(host.catalog.atlas, places, view);
+    this.#tiles = drawTiles(context, thumbnails, tiling, places, view);
+    const cutting = this.#tiles.rows.length < tiling.rows.length;
+    if (cutting) thumbnails.cut(tiling.rows).then((any) => any && this.redraw());
+    if (!this.moving && !tiling.rows.length && !scene.lit && own.column?.kind === "categories") {
+      drawNames(context, own.column, places, view);
+    }
+    if (scene.state.focus !== null) drawNeighbors(context, scene.state.focus, scene.neighbors ?? [], places, view);
+
+    const { address } = own.picture;
+    const marks = { layer: address.layer, method: address.method, tiles: this.#tiles.rows.length };
+    Object.assign(this.surface.dataset, marks, { settled: own.settled && !this.moving && !cutting });
+    this.surface.ariaLabel = `Scatter plot: ${pictureText(host.catalog, address)}, ${counted(morph.to.drawn, "point")}`;
+    root.dataset.state = "ready";
+    if (this.#pointer) this.point(this.#pointer);
+    if (this.moving) this.redraw();
+  }
+}

@@ -1,0 +1,221 @@
+// The data that Python sends, and what the parts of the view hand each other.
+
+// biome-ignore lint/suspicious/noExplicitAny: its shape depends on a name that is known only when the code runs.
+type Open = any;
+
+export type Rgb = [number, number, number];
+
+/** See catalog.py. */
+export interface Catalog {
+  title: string;
+  rows: number;
+  total: number | null;
+  note: string;
+  methods: Record<string, string>;
+  colors: string[];
+  metadata: string[];
+  checkpoints: string[];
+  pool: string;
+  pools: string[];
+  atlas: Atlas | null;
+  applies: { knn_accuracy: boolean; confusion: boolean; suspects: boolean };
+  palette: { ramp: Rgb[]; missing: Rgb; plain: Rgb };
+  exports?: boolean;
+}
+
+/** See atlas.py. */
+export interface Atlas {
+  width: number;
+  height: number;
+  across: number;
+  per_page: number;
+  per_part: number;
+  format: string;
+}
+
+export interface Layer {
+  name: string;
+  type: string;
+  shape: number[];
+  main: boolean;
+  cached: boolean;
+}
+
+export interface Camera {
+  x: number;
+  y: number;
+  zoom: number;
+  yaw: number;
+  pitch: number;
+}
+
+/** See state.py. */
+export interface State {
+  layer: string;
+  method: string;
+  color: string;
+  checkpoint: string | null;
+  settings: { pool: string | null; n_components: number } & Record<string, Open>;
+  compare: [string, string] | null;
+  filter: string;
+  selection: ArrayLike<number> & Iterable<number>;
+  subset: { name: string; rows: number[] | string } | null;
+  focus: number | null;
+  panel: string;
+  camera: Partial<Camera>;
+  export?: number;
+}
+
+/** See request.py. */
+export interface Address {
+  kind: string;
+  checkpoint?: string | null;
+  layer?: string;
+  pool?: string | null;
+  method?: string;
+  options?: Record<string, Open>;
+  subset?: string | null;
+  metric?: string;
+  number?: number | null;
+}
+
+export interface Entry {
+  address: Address;
+  parcel?: Open;
+  failure?: string;
+}
+
+export interface Status {
+  task: string;
+  stage: string;
+  done: number;
+  idle: boolean;
+}
+
+/** What stands behind the view: a kernel, or the file itself. */
+export interface Host {
+  live: boolean;
+  catalog: Catalog;
+  state: State;
+  layers: Layer[];
+  status: Status | null;
+  shelf: import("./data/shelf.js").Shelf;
+  set(changes: Partial<State>): void;
+  /** Set by the view, and called whenever anything above has changed. */
+  changed(): void;
+  connected(): boolean;
+  plotly(): Promise<Open>;
+}
+
+/** See columns.py. */
+export interface Categories {
+  kind: "categories";
+  names: string[];
+  codes: Int32Array;
+  colors: Uint8Array;
+  originals?: string[] | null;
+  members?: string[][] | null;
+}
+
+export interface Numbers {
+  kind: "numbers";
+  values: Float32Array | Float64Array;
+  dates?: boolean;
+  /** The ends of the color scale, where they do not depend on the values. */
+  range?: [number, number];
+  /** What a value means, where a number alone does not say. */
+  say?: (value: number) => string;
+}
+
+export type Column = Categories | Numbers;
+export type Table = Map<string, Column>;
+
+export interface Layout {
+  /** An axis after another, from 0 to 65534. 65535 marks a row that is left out. */
+  grid: Uint16Array;
+  dimensions: number;
+  features: number;
+  forming: boolean;
+  note?: string;
+  variance?: number | null;
+}
+
+export interface Picture {
+  address: Address;
+  layout: Layout;
+}
+
+export interface Scale {
+  low: number;
+  high: number;
+  least: number;
+  most: number;
+}
+
+export interface Paint {
+  /** Each row's color as the canvas stores it: 0xBBGGRR. */
+  colors: Uint32Array;
+  /** Marks the rows whose color is rare, which are drawn last. */
+  rare: Uint8Array | null;
+}
+
+export interface PaneScene {
+  wanted: Address;
+  /** The wanted layout, or what stands in for it. */
+  picture: Picture | null;
+  /** Whether the picture is of the wanted rows, perhaps by another method or still forming. */
+  current: boolean;
+  /** Whether the wanted layout is there and finished, or will never be. */
+  settled: boolean;
+  failure: string | null;
+  column: Column | null;
+  paint: Paint;
+}
+
+export interface Scene {
+  state: State;
+  panes: PaneScene[];
+  /** The sample table at the checkpoint of the first pane's picture. */
+  table: Table;
+  items: Float64Array | null;
+  /** Whether each prediction is right (0) or wrong (1). */
+  correct: Categories | null;
+  /** The table, and the column of the chosen color. */
+  columns: Table;
+  scale: Scale | null;
+  colorPending: boolean;
+  colorFailure: string | null;
+  passing: Uint8Array | null;
+  passingCount: number;
+  filterProblem: string;
+  /** The focused row's neighbors in the first pane's layer, or null if they are not there. */
+  neighbors: number[] | null;
+  /** Marks the selected rows, the focused one and its neighbors, if there are any. */
+  lit: Uint8Array | null;
+  theme: Theme;
+}
+
+export interface Theme {
+  dark: boolean;
+  page: string;
+  ink: string;
+  soft: string;
+  line: string;
+  font: string;
+}
+
+/** What every part of the view is built with. */
+export interface Context {
+  host: Host;
+  root: HTMLElement;
+  signal: AbortSignal;
+  thumbnails: import("./data/thumbnails.js").Thumbnails;
+  scene(): Scene;
+  /** Show a row's card beside a point of the window and ring it in the panes, or with -1 stop. */
+  hover(row: number, x?: number, y?: number, pane?: number): void;
+}
+
+export interface Part {
+  element: HTMLElement;
+  update(scene: Scene): void;
+}

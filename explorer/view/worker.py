@@ -1,0 +1,185 @@
+"""The thread that makes a view's parcels. It exists only while there is work."""
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from weakref import WeakSet
+
+from explorer.errors import ExplorerError
+from explorer.progress import Cancelled, Progress
+from explorer.view import kernel
+from explorer.view.feed import Feed
+from explorer.view.request import Request
+from explorer.view.state import TITLES
+from explorer.view.supplier import Parcel, Supplier
+
+Export = Callable[[Progress], Parcel]
+
+_PREVIEW_SECONDS = 0.2
+_TASKS = {
+    "samples": "Reading the samples",
+    "predictions": "Reading the predictions",
+    "thumbnails": "Sending thumbnails",
+    "layout": "{method} of {layer}",
+    "trust": "Measuring trust",
+    "unit": "Reading a unit of {layer}",
+    "neighbors": "Finding neighbors in {layer}",
+    "profile": "Scoring {layer}",
+    "similarity": "Comparing the layers",
+    "prediction_depth": "Measuring prediction depth",
+    "export": "Exporting",
+}
+_workers: WeakSet["Worker"] = WeakSet()
+
+
+class Worker:
+    """Makes the first wanted parcel that the feed lacks, and drops that work as soon as another comes first."""
+
+    def __init__(self, supplier: Supplier, feed: Feed, on_capture: Callable[[], None], export: Export) -> None:
+        self._supplier, self._feed, self._on_capture, self._export = supplier, feed, on_capture, export
+        self._lock = threading.RLock()
+        self._needed: Sequence[Request] = ()
+        self._idle: Sequence[Request] = ()
+        self._urgent: Request | None = None
+        self._thread: threading.Thread | None = None
+        self._unprepared: dict[tuple[str | None, ...], str] = {}
+        self.shows_forming = False
+        _workers.add(self)
+
+    def want(self, needed: Sequence[Request], idle: Sequence[Request]) -> None:
+        """Replace all earlier wishes. Idle requests come last, and never run the model."""
+        with self._lock:
+            self._needed, self._idle = needed, idle
+            self._unprepared.clear()
+            self._feed.keep(dict.fromkeys([*idle, *needed]))
+            self._urgent = self._next()
+            if self._urgent is not None and self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="explorer-view", daemon=True)
+                self._thread.start()
+
+    def prepare_now(self, requests: Sequence[Request]) -> None:
+        """On the main thread, run the model for these at once. A failure is shown, not raised."""
+        failures: dict[tuple[str | None, ...], str] = {}
+        for request in requests:
+            if self._feed.has(request):
+                continue
+            place = (request.checkpoint, request.pool, request.layer)
+            try:
+                if reason := failures.get(place) or failures.get((request.checkpoint,)):
+                    self._feed.put(request, reason)
+                elif self._supplier.lacks(request):
+                    self._prepare(request)
+            except BaseException as error:
+                reason = failures[place[:1] if request.kind == "predictions" else place] = _message(error)
+                self._feed.put(request, reason)
+                if not isinstance(error, Exception):
+                    raise
+            finally:
+                if self._thread is None:
+                    self._feed.report(None)
+
+    def wait(self, requests: Sequence[Request] | None = None, timeout: float | None = None) -> bool:
+        """Block until these requests, or all needed ones, are met or have failed. False if time ran out."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self._thread is not None and not all(map(self._feed.has, requests or self._needed)):
+            if deadline is not None and time.monotonic() > deadline:
+                return False
+            kernel.run_waiting_jobs()
+            time.sleep(0.01)
+        return True
+
+    def stop(self) -> None:
+        """Cancel all work. A step that cannot be cancelled, such as a fit by umap-learn, ends in its own time."""
+        with self._lock:
+            self._needed, self._idle, self._urgent = (), (), None
+            thread = self._thread
+        if thread is not None and thread is not threading.current_thread():
+            thread.join(5)
+
+    def _next(self) -> Request | None:
+        for request in self._needed:
+            if not self._feed.has(request):
+                return request
+        unmet = (request for request in self._idle if not self._feed.has(request))
+        try:
+            return next((request for request in unmet if not self._supplier.lacks(request)), None)
+        except ExplorerError:
+            # The session was closed under the view, and nobody asked for this work.
+            return None
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                request = self._urgent = self._next()
+                if request is None:
+                    self._feed.report(None)
+                    self._thread = None
+                    return
+            try:
+                self._feed.put(request, self._make(request))
+            except Cancelled:
+                self._feed.put(request, None)
+            except BaseException as error:
+                self._feed.put(request, _message(error))
+
+    def _make(self, request: Request) -> Parcel:
+        task = _task(request)
+        previewed = time.monotonic()
+
+        def progress(stage: str, done: float) -> None:
+            if self._urgent != request:
+                raise Cancelled
+            self._feed.report(task, stage, done, idle=request not in self._needed)
+
+        def preview(make: Callable[[], Parcel]) -> None:
+            nonlocal previewed
+            started = time.monotonic()
+            if started - previewed > _PREVIEW_SECONDS and request in self._needed:
+                self._feed.put(request, make())
+                # Showing a large layout form must not slow its forming much.
+                previewed = time.monotonic() + 4 * (time.monotonic() - started)
+
+        progress("", 0)
+        if request.kind == "export":
+            return self._export(progress)
+        if self._supplier.lacks(request):
+            place = (request.checkpoint, request.pool, request.layer)
+            if place in self._unprepared:
+                raise ExplorerError(self._unprepared[place])
+            try:
+                kernel.run_between_cells(lambda: self._prepare(request), progress)
+            except Cancelled:
+                raise
+            except BaseException as error:
+                self._unprepared[place] = _message(error)
+                raise
+        return self._supplier.make(request, progress, preview if self.shows_forming else None)
+
+    def _prepare(self, request: Request) -> None:
+        task = f"Loading {request.checkpoint}" if request.layer is None else f"Capturing {request.layer}"
+        self._feed.report(task)
+        self._supplier.prepare(request, lambda stage, done: self._feed.report(task, stage, done))
+        self._on_capture()
+
+
+def _task(request: Request) -> str:
+    text = _TASKS.get(request.kind, "Ranking {kind} in {layer}")
+    return text.format(kind=request.kind, layer=request.layer, method=TITLES.get(request.method or ""))
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, ExplorerError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "the work was interrupted. Choose something else, then this again, to start it anew."
+    logging.getLogger("explorer").debug("the view's work failed", exc_info=error)
+    return f"{type(error).__name__}: {error}"
+
+
+@atexit.register
+def _stop_all() -> None:
+    # A thread that is in compiled code while the interpreter shuts down can crash it.
+    for worker in list(_workers):
+        worker.stop()

@@ -57,14 +57,6 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def peak_megabytes(work: Callable[[], object]) -> float:
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="MNIST or Fashion-MNIST, as IDX files")
@@ -86,19 +78,21 @@ def main() -> None:
     with fresh_session({"last": last}, labels) as session:
         session.profile()
 
-    times: dict[str, list[float]] = {"umap-learn": [], "profile": [], "cached": [], "similarity": []}
+    times: dict[str, list[float]] = {"umap-learn": [], "profile": [], "cached": []}
     for _ in range(REPEATS):
         times["umap-learn"].append(seconds(lambda: umap.UMAP().fit(last)))
         with fresh_session(layers, labels) as session:
             times["profile"].append(seconds(lambda: session.profile(list(layers))))
             times["cached"].append(seconds(lambda: session.profile(list(layers))))
-            times["similarity"].append(seconds(lambda: session.similarity(list(layers))))
     for name, runs in times.items():
         print(f"{name}: {median(runs):.2f} s (runs: {', '.join(f'{run:.2f}' for run in runs)})")
     print(f"profile / one umap-learn fit: {median(times['profile']) / median(times['umap-learn']):.2f} (target: 2)")
     with fresh_session(layers, labels) as session:
         for name in ("profile", "similarity"):
-            print(f"{name} allocates {peak_megabytes(partial(getattr(session, name), list(layers))):.0f} MB at most")
+            tracemalloc.start()
+            took = seconds(partial(getattr(session, name), list(layers)))
+            print(f"{name}, once and traced: {took:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB at most")
+            tracemalloc.stop()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Multinomial logistic regression with scikit-learn's default penalty, by preconditioned L-BFGS in float32.
 
 A profile fits one for every layer, in a thread that must stop when asked. Activations have a few dominant directions,
-which cost plain L-BFGS hundreds of steps; damping those directions brings that down to tens.
+which cost plain L-BFGS hundreds of steps; damping those directions brings that down to tens. The products
+are shared among a crew, because BLAS's own threads spin between small calls and crawl on a machine that is training.
 """
 
 from collections import deque
@@ -11,30 +12,42 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.progress import Progress, silent
+from explorer.analysis.blocks import spans
+from explorer.projection.crew import Crew
 
 Matrix: TypeAlias = NDArray[np.float32]
 
 MAX_STEPS = 25
 _TOLERANCE = 1e-3
 _HISTORY = 6
+_BLOCK_VALUES = 1 << 21
 _DAMPED_DIRECTIONS = 64
 
 
-def fit_logistic(features: Matrix, classes: NDArray[np.intp], progress: Progress = silent) -> Matrix:
+def fit_logistic(features: Matrix, classes: NDArray[np.intp], crew: Crew) -> Matrix:
     """Weights (classes, features) that nearly minimize the summed cross-entropy plus half their squared length."""
     weights = np.zeros((classes.max() + 1, features.shape[1]), np.float32)
     logits = np.zeros((len(weights), len(features)), np.float32)
     precondition = _preconditioner(features)
     history: deque[tuple[Matrix, Matrix]] = deque(maxlen=_HISTORY)
 
+    blocks = list(spans(len(features), features.shape[1] + len(weights), _BLOCK_VALUES))
+
+    def forward(weights: Matrix) -> Matrix:
+        result = np.empty_like(logits)
+        crew.each(lambda rows: np.copyto(result[:, rows], (features[rows] @ weights.T).T), blocks)
+        return result
+
+    def backward(errors: Matrix) -> Matrix:
+        return crew.total(lambda rows: errors[:, rows] @ features[rows], blocks)
+
     loss, errors = _loss(logits, weights, classes)
-    gradient = errors @ features
+    gradient = backward(errors)
     for done in range(MAX_STEPS):
-        progress("Fitting a probe", done / MAX_STEPS)
+        crew.report("Fitting a probe", done / MAX_STEPS)
         step = -_newton_step(gradient, history, precondition)
         # Logits are linear in the weights, so trying a shorter step needs no further pass over the features.
-        shift = step @ features.T
+        shift = forward(step)
         for _ in range(30):
             new_loss, errors = _loss(logits + shift, weights + step, classes)
             if new_loss <= loss + 1e-4 * np.vdot(gradient, step):
@@ -47,7 +60,7 @@ def fit_logistic(features: Matrix, classes: NDArray[np.intp], progress: Progress
         logits += shift
         if loss - new_loss <= _TOLERANCE * new_loss and done >= _HISTORY:
             break
-        new_gradient = errors @ features + weights
+        new_gradient = backward(errors) + weights
         change = new_gradient - gradient
         if np.vdot(step, change) <= 0:
             break

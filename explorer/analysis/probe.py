@@ -7,6 +7,7 @@ from explorer.analysis.blocks import Codes, Points, Rows, spans
 from explorer.analysis.logistic import fit_logistic
 from explorer.analysis.units import Units, measure_units
 from explorer.progress import Progress, silent
+from explorer.projection.crew import Crew, hire
 
 MAX_FEATURES = 4096
 _MAX_WEIGHTS = 1 << 22
@@ -36,12 +37,13 @@ def probe_accuracy(points: Points, rows: Rows, labels: Codes, progress: Progress
         return np.nan
     codes = np.unique(labels, return_inverse=True)[1]
     units, limit = measure_units(points, rows[~test]), feature_limit(labels)
-    weights = fit_logistic(_features(points, rows[~test], units, limit), codes[~test], progress)
-    guesses = (_features(points, rows[test], units, limit) @ weights.T).argmax(axis=1)
+    with hire(progress) as crew:
+        weights = fit_logistic(_features(points, rows[~test], units, limit, crew), codes[~test], crew)
+        guesses = (_features(points, rows[test], units, limit, crew) @ weights.T).argmax(axis=1)
     return float(np.mean(guesses == codes[test]))
 
 
-def _features(points: Points, rows: Rows, units: Units, limit: int) -> Points:
+def _features(points: Points, rows: Rows, units: Units, limit: int, crew: Crew) -> Points:
     """Standardized units, and a column of ones. More than `limit` are summed with random signs into that many."""
     width = points.shape[1]
     scale = np.divide(1, units.deviation, out=np.zeros(width), where=~units.dead & (units.deviation > 0))
@@ -49,7 +51,8 @@ def _features(points: Points, rows: Rows, units: Units, limit: int) -> Points:
         scale *= np.random.default_rng(0).choice([-1, 1], width)
     features = np.zeros((len(rows), min(width, limit) + 1), np.float32)
     features[:, -1] = 1
-    for span in spans(len(rows), width):
+
+    def fill(span: slice) -> None:
         block = points[rows[span]] - units.mean
         block *= scale
         # A held-out row can lie any number of deviations away, more than float32 holds.
@@ -57,4 +60,6 @@ def _features(points: Points, rows: Rows, units: Units, limit: int) -> Points:
         for start in range(0, width, limit):
             part = block[:, start : start + limit]
             features[span, : part.shape[1]] += part
+
+    crew.each(fill, list(spans(len(rows), width)))
     return features

@@ -31,8 +31,8 @@ class Suspicion:
 def suspicion(neighbors: NDArray[np.int32], labels: Codes, opinion: Opinion | None = None) -> Suspicion:
     """Score each row by how far its best rival class leads its label. No label may be missing.
 
-    A class's support is the mean of its share of the neighbors and the model's probability for it. The lead, rather
-    than the label's own support, tells a wrong label from a hard row, on which the witnesses do not agree either.
+    A class's support is the mean of its share of the neighbors and the model's probability for it. Unlike the label's
+    own support, the lead also orders the many rows with which no neighbor agrees.
     """
     k = neighbors.shape[1]
     everyone = ballots_of(neighbors, labels)

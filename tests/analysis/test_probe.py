@@ -7,6 +7,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from explorer.analysis import logistic, probe
+from explorer.progress import silent
+from explorer.projection.crew import hire
 from tests.analysis.cases import blobs, noise
 
 
@@ -25,9 +27,11 @@ def test_accuracy_on_digits_is_scikit_learns(columns):
 def test_weights_converge_to_scikit_learns(monkeypatch):
     monkeypatch.setattr(logistic, "_TOLERANCE", 1e-7)
     monkeypatch.setattr(logistic, "MAX_STEPS", 200)
+    monkeypatch.setattr(logistic, "_BLOCK_VALUES", 1000)
     points, labels = blobs(4, 60, apart=0.5)
     expected = LogisticRegression(fit_intercept=False, tol=1e-8).fit(points.astype(float), labels).coef_
-    assert_allclose(logistic.fit_logistic(points, labels), expected, atol=5e-3)
+    with hire(silent) as crew:
+        assert_allclose(logistic.fit_logistic(points, labels, crew), expected, atol=5e-3)
 
 
 def test_random_labels_score_chance_although_they_can_be_memorized():

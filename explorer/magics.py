@@ -58,7 +58,7 @@ class ExplorerMagics(Magics):
         """
         words = _split(line)
         if not words or {"-h", "--help"} & set(words):
-            print(inspect.getdoc(self.explore))
+            print(inspect.getdoc(ExplorerMagics.explore))
             return None
         from explorer.projection import Settings
         from explorer.session import Session

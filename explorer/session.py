@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -47,6 +46,11 @@ class Session:
 
     Making one captures the main layers, or finds them in the cache. docs/api.md describes each option.
     """
+
+    _open: tuple[WholeSource, Study] | None
+    _reload: Callable[[str | None], WholeSource]
+    _views: list[View]
+    _shown_in: int | None
 
     def __init__(
         self,
@@ -212,7 +216,7 @@ class Session:
         from explorer.view import View
 
         view = View(self._study, layer, method, color=color, exporter=export_html, **options)
-        self._views.add(view)
+        self._views = [*(other for other in self._views if other.comm is not None), view]
         return view
 
     def figure(self, layer: str, method: str = "umap", **options: Any) -> Figure:
@@ -222,10 +226,12 @@ class Session:
         return figure(self._study, layer, method, **options)
 
     def export_html(self, path: _Path, *, layers: _Layers = None, methods: _Layers = None, **options: Any) -> Path:
-        """Write the view as one file that works offline."""
+        """Write the view as one file that works offline. It opens as the latest view stands."""
         from explorer.export.html import export_html
 
-        return export_html(self._study, path, layers=layers, methods=methods, **options)
+        return export_html(
+            self._study, path, layers=layers, methods=methods, **{"view": next(reversed(self._views), None), **options}
+        )
 
     def export_tensorboard(self, logdir: _Path, *, layers: _Layers = None, step: int | None = None) -> Path:
         """Write the files that TensorBoard's projector reads."""
@@ -240,15 +246,16 @@ class Session:
         return save_source(self._source, folder, self._captured_or(layers), [name for name in known if name in chosen])
 
     def refresh(self) -> None:
-        """Read the model, the data and the checkpoints again, and capture anew. Open views keep their old rows."""
+        """Read the model, the data and the checkpoints again, and capture anew. Open views are closed."""
         source = self._source
         stay = self._pinned or source.checkpoint not in source.checkpoints[-1:]
-        self._use(self._reload(source.checkpoint if stay else None))
+        fresh = self._reload(source.checkpoint if stay else None)
+        self._close_views()
+        self._use(fresh)
 
     def close(self) -> None:
         """Close the views, and let go of the model, the data and the mapped files."""
-        for view in list(self._views):
-            view.close()
+        self._close_views()
         if self._open is not None:
             self._open[1].close()
         self._open = None
@@ -263,8 +270,8 @@ class Session:
     def __repr__(self) -> str:
         if self._open is None:
             return "<Session, closed>"
-        at = "" if self.checkpoint is None else f" at {self.checkpoint}"
-        return f"<Session of {self._source.title}{at}: {len(self._source.samples.table):,} rows, {len(self.layers)} layers>"
+        title = self._source.title if self.checkpoint is None else f"{self._source.title} at {self.checkpoint}"
+        return f"<Session of {title}: {len(self._source.samples.table):,} rows, {len(self.layers)} layers>"
 
     def _ipython_display_(self) -> None:
         from IPython.core.getipython import get_ipython
@@ -277,13 +284,17 @@ class Session:
 
     def _begin(self, source: WholeSource, reload: Callable[[str | None], WholeSource], *, pinned: bool = False) -> Self:
         self._reload, self._pinned = reload, pinned
-        self._views: weakref.WeakSet[View] = weakref.WeakSet()
-        self._shown_in: int | None = None
+        self._views = []
+        self._shown_in = None
         self._use(source)
         return self
 
+    def _close_views(self) -> None:
+        while self._views:
+            self._views.pop().close()
+
     def _use(self, source: WholeSource) -> None:
-        self._open: tuple[WholeSource, Study] | None = source, Study(source)
+        self._open = source, Study(source)
 
     @property
     def _source(self) -> WholeSource:

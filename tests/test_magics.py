@@ -38,7 +38,8 @@ def test_expressions_may_hold_spaces_and_options_reach_the_session_and_the_view(
     line = "model[:2] {'x': X * 2, 'y': Y} --layer 0 --method pca --limit 2 + 3 --class-names ['a b', 'c', '--d']"
     session = shell.run_line_magic("explore", f"{line} --layers 0,1 --forward lambda m, b: m(b['x'] - 1)")
     assert session is shell.user_ns["session"]
-    assert len(items := session.samples["item"].tolist()) == 5
+    items = session.samples["item"].tolist()
+    assert len(items) == 5
     assert_rows(session.activations("1"), mlp()[:2](X[items] * 2 - 1))
     assert session.samples["label_name"].tolist() == [["a b", "c", "--d"][item % 3] for item in items]
     assert [(view.layer, view.method) for view in session._views] == [("0", "pca")]

@@ -35,9 +35,13 @@ class Feed(Protocol):
     """Items in the whole data set. None for a stream."""
     rows: int | None
     """Items that a pass gives. None for a stream."""
-    batch_size: int
     replayable: bool
     """False where the data can be read only once."""
+    ordered: bool
+    """False for a one-time stream that is known to shuffle, whose positions are not the data set's."""
+
+    @property
+    def batch_size(self) -> int: ...
 
     def batches(self, start: int = 0, step: int = 1) -> Iterator[Batch]:
         """Batch `start` and every `step`-th after it."""
@@ -46,16 +50,22 @@ class Feed(Protocol):
         """A few dozen items, from across the data where it can be indexed."""
 
     def probes(self) -> list[Batch]:
-        """Two small batches of different sizes that start with the same items, or one if the data cannot be cut."""
+        """Two small batches of the same items in another order and number, or one if the data cannot be cut."""
 
     def ragged(self) -> bool:
         """Whether items differ in length, as far as the sample shows."""
+
+    def pads(self) -> bool:
+        """Whether the user's collate function pads items to the longest of their batch."""
+
+    def unbatch(self) -> bool:
+        """Give one item a batch from now on, where that can be done. Says whether batches are of one now."""
 
 
 def probe_rows(available: int, batch_size: int) -> tuple[list[int], list[int]]:
     """Which of the available items go in the two probes. The second adds a repeat, so that both are padded alike."""
     first = [row % min(available, batch_size) for row in range(4 if batch_size > 4 else 2)]
-    return first, [*first, 0]
+    return first, [*first[::-1], 0]
 
 
 def choose(count: int, limit: int | None) -> NDArray[np.int64]:

@@ -1,6 +1,6 @@
 """What a data set tells about itself: class names, normalization, a tokenizer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ _LINKS = ("dataset", "datasets", "collate", "collate_fn", "transform", "transfor
 
 
 def find_class_names(origin: Any) -> ClassNames | None:
-    found = [names for part in _parts(origin) if (names := _class_names(part))]
-    remapped = any(_remaps(getattr(part, "target_transform", None), found[0]) for part in _parts(origin) if found)
+    # Only through torch's own wrappers: the user's may give the classes other numbers.
+    parts = list(_parts(origin, through=lambda part: _is_torchs_or_ours(type(part))))
+    found = [names for part in parts if (names := _class_names(part))]
+    remapped = any(_remaps(getattr(part, "target_transform", None), found[0]) for part in parts if found)
     return found[0] if found and not remapped and all(names == found[0] for names in found) else None
 
 
@@ -30,11 +32,13 @@ def find_tokenizer(*origins: Any) -> Any:
     )
 
 
-def _parts(thing: Any, depth: int = 8) -> Iterator[Any]:
+def _parts(thing: Any, depth: int = 8, through: Callable[[Any], bool] = lambda part: True) -> Iterator[Any]:
     """The object, and the data sets, transforms and functions behind it."""
     if thing is None or depth == 0 or (hasattr(thing, "shape") and not hasattr(thing, "features")):
         return
     yield thing
+    if not through(thing):
+        return
     if isinstance(thing, list | tuple):
         linked = list(thing[:16])
     elif hasattr(thing, "__code__") and hasattr(thing, "__globals__"):
@@ -44,7 +48,11 @@ def _parts(thing: Any, depth: int = 8) -> Iterator[Any]:
     else:
         linked = [vars(thing).get(name) for name in _LINKS] if hasattr(thing, "__dict__") else []
     for part in linked:
-        yield from _parts(part, depth - 1)
+        yield from _parts(part, depth - 1, through)
+
+
+def _is_torchs_or_ours(kind: type) -> bool:
+    return kind.__module__.startswith(("builtins", "torch.utils.data", "explorer.data"))
 
 
 def _class_names(dataset: Any) -> ClassNames | None:

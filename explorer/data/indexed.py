@@ -1,5 +1,6 @@
 """Data that can be indexed: columns in memory, data sets, and the loaders over them."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -56,22 +57,27 @@ class Items:
 
     def load(self, number: int, items: NDArray[np.int64]) -> Batch:
         with seeded(number + 1):
-            fetched = self.fetch(items)
+            if self.collate is not collate and _fetches_batches(self.dataset):
+                with contextlib.suppress(Exception):  # Fetching one by one will name the item.
+                    fetched = self.dataset.__getitems__(items.tolist())
+                    texts = texts_of_items(fetched) if isinstance(fetched, list) else None
+                    return Batch(number, items, own_copy(self.collate(fetched)), texts)
+            fetched = [self._fetch(item, alone=number == _PROBE) for item in items.tolist()]
             texts = texts_of_items(fetched)
-            return Batch(number, items, self.join(fetched, items), texts)
+            return Batch(number, items, self._join(fetched, items), texts)
 
-    def fetch(self, items: NDArray[np.int64]) -> list[Any]:
-        fetched = []
-        for item in items.tolist():
-            try:
-                fetched.append(self.dataset[item])
-            except Exception as error:
-                raise _bad_item(item, f"{type(error).__name__}: {error}") from error
-            if fetched[-1] is None:  # A collate function that drops it would shift every later row.
-                raise _bad_item(item, "the data set gave None")
+    def _fetch(self, item: int, *, alone: bool) -> Any:
+        """`alone` seeds by item, so that a probe's items are the same in any order."""
+        try:
+            with seeded(item) if alone else contextlib.nullcontext():
+                fetched = self.dataset[item]
+        except Exception as error:
+            raise _bad_item(item, f"{type(error).__name__}: {error}") from error
+        if fetched is None:  # A collate function that drops it would shift every later row.
+            raise _bad_item(item, "the data set gave None")
         return fetched
 
-    def join(self, fetched: list[Any], items: NDArray[np.int64]) -> Any:
+    def _join(self, fetched: list[Any], items: NDArray[np.int64]) -> Any:
         outlines = list(fetched)
         try:
             content = self.collate(fetched)
@@ -88,6 +94,7 @@ class Items:
 
 class IndexedFeed:
     replayable = True
+    ordered = True
 
     def __init__(
         self,
@@ -129,11 +136,20 @@ class IndexedFeed:
         shapes = {tensor.shape[1:] for batch in self.sample() if (tensor := first_tensor(batch.content)) is not None}
         return self._collating[1] or len(shapes) > 1
 
+    def pads(self) -> bool:
+        return self._collating[1]
+
+    def unbatch(self) -> bool:
+        self.sample()  # The sample and the probes stay as they were.
+        self.batch_size = 1
+        return True
+
     @functools.cached_property
     def _small_batches(self) -> tuple[list[Batch], list[Batch]]:
         size, spread = self.batch_size, self._spread
         chunks = [spread[at : at + size] for at in range(0, len(spread), size)]
         varied = np.concatenate([spread[start::8] for start in range(8)])
+        varied = np.sort(varied[: min(size, 4)])
         probes = [varied[rows] for rows in probe_rows(len(varied), size)]
         if size > 1:
             loaded = list(self._load([(_PROBE, items) for items in (*chunks, *probes)]))
@@ -204,8 +220,7 @@ def _examine_collate(source: Items, items: NDArray[np.int64]) -> tuple[bool, boo
     """Collate the items forward and backward. Only a function that keeps their order gives mirrored batches."""
 
     def joined(part: slice) -> list[Any]:
-        with seeded(0):
-            return list(leaves(source.join(source.fetch(items)[part], items[part])))
+        return list(leaves(source.load(_PROBE, items[part]).content))
 
     def mirrored(ahead: Any, behind: Any) -> bool:
         axes = [axis for axis, size in enumerate(shape_of(ahead)) if size == len(items)]
@@ -215,10 +230,14 @@ def _examine_collate(source: Items, items: NDArray[np.int64]) -> tuple[bool, boo
 
     ahead, behind = joined(slice(None)), joined(slice(None, None, -1))
     moves = len(ahead) != len(behind) or not all(map(mirrored, ahead, behind))
-    with seeded(0):
-        fetched = source.fetch(items)
-        alone = {describe(source.join([item], items[at : at + 1])) for at, item in enumerate(fetched)}
+    alone = {describe(joined(slice(at, at + 1))) for at in range(len(items))}
     return moves, len(alone) > 1
+
+
+def _fetches_batches(dataset: Any) -> bool:
+    while isinstance(dataset, torch.utils.data.Subset):
+        dataset = dataset.dataset
+    return hasattr(dataset, "__getitems__")
 
 
 def _bad_item(item: int, why: str) -> DataError:

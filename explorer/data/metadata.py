@@ -47,7 +47,8 @@ def check_count(what: str, count: int, size: int) -> None:
     if count != size:
         raise DataError(
             f"{what} has {count:,} rows, but the data set has {size:,} items. "
-            "Give one for each item of the whole data set, in its order, also under limit= or a sampler."
+            "Give one for each item of the whole data set, in its order, also under limit= or a sampler. "
+            "For a Subset, give only its own, as in table.iloc[subset.indices]."
         )
 
 

@@ -1,24 +1,24 @@
 """Telling what the user passed as data, and opening it as a feed."""
 
-import itertools
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import data as torch_data
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from tqdm import tqdm
 
 from explorer.data.collating import is_batch
 from explorer.data.feed import Feed, empty
 from explorer.data.indexed import Columns, IndexedFeed, Items
+from explorer.data.samplers import sampled_items, shuffling_sampler
 from explorer.data.seeding import seeded
 from explorer.data.streamed import SampledFeed, StreamFeed
-from explorer.data.tree import describe, first_tensor, leaves, map_leaves, shape_of
+from explorer.data.tree import describe, fields, first_tensor, leaves, map_leaves, shape_of
 from explorer.errors import DataError
 
 _KINDS = (
@@ -32,6 +32,10 @@ def open_feed(data: Any, *, limit: int | None = None, batch_size: int | None = N
     for name, value in (("limit", limit), ("batch_size", batch_size)):
         if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1):
             raise DataError(f"{name}={value!r} is not a whole number of 1 or more. Leave it out for the default.")
+    if isinstance(data, tqdm):
+        data = data.iterable
+    if isinstance(data, list | tuple | Mapping) and isinstance(next(iter(fields(data).values()), None), DataLoader):
+        raise DataError(f"the data is a {type(data).__name__} of loaders. Pass the one that you want to see.")
     if hasattr(data, "val_dataloader") and hasattr(data, "prepare_data"):
         data = _loader_of(data)
     feed = _from_loader(data, limit, batch_size) if isinstance(data, DataLoader) else _open(data, limit, batch_size)
@@ -54,8 +58,17 @@ def _open(data: Any, limit: int | None, batch_size: int | None) -> Feed:
         return IndexedFeed(Items(data), limit, batch_size)
     if not isinstance(data, Iterable):
         raise DataError(f"cannot read a {type(data).__name__} as data. Pass {_KINDS}.")
-    _refuse_reordering(data)
-    return StreamFeed(data, batch_size, batched=not isinstance(data, IterableDataset))
+    return _stream(data, batch_size, batched=not isinstance(data, IterableDataset))
+
+
+def _stream(data: Iterable[Any], batch_size: int | None, *, batched: bool, sure: bool = False) -> Feed:
+    sampler = shuffling_sampler(data)
+    if sampler is not None and not isinstance(data, Iterator):
+        raise DataError(
+            f"this {type(data).__name__} makes its own batches under a {type(sampler).__name__}, so its rows cannot "
+            "be put in data set order. Build it with shuffle=False, or pass the DataLoader or data set in it."
+        )
+    return StreamFeed(data, batch_size, batched=batched, sure=sure, ordered=sampler is None)
 
 
 def _as_columns(data: Any) -> Columns | None:
@@ -111,58 +124,32 @@ def _holds_batches(data: list[Any] | tuple[Any, ...]) -> bool:
 def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | None) -> Feed:
     dataset = loader.dataset
     if not type(loader).__iter__.__module__.startswith(_PLAIN_LOADERS):
-        _refuse_reordering(loader)
-        return StreamFeed(loader, None, batched=True, sure=True)
+        return _stream(loader, None, batched=True, sure=True)
     sampler = loader.batch_sampler
     while hasattr(sampler, "batch_sampler"):
         sampler = sampler.batch_sampler  # type: ignore[union-attr]
     size = batch_size or loader.batch_size or getattr(sampler, "batch_size", None)
     if isinstance(dataset, IterableDataset):
-        # Workers would interleave the stream, or repeat it.
-        ordered = DataLoader(dataset, None if loader.batch_size is None else size, collate_fn=loader.collate_fn)
+        # Several workers would interleave the stream, or repeat it.
+        ordered = DataLoader(
+            dataset,
+            None if loader.batch_size is None else size,
+            collate_fn=loader.collate_fn,
+            num_workers=min(1, loader.num_workers),
+            worker_init_fn=loader.worker_init_fn,
+        )
         return StreamFeed(ordered, None, batched=True, sure=loader.batch_size is not None)
     if sampler is None:  # The data set makes the batches.
-        order: Any = _sampled_items(loader.sampler, len(dataset)).tolist()  # type: ignore[arg-type]
+        order: Any = sampled_items(loader.sampler, len(dataset)).tolist()  # type: ignore[arg-type]
         if step := getattr(loader.sampler, "batch_size", None):
             order = [order[at : at + step] for at in range(0, len(order), step)]
         ordered = DataLoader(dataset, batch_size=None, sampler=order, collate_fn=loader.collate_fn)
         return StreamFeed(ordered, batch_size, batched=True, sure=bool(step))
     source: Columns | Items = Items(dataset, loader.collate_fn)
-    items = _sampled_items(sampler, len(source))
+    items = sampled_items(sampler, len(source))
     if type(dataset) is TensorDataset and loader.collate_fn is torch_data.default_collate:
         return IndexedFeed(Columns(list(dataset.tensors), len(dataset)), limit, size, items)
     return IndexedFeed(source, limit, size, items, loader)
-
-
-def _sampled_items(sampler: Any, size: int) -> NDArray[np.int64]:
-    """The items that a sampler can give, each once, in data set order."""
-    if isinstance(sampler, torch_data.BatchSampler) and type(sampler).__iter__ is torch_data.BatchSampler.__iter__:
-        return _sampled_items(sampler.sampler, size)
-    if isinstance(sampler, torch_data.DistributedSampler):
-        inner = getattr(sampler.dataset, "_sampler", None)  # Lightning wraps the user's sampler in one.
-        return np.arange(size) if inner is None else _sampled_items(inner, size)
-    if isinstance(sampler, torch_data.WeightedRandomSampler) or hasattr(sampler, "num_replicas"):
-        return np.arange(size)
-    if isinstance(sampler, torch_data.RandomSampler | torch_data.SequentialSampler):
-        return np.arange(min(size, len(sampler.data_source)))
-    with seeded(0):
-        given = sampler.indices if isinstance(sampler, torch_data.SubsetRandomSampler) else sampler
-        flat = itertools.chain.from_iterable(np.asarray(entry).reshape(-1).tolist() for entry in given)
-        drawn = np.array(list(itertools.islice(flat, 20 * size + 1)))  # Some samplers never end.
-    if len(drawn) and drawn.dtype.kind not in "iu":
-        raise DataError(f"the loader's sampler gives keys like {drawn[0]!r}, not item numbers. Pass iter(loader).")
-    return np.unique(np.where(drawn < 0, drawn + size, drawn).astype(np.int64))
-
-
-def _refuse_reordering(stream: Any) -> None:
-    sampler = getattr(stream, "sampler", None)
-    if isinstance(sampler, torch_data.Sampler) and not isinstance(sampler, torch_data.SequentialSampler):
-        if isinstance(getattr(stream, "dataset", None), IterableDataset):
-            return
-        raise DataError(
-            f"this {type(stream).__name__} makes its own batches under a {type(sampler).__name__}, so its rows cannot "
-            "be put in data set order. Build it with shuffle=False and no sampler, or pass its .dataset."
-        )
 
 
 def _loader_of(module: Any) -> Any:

@@ -74,7 +74,9 @@ def _classes_by_output(width: int, labels: Labels | None, names: ClassNames | No
 def _positions(labels: Labels, classes: list[Any]) -> list[int]:
     position = {value: at for at, value in enumerate(classes)}
     if strays := [value for value in labels.classes if value not in position]:
-        raise Misfit(f"the model has no output for the label {strays[-1]}")
+        raise Misfit(
+            f"the model has no output for the label {strays[-1]}; number the classes from 0, and missing labels -1"
+        )
     return [position[value] for value in labels.classes]
 
 

@@ -1,7 +1,7 @@
 """Reading each batch's labels, thumbnails and text."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,12 +35,14 @@ class Cards:
 class CardReader:
     """`labels` and `images` are the user's: arrays over the data set, functions of a batch, or None."""
 
-    def __init__(self, feed: Feed, signature: Signature, labels: Any, images: Any, forward: Any) -> None:
+    def __init__(
+        self, feed: Feed, signature: Signature, used: Collection[Any], labels: Any, images: Any, forward: Any
+    ) -> None:
         sample = feed.sample()
-        self._labels, self._images = labels, images
+        self._labels, self._images, self._used = labels, images, used
         self._label_key, self.note = None, ""
         if labels is None:
-            self._label_key, self.note = label_key(sample[0], signature, own_forward=forward is not None)
+            self._label_key, self.note = label_key(sample[0], signature, used, own_forward=forward is not None)
         self._tokenizer = hints.find_tokenizer(feed.origin, forward)
         pictures = [self._pictures(batch) for batch in sample]
         self._painter = None
@@ -67,7 +69,7 @@ class CardReader:
         if self._images is not None:
             given = self._given_images(batch)
             return None if isinstance(given[0], str | os.PathLike) else given
-        part = main_input(batch.content)
+        part = main_input(batch.content, self._used)
         if isinstance(part, list | tuple) and not isinstance(part, torch.nn.utils.rnn.PackedSequence):
             if len(part) == len(batch) and not isinstance(part[0], str) and np.ndim(part[0]) > 0:
                 return part
@@ -83,7 +85,7 @@ class CardReader:
             return [str(text) for text in self._given_images(batch)]
         if texts := batch.texts or texts_of_batch(batch.content, len(batch)):
             return texts
-        tokens = main_input(batch.content)
+        tokens = main_input(batch.content, self._used)
         if self._painter is None and isinstance(tokens, Tensor) and _are_tokens(tokens) and len(batch) in tokens.shape:
             return texts_of_tokens(batch.content, tokens if len(tokens) == len(batch) else tokens.T, self._tokenizer)
         return None

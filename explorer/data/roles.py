@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,21 @@ from explorer.data.feed import Batch
 from explorer.data.tree import describe, fields, first_tensor, shape_of
 from explorer.errors import DataError
 
-_LABEL_KEYS = ("label", "labels", "target", "targets", "y", "class", "cls", "class_id", "category", "digit")
+_LABEL_KEYS = (
+    "label",
+    "labels",
+    "target",
+    "targets",
+    "y",
+    "class",
+    "cls",
+    "class_id",
+    "class_idx",
+    "category",
+    "digit",
+)
 _INPUT_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "input_ids", "data", "features")
+_FILE_NAME = re.compile(r"\.(jpe?g|png|tiff?|bmp|webp|np[yz]|wav|flac|mp[34]|pt|txt|dcm|nii|gz)$", re.I)
 _COMPANION = re.compile("mask|len")
 """Optional arguments that a tuple's middle entries fill."""
 
@@ -57,34 +70,39 @@ def arguments(batch: Any, signature: Signature) -> tuple[tuple[Any, ...], dict[s
     return (parts[key],), {}
 
 
-def main_input(batch: Any) -> Any:
-    """The part of a batch that a thumbnail should show."""
+def main_input(batch: Any, used: Collection[Any] = ()) -> Any:
+    """The part of a batch that a thumbnail should show, among the entries that the model is known to have `used`."""
     parts = fields(batch)
-    key = 0 if 0 in parts else _input_key(parts)
+    if 0 in parts:
+        key = next((key for key in parts if key in used), 0) if isinstance(parts[0], Tensor) else 0
+    else:
+        key = _input_key({key: part for key, part in parts.items() if key in used})
+        key = _input_key(parts) if key is None else key
     part = first_tensor(batch) if key is None else parts[key]
     return main_input(part) if isinstance(part, Mapping) else part
 
 
-def label_key(sample: Batch, signature: Signature, *, own_forward: bool) -> tuple[Any, str]:
+def label_key(sample: Batch, signature: Signature, used: Collection[Any], *, own_forward: bool) -> tuple[Any, str]:
     """Where a batch keeps its labels, or None and the reason."""
     parts = fields(sample.content)
-    if 0 in parts:
-        keys = list(parts)[_input_count(parts, signature) :]
-    else:
+    inputs = main_input(sample.content, used)
+    if 0 not in parts:
         lowered = {str(key).lower(): key for key in parts}
         keys = [lowered[name] for name in _LABEL_KEYS if name in lowered][:1]
-    tokens = first_tensor(main_input(sample.content))
-    likely = [key for key in keys if _may_be_labels(parts[key], len(sample), tokens)]
-    if len(likely) > 1 and own_forward:
-        numeric = [k for k in likely if isinstance(parts[k], Tensor) and parts[k].tolist() != sample.items.tolist()]
-        if len(numeric) > 1:
-            return (
-                None,
-                f"entries {numeric} of the batch could each be the labels, so pass labels=lambda batch: batch[...]",
-            )
-        likely = numeric or likely
+    else:
+        keys = list(parts)[_input_count(parts, signature) :]
+        if own_forward:
+            keys = [key for key in parts if key not in used and parts[key] is not inputs] or keys
+    likely = [key for key in keys if _may_be_labels(parts[key], len(sample), first_tensor(inputs))]
     if keys and not likely:
-        return None, f"the batch's targets, {describe(parts[keys[0]])}, are not one label an item"
+        return None, f"the batch's {describe(parts[keys[0]])} is not one label an item"
+    numeric = [key for key in likely if isinstance(parts[key], Tensor)]
+    # Beside other candidates, the items' own numbers and names are not the labels.
+    likely = [key for key in numeric if parts[key].tolist() != sample.items.tolist()] or numeric or likely
+    if len(likely) > 1 and own_forward:
+        return None, f"entries {likely} of the batch could each be the labels, so pass labels=lambda batch: batch[...]"
+    if not likely and len(parts) > 1:
+        return None, "no entry of the batch is known to be the labels; labels=lambda batch: batch[...] names one"
     return (likely[0] if likely else None), ""
 
 
@@ -112,6 +130,8 @@ def _input_key(parts: dict[Any, Any]) -> Any:
 
 def _may_be_labels(part: Any, size: int, inputs: Tensor | None) -> bool:
     if isinstance(part, list | tuple):
+        if part and isinstance(part[0], str) and _FILE_NAME.search(part[0]):
+            return False
         return len(part) == size and not any(isinstance(entry, Mapping) or len(shape_of(entry)) > 1 for entry in part)
     if not isinstance(part, Tensor) or part.shape[:1] != (size,) or part.ndim > 2:
         return False

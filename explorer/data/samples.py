@@ -112,7 +112,9 @@ def _predictions(
     except Misfit as why:
         if task != "auto":
             raise DataError(f"task={task!r} does not fit: {why}. Pass task=None to go without predictions.") from None
-        advice = " Pass task= to read them as predictions anyway." if "outputs and the labels" in str(why) else ""
+        advice = ""
+        if "outputs and the labels" in str(why):
+            advice = " If the scores are another of its results, return those from forward=; if these, pass task=."
         return None, f"No predictions: {why}.{advice}"
 
 
@@ -121,7 +123,8 @@ def _column(kind: str, values: NDArray[Any], classes: Sequence[Any]) -> Any:
         return values[:, 0] if values.shape[1] == 1 else pd.Series(list(map(tuple, values.tolist())), dtype=object)
     if kind == "multilabel":
         sets = [
-            None if np.isnan(row).all() else tuple(classes[at] for at in np.flatnonzero(row > 0.5)) for row in values
+            None if np.isnan(row).all() else tuple(classes[at] for at in np.flatnonzero(row > 0.5).tolist())
+            for row in values
         ]
         return pd.Series(sets, dtype=object)
     known = pd.Series(classes)

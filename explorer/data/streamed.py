@@ -2,7 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from explorer.data.tree import count_rows, describe, first_tensor, own_copy, tak
 from explorer.errors import DataError, ExplorerError
 
 _PEEK = 3
+_MOST = 200_000
 _END = object()
 
 
@@ -24,9 +27,12 @@ class StreamFeed:
     total: int | None = None
     rows: int | None = None
 
-    def __init__(self, stream: Iterable[Any], batch_size: int | None, *, batched: bool, sure: bool = False) -> None:
+    def __init__(
+        self, stream: Iterable[Any], batch_size: int | None, *, batched: bool, sure: bool = False, ordered: bool = True
+    ) -> None:
         self.origin: Any = stream
         self._asked_size, self._batched, self._sure = batch_size, batched, sure
+        self.ordered = ordered
         self.replayable = not isinstance(stream, Iterator)
 
     @property
@@ -51,6 +57,12 @@ class StreamFeed:
     def ragged(self) -> bool:
         tensors = [(first_tensor(batch.content), len(batch)) for batch in self.sample()]
         return len({tensor.numel() / size for tensor, size in tensors if tensor is not None}) > 1
+
+    def pads(self) -> bool:
+        return False
+
+    def unbatch(self) -> bool:
+        return all(len(batch) == 1 for batch in self.sample())
 
     @functools.cached_property
     def _opening(self) -> tuple[list[Batch], Iterator[Batch] | None]:
@@ -99,13 +111,22 @@ class SampledFeed(StreamFeed):
         draw, total = lots(), 0
         kept: list[tuple[Batch, Any]] = []
         held = 0
+        most = (
+            math.inf if isinstance(getattr(stream.origin, "dataset", stream.origin), Sized) else max(_MOST, 100 * limit)
+        )
         for batch in stream.batches():
+            if total >= most:
+                warnings.warn(
+                    f"limit= drew from the first {total:,} items only, since this stream may never end.", stacklevel=2
+                )
+                break
             kept.append((batch, draw.random(len(batch))))
             total, held = total + len(batch), held + len(batch)
             if held > 2 * limit:
                 kept, held = _lowest(kept, limit), limit
         self._kept = [Batch(at, b.items, b.content, b.texts) for at, (b, _) in enumerate(_lowest(kept, limit))]
         self.origin = self._kept, stream.origin if stream.replayable else None
+        self.ordered = stream.ordered
         self.total, self.rows, self.replayable = total, min(total, limit), True
 
     def _read(self) -> Iterator[Batch]:

@@ -41,7 +41,12 @@ class Painter:
         if images[0] is None:
             values = np.concatenate([_finite(_bars(group)) for group in groups])
             low, high = min(0.0, values.min()), max(0.0, values.max())
-            return cls((_BARS, _BARS, 1), np.float32([low]), np.float32([high if high > low else 1]), bars=True)
+            return cls(
+                (_BARS, _BARS, 1),
+                np.full(1, low, np.float32),
+                np.full(1, high if high > low else 1, np.float32),
+                bars=True,
+            )
         found = [group for group in images if group is not None]
         channels = max(group.shape[3] for group in found)
         height, width = found[0].shape[1:3]
@@ -150,7 +155,7 @@ def _scale(groups: list[NDArray[Any]], stated: Normalization | None) -> tuple[ND
     """The values that stand for black and white in each channel."""
     channels = groups[0].shape[3]
     values = [np.concatenate([_finite(group[..., channel]) for group in groups]) for channel in range(channels)]
-    low, high = np.float32([v.min() for v in values]), np.float32([v.max() for v in values])
+    low, high = np.array([(v.min(), v.max()) for v in values], np.float32).T
 
     def ends(normalization: Normalization) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
         mean, deviation = (np.asarray(part, np.float32).reshape(-1) for part in normalization)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from explorer.data.tree import fields, leaves
+from explorer.data.tree import fields, first_tensor, leaves
 
 _OUTPUT_KEYS = ("logits", "last_hidden_state", "out", "output", "sample")
+_LENGTHS = re.compile(r"(\w+_)?(lengths?|lens)")
 
 Enter = Callable[[str, nn.Module, tuple[Any, ...], dict[str, Any]], None]
 Leave = Callable[[str, nn.Module, Any], None]
@@ -52,10 +54,10 @@ def module_of(call: str) -> str:
 
 
 def main_value(output: Any) -> Tensor | PackedSequence | None:
-    """The tensor that stands for a tuple, dict or dataclass: one with a usual name, else the first that is no scalar."""
-    if isinstance(output, Tensor | PackedSequence):
-        return output
-    named = output._asdict() if hasattr(output, "_asdict") else fields(output)
+    """The tensor that stands for an output: one with a usual name, else the first that is no scalar."""
+    named = (
+        output._asdict() if hasattr(output, "_asdict") and not isinstance(output, PackedSequence) else fields(output)
+    )
     ordered = [*(named[key] for key in _OUTPUT_KEYS if key in named), output]
     found = (leaf for part in ordered for leaf in leaves(part))
     return next((v for v in found if isinstance(v, PackedSequence) or (isinstance(v, Tensor) and v.ndim)), None)
@@ -80,14 +82,27 @@ def token_masks(module: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, A
 
 def masks_among(named: Mapping[Any, Any]) -> dict[str, Tensor]:
     masks = {}
-    for name, mask in named.items():
-        if isinstance(mask, Tensor) and mask.ndim == 2:
-            side = "decoder" if str(name).startswith(("decoder_", "tgt_")) else "encoder"
-            if name in ("attention_mask", "decoder_attention_mask") and not (mask < 0).any():
-                masks[side] = mask != 0
-            elif name in ("src_key_padding_mask", "tgt_key_padding_mask", "key_padding_mask"):
-                masks[side] = mask == 0
+    first = first_tensor(list(named.values()))
+    for key, value in named.items():
+        name = str(key)
+        if isinstance(value, Tensor) and (mask := _as_mask(name, value, first)) is not None:
+            masks["decoder" if name.startswith(("decoder_", "tgt_")) else "encoder"] = mask
     return masks
+
+
+def _as_mask(name: str, value: Tensor, inputs: Tensor | None) -> Tensor | None:
+    if value.ndim == 2 and name.endswith("key_padding_mask"):
+        return value == 0
+    if value.ndim == 2 and name in ("attention_mask", "decoder_attention_mask") and not (value < 0).any():
+        return value != 0
+    # Under any other name, true may mean either. Only padding on the right, after a real token, tells which.
+    if value.ndim == 2 and name in ("mask", "padding_mask", "pad_mask") and not value.is_floating_point():
+        real = value != 0 if name == "mask" else value == 0
+        return real if real[:, 0].all() and not (real[:, 1:] & ~real[:, :-1]).any() else None
+    if value.ndim == 1 and _LENGTHS.fullmatch(name) and inputs is not None and inputs.ndim > 1:
+        steps = inputs.shape[1] if len(inputs) == len(value) else len(inputs)
+        return torch.arange(steps, device=value.device) < value[:, None] if value.max() <= steps else None
+    return None
 
 
 @functools.lru_cache(1024)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from explorer.data.tree import first_tensor, leaves
+from explorer.data.tree import leaves
 
 _FIRST = ("conv", "batch_norm", "group_norm", "instance_norm", "pixel_shuffle", "pixel_unshuffle")
 _LAST = ("linear", "embedding", "lstm", "gru", "rnn_", "multi_head_attention", "scaled_dot_product", "rms_norm")
@@ -53,7 +53,7 @@ class ChannelTracker(TorchFunctionMode):
             name = getattr(func, "__name__", "")
             inputs = [leaf for leaf in leaves([args, kwargs]) if _is_plain(leaf) and not isinstance(leaf, nn.Parameter)]
             stated = _stated_axis(name, args)
-            if stated is not None and inputs and name != "embedding" and inputs[0] is first_tensor(args):
+            if stated is not None and inputs and name != "embedding" and args and args[0] is inputs[0]:
                 self._set(inputs[0], stated)
             for output in outputs:
                 self._set(output, stated if stated is not None else self._inherit(name, output, inputs))

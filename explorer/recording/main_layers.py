@@ -1,5 +1,7 @@
 """Choosing about a dozen layers that span the model's depth, and the one to open at."""
 
+import math
+
 from explorer.naming import INPUT, OUTPUT
 from explorer.recording.survey import Call, Survey
 
@@ -34,7 +36,13 @@ def _blocks(survey: Survey, largest: float) -> list[int]:
     by_value: dict[int | None, int] = {}
     for at in reversed(kept):
         call = calls[at]
-        if call.name in survey.layouts and survey.sightings[call.name].floating:
+        layout = survey.layouts.get(call.name)
+        # A single number an item is no picture, unless it is what the model is for.
+        if (
+            layout
+            and survey.sightings[call.name].floating
+            and (math.prod(layout.shape) > 1 or call.value == calls[-1].value)
+        ):
             earlier = by_value.get(call.value)
             if earlier is None or _names_it_better(call, calls[earlier], at - earlier):
                 by_value[call.value] = at
@@ -68,4 +76,7 @@ def _before_head(survey: Survey, blocks: list[int]) -> int:
     if feeding and not set(feeding) & set(earlier) and calls[feeding[0]].name != INPUT:
         blocks[:] = sorted({*blocks, feeding[0]})
         return feeding[0]
+    if not feeding:  # The head's input is a sum or a product, and the layer just before it may be a side branch.
+        vectors = [at for at in earlier if len(survey.layouts[calls[at].name].shape) == 1]
+        earlier = [at for at in vectors if "pool" in f"{calls[at].name} {calls[at].type}".lower()] or earlier
     return earlier[-1] if earlier else blocks[-1]

@@ -53,4 +53,4 @@ def _wrapped(module: nn.Module) -> str | None:
     """The name of the child that `module` only wraps."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return "module"
-    return next((part for part in module._modules if part in _WRAPPER_PARTS), None)
+    return next((part for part, _ in module.named_children() if part in _WRAPPER_PARTS), None)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from explorer.data.feed import Batch
 from explorer.data.tree import fields
@@ -104,7 +105,7 @@ class Recorder:
         self._take(call, output)
 
     def _take(self, name: str, output: Any) -> None:
-        if name in self._unseen and (value := main_value(output)) is not None:
+        if name in self._unseen and (value := _rows_value(output)) is not None:
             self._unseen.remove(name)
             tensor, mask = unpack(value)
             if self._glimpses:
@@ -139,9 +140,14 @@ class Recorder:
         layout = self._survey.layouts.get(OUTPUT)
         if layout is None or not is_vector(layout.shape) or self._stop_early:
             return None
-        value = output if isinstance(output, Tensor) else main_value(output)
+        value = _rows_value(output)
         values = None if value is None else layout.items_first(as_float(unpack(value)[0]), self._size)
         return None if values is None else values.reshape(self._size, -1).cpu().numpy().copy()
+
+
+def _rows_value(output: Any) -> Tensor | PackedSequence | None:
+    """Also a scalar, which is what a batch of one becomes in a model that squeezes."""
+    return output if isinstance(output, Tensor) else main_value(output)
 
 
 def is_vector(shape: tuple[int, ...]) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from explorer.data.feed import Batch
-from explorer.data.roles import Signature, arguments
+from explorer.data.roles import Signature, arguments, main_input
 from explorer.data.seeding import seeded
 from explorer.data.tree import describe, map_leaves, to_device
 from explorer.errors import DataError, ExplorerError
@@ -19,8 +20,18 @@ Forward = Callable[[Any, Any], Any]
 
 
 class Runner:
-    def __init__(self, model: nn.Module, forward: Forward | None = None, device: torch.device | None = None) -> None:
+    """`original` is the user's model, where `model` is a private copy of it."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        forward: Forward | None = None,
+        device: torch.device | None = None,
+        *,
+        original: nn.Module | None = None,
+    ) -> None:
         self.model = unwrap(model)
+        self.original = original
         self.forward = forward
         self.layers = named_layers(self.model)
         self.signature = Signature.of(self.layers[""].forward)
@@ -41,9 +52,11 @@ class Runner:
             stack.enter_context(_eval_mode(self.model))
             yield
 
-    def run(self, batch: Batch) -> Any:
+    def run(self, batch: Batch, moved: Callable[[Any], None] | None = None) -> Any:
         """The model's output. Seeded by batch, so that a model that samples gives the same rows on every pass."""
         content = to_device(batch.content, self.device)
+        if moved is not None:
+            moved(content)
         try:
             with seeded(2**31 + batch.number, self.device):
                 if self.forward is not None:
@@ -53,15 +66,24 @@ class Runner:
         except ExplorerError:
             raise
         except Exception as error:
-            advice = (
-                "Check forward=" if self.forward else "If it needs another input, pass forward=lambda model, batch: ..."
-            )
-            if isinstance(error, torch.cuda.OutOfMemoryError):
-                advice = "Pass a smaller batch_size=, or another device="
+            why = str(error).strip().partition("\n")[0]
             raise DataError(
                 f"the model failed on the batch {describe(batch.content)} that starts at item {batch.items[0]} "
-                f"({type(error).__name__}: {error}). {advice}"
+                f"({type(error).__name__}: {why}). {self._advice(batch, error)}"
             ) from error
+
+    def _advice(self, batch: Batch, error: Exception) -> str:
+        inputs = main_input(batch.content)
+        if isinstance(error, torch.cuda.OutOfMemoryError):
+            return "Pass a smaller batch_size=, or another device=."
+        if batch.number > 0:
+            return "Earlier batches ran, so check those items, or pass another batch_size=."
+        if isinstance(inputs, list) and isinstance(inputs[0], Image.Image):
+            return "The data set gives PIL images: give it a transform that makes tensors."
+        if self.forward is None and isinstance(inputs, Tensor) and inputs.dtype == torch.uint8:
+            return "The data is bytes: scale it as in training, in the data set or in forward=."
+        fix = "Check forward=." if self.forward else "If it takes another input, pass forward=lambda model, batch: ..."
+        return f"{fix} It must accept a batch of any size."
 
     def _cast(self, leaf: Any) -> Any:
         return leaf.to(self._dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf

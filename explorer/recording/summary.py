@@ -1,11 +1,13 @@
 """Each layer's type, shape, parameters, FLOPs and activations."""
 
+import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import nn
 
 from explorer.data.feed import Batch
@@ -51,7 +53,7 @@ def summarize(runner: Runner, survey: Survey, probe: Batch) -> pd.DataFrame:
     def leave(call: str, module: nn.Module, output: Any) -> None:
         flops[call] = counter.get_total_flops() - flops[call]
 
-    with runner.evaluating(), counter, following(runner.layers, enter, leave):
+    with runner.evaluating(), _countable(), counter, following(runner.layers, enter, leave):
         runner.run(probe)
 
     flat = flat_parameters(runner.model)
@@ -75,6 +77,20 @@ def summarize(runner: Runner, survey: Survey, probe: Batch) -> pd.DataFrame:
             )
         )
     return summary_table(costs, params=params(""), flops=counter.get_total_flops() // len(probe))
+
+
+@contextlib.contextmanager
+def _countable() -> Iterator[None]:
+    """Keep to kernels that the counter knows. It takes a fused LSTM or attention for no work at all."""
+    backends, flash = torch.backends, torch.backends.cuda.flash_sdp_enabled()
+    enabled = backends.mkldnn.enabled, backends.cudnn.enabled
+    try:
+        backends.mkldnn.enabled = backends.cudnn.enabled = False  # type: ignore[assignment]
+        backends.cuda.enable_flash_sdp(False)
+        yield
+    finally:
+        backends.mkldnn.enabled, backends.cudnn.enabled = enabled
+        backends.cuda.enable_flash_sdp(flash)
 
 
 def flat_parameters(model: nn.Module) -> list[Any]:

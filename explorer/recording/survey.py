@@ -10,13 +10,16 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from explorer.data.feed import Batch
 from explorer.data.tree import fields
-from explorer.errors import DataError
+from explorer.errors import DataError, ExplorerError
 from explorer.hashing import digest
 from explorer.naming import INPUT, OUTPUT, RECEIVED
 from explorer.recording.calls import following, main_value, masks_among, module_of, token_masks, unpack
 from explorer.recording.channels import Channel, ChannelTracker
 from explorer.recording.layout import Layout, Sighting, find_layout
 from explorer.recording.runner import Runner
+from explorer.recording.usage import UsageWatcher
+
+_ORIGINAL = object()
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,10 @@ class Survey:
     """The calls that are the first to be handed each token mask."""
     first_call: str | None
     """The call whose input is `(input)`."""
+    masked: bool
+    """Whether the batch or a call says which tokens are padding."""
+    used: frozenset[Any]
+    """The batch's entries that the pass computes with."""
 
     @property
     def digest(self) -> str:
@@ -62,9 +69,9 @@ def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
     layouts, absent = {}, {}
     for call in first.calls:
         for name in (call.name, *([call.name + RECEIVED] if call.name not in (INPUT, OUTPUT) else [])):
-            found: Layout | str = "gives no tensor." if name == call.name else "is no tensor."
+            found: Layout | str = "gives a scalar, or no tensor." if name == call.name else "is no tensor."
             if all(name in one.sightings for one in passes):
-                found = find_layout([one.sightings[name] for one in passes], [len(probe) for probe in probes])
+                found = find_layout([one.sightings[name] for one in passes], [probe.items.tolist() for probe in probes])
             elif name in first.sightings:
                 found = "runs for some batches only."
             if isinstance(found, Layout):
@@ -75,7 +82,16 @@ def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
     for name, module in runner.layers.items():
         if name and name not in called:
             absent[name] = _why_silent(name, module, called)
-    return Survey(first.calls, layouts, absent, first.sightings, first.mask_bearers, first.first_call)
+    return Survey(
+        first.calls,
+        layouts,
+        absent,
+        first.sightings,
+        first.mask_bearers,
+        first.first_call,
+        bool(first.masks),
+        first.used,
+    )
 
 
 class _Pass:
@@ -89,12 +105,27 @@ class _Pass:
         self._starts: dict[str, int] = {}
         self._known = WeakTensorKeyDictionary()
         self._numbers: Iterator[int] = itertools.count()
-        self._masks = {(side, mask.shape) for side, mask in masks_among(fields(batch.content)).items()}
-        with following(runner.layers, self._enter, self._leave), self._tracker:
-            output = runner.run(batch)
-            if self.first_call is None:
-                self._add(INPUT, "input", batch.content)
-            self._add(OUTPUT, "output", output)
+        self.masks = {(side, mask.shape) for side, mask in masks_among(fields(batch.content)).items()}
+        usage = UsageWatcher()
+        if runner.original is not None:
+            usage.watch(_ORIGINAL, list(runner.original.parameters()))
+
+        def watch_batch(content: Any) -> None:
+            for key, part in fields(content).items():
+                usage.watch(key, part)
+
+        with following(runner.layers, self._enter, self._leave), usage, self._tracker:
+            output = runner.run(batch, watch_batch)
+        if _ORIGINAL in usage.used:
+            raise ExplorerError(
+                "the forward pass uses your own model's weights, through a global, a lambda or a patched method, and "
+                "not only those of the session's private copy. Have forward= use its first argument; or call "
+                "explorer.load_checkpoint(model, path), and leave out checkpoint= and device=."
+            )
+        if self.first_call is None:
+            self._add(INPUT, "input", batch.content)
+        self._add(OUTPUT, "output", output)
+        self.used = frozenset(usage.used)
 
     def _enter(self, call: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.first_call is None:
@@ -102,8 +133,8 @@ class _Pass:
             self._add(INPUT, "input", [args, kwargs])
         self._starts[call] = len(self.calls)
         self._see(call + RECEIVED, [args, kwargs])
-        if fresh := {(side, mask.shape) for side, mask in token_masks(module, args, kwargs).items()} - self._masks:
-            self._masks |= fresh
+        if fresh := {(side, mask.shape) for side, mask in token_masks(module, args, kwargs).items()} - self.masks:
+            self.masks |= fresh
             self.mask_bearers.append(call)
 
     def _leave(self, call: str, module: nn.Module, output: Any) -> None:
@@ -117,10 +148,9 @@ class _Pass:
         self.calls.append(Call(name, kind, inside, self._see(name, output), has_weights))
 
     def _see(self, name: str, output: Any) -> int | None:
-        value = main_value(output)
-        if value is None:
-            return None
         with self._tracker.paused():
+            if (value := main_value(output)) is None:
+                return None
             tensor, _ = unpack(value)
             version = 0 if tensor.is_inference() else tensor._version
             if tensor not in self._known or self._known[tensor][0] != version:

@@ -22,7 +22,8 @@ def capture_bar(
 
     title = f"Capturing {layers} layer{'s' * (layers != 1)} on {device}"
     done = 0
-    with tqdm(total=rows, desc=title, unit=" rows", leave=False, disable=progress is not None) as bar:
+    hidden = {} if progress is None else {"disable": True}  # Left unsaid, so that TQDM_DISABLE counts.
+    with tqdm(total=rows, desc=title, unit=" rows", leave=False, **hidden) as bar:
 
         def advance(count: int) -> None:
             nonlocal done
@@ -30,7 +31,11 @@ def capture_bar(
             if progress is not None:
                 progress(title, done / rows if rows else 0.0)
                 return
-            if not bar.postfix and bar.format_dict["elapsed"] * (rows or done) / done > _LONG_SECONDS:
+            if (
+                not bar.disable
+                and not bar.postfix
+                and bar.format_dict["elapsed"] * (rows or done) / done > _LONG_SECONDS
+            ):
                 bar.set_postfix_str("limit= or device= would shorten this")
             bar.update(count)
 

@@ -36,7 +36,5 @@ class FixedLayers:
         name, how = self.resolve(layer), pool or self.pool
         if not isinstance(how, str) or (name, how) not in self._held:
             have = " or ".join(repr(other) for held, other in self._held if held == name)
-            raise LayerError(
-                f"this session has no model to capture {name!r} with pool={how!r}. It holds that layer with pool={have}."
-            )
+            raise LayerError(f"this session has no model to capture {name!r} with pool={how!r}. Pass pool={have}.")
         return name, how

@@ -43,7 +43,7 @@ class Subject:
 
         readers = [options.labels if callable(options.labels) else options.labels is None, options.images]
         whole = steady_digest((feed.origin, readers), feed.sample) if feed.replayable else uuid.uuid4().hex
-        self.digest = digest(whole, feed.batch_size, [(batch.content, batch.texts) for batch in feed.sample()])
+        self.digest = digest(whole, [(batch.content, batch.texts) for batch in feed.sample()])
 
 
 class LiveSource:
@@ -136,7 +136,15 @@ class LiveSource:
         if callable(options.labels) or callable(options.images):
             cards = [self._plan.reader.read(batch) for batch in subject.feed.sample()]
         versions = _CAPTURE_VERSION, torch.__version__, runner.device.type
-        return digest(versions, subject.digest, cards, model, self._weights_digest, self._plan.survey.digest)
+        return digest(
+            versions,
+            subject.digest,
+            subject.feed.batch_size,
+            cards,
+            model,
+            self._weights_digest,
+            self._plan.survey.digest,
+        )
 
     def _cached_first_pass(self, key: str) -> FirstPass | None:
         record = self._cache.get(key)

@@ -50,6 +50,12 @@ class Options:
         """Also checks that whatever was given by item has `total` entries."""
         check_given("labels", self.labels, total)
         check_given("images", self.images, total)
+        by_item = [self.metadata, *(given for given in (self.labels, self.images) if not callable(given))]
+        if not feed.ordered and any(given is not None for given in by_item):
+            raise DataError(
+                "this iterator comes from a loader that shuffles, so labels, images or metadata by item would meet "
+                "the wrong rows. Pass the loader itself."
+            )
         found = hints.find_class_names(feed.origin) if self.labels is None else None
         return Annotations(self.task, self.class_names, found, read_metadata(self.metadata, total))
 
@@ -87,6 +93,7 @@ class Plan:
         self._signature = runner.signature
         with runner.evaluating():
             self.survey = survey(runner, feed.probes())
+        self._keep_items_apart()
         calls = [call for call in self.survey.calls if call.name in self.survey.layouts]
         if not calls:
             raise LayerError("no layer of the model gives a row for each item. Check the data's batches and forward=.")
@@ -103,7 +110,9 @@ class Plan:
 
     @functools.cached_property
     def reader(self) -> CardReader:
-        return CardReader(self.feed, self._signature, self.options.labels, self.options.images, self.options.forward)
+        return CardReader(
+            self.feed, self._signature, self.survey.used, self.options.labels, self.options.images, self.options.forward
+        )
 
     @property
     def note(self) -> str:
@@ -113,6 +122,14 @@ class Plan:
             shape = f", {list(layout.shape)} an item," if layout else ""
             return f"the model's output{shape} is not a score for each class"
         return self.reader.note
+
+    def _keep_items_apart(self) -> None:
+        """Run one item at a time where a row would otherwise depend on the others in its batch."""
+        reordered = [name for name, layout in self.survey.layouts.items() if layout.reordered]
+        if (reordered or (self.feed.pads() and not self.survey.masked)) and not self.feed.unbatch():
+            for name in reordered:
+                del self.survey.layouts[name]
+                self.survey.absent[name] = "gets the batch's items in another order. Pass a Dataset or a DataLoader."
 
     def resolve(self, name: str) -> str:
         full = resolve(name, self._names, self.survey.absent)

@@ -63,18 +63,20 @@ def publish_session(staging: Staging, folder: Path, contents: Contents) -> None:
 
 def read_session(record: Record) -> Contents:
     facts = record.facts
-    samples = {name: tuple(value) if isinstance(value, list) else value for name, value in facts["samples"].items()}
+    samples: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in facts["samples"].items()}
     samples["table"] = _read_table(record, "samples", facts["samples"]["table"])
     for name in ("label_codes", "prediction_codes"):
         samples[name] = np.array(record.array(name)) if name in record.files else None
     return Contents(
-        **facts
-        | {
-            "layers": [Layer(**layer | {"shape": tuple(layer["shape"])}) for layer in facts["layers"]],
-            "held": [Held(**held) for held in facts["held"]],
-            "samples": Samples(**samples),
-            "summary": _read_table(record, "summary", facts["summary"]),
-        }
+        title=facts["title"],
+        layers=[Layer(layer["name"], layer["type"], tuple(layer["shape"]), layer["main"]) for layer in facts["layers"]],
+        unsaved=facts["unsaved"],
+        default_layer=facts["default_layer"],
+        pool=facts["pool"],
+        checkpoint=facts["checkpoint"],
+        held=[Held(**held) for held in facts["held"]],
+        samples=Samples(**samples),
+        summary=_read_table(record, "summary", facts["summary"]),
     )
 
 

@@ -35,12 +35,10 @@ class Weights:
         model = _private_copy(self._model)
         if checkpoint is not None:
             spec = self.checkpoints[checkpoint]
-            load_checkpoint(
-                model, spec.path, key=spec.key, rename=spec.rename, strict=spec.strict, allow_pickle=spec.allow_pickle
-            )
+            load_checkpoint(model, spec)
             if hollow := _on_meta(model):
                 raise CheckpointError(f"{spec.path} has no values for {hollow!r}. Build the model off the meta device.")
-        self._copy = checkpoint, Runner(model.to(self._device), self._forward, self._device)
+        self._copy = checkpoint, Runner(model.to(self._device), self._forward, self._device, original=self._model)
         return self._copy[1]
 
 
@@ -65,7 +63,7 @@ def _checked(model: Any, *, has_checkpoint: bool) -> nn.Module:
             "on every rank and open the folder with Session.open, or give Session a new, unwrapped model and "
             "checkpoint=."
         )
-    if any(isinstance(t, nn.parameter.UninitializedTensorMixin) for t in (*model.parameters(), *model.buffers())):
+    if any(nn.parameter.is_lazy(t) for t in (*model.parameters(), *model.buffers())):
         raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
     if not has_checkpoint and (hollow := _on_meta(model)):
         raise ExplorerError(f"the model has no weights: {hollow!r} is on the meta device. Pass checkpoint=.")

@@ -195,12 +195,12 @@ def test_summary_agrees_with_formulas_and_with_torchs_counter():
     assert table.loc["(total)", "activations"] == 3 * 512 + 2 * 1024 + 3 * 64 + 10
 
 
-def test_the_bar_names_the_device_and_past_a_minute_the_ways_to_shorten(capsys, monkeypatch):
-    Session(mlp(seed=11), vectors()[0])
+def test_the_bar_names_the_device_and_past_a_minute_the_ways_to_shorten(capsys, monkeypatch, tmp_path):
+    Session(mlp(seed=11), vectors()[0], cache=tmp_path)
     assert "on cpu" in (shown := capsys.readouterr().err)
     assert "limit=" not in shown
     monkeypatch.setattr("explorer.sources.bar._LONG_SECONDS", 0)
-    Session(mlp(seed=12), vectors()[0])
+    Session(mlp(seed=12), vectors()[0], cache=tmp_path)
     assert "limit= or device=" in capsys.readouterr().err
 
 

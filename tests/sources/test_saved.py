@@ -82,8 +82,9 @@ def test_a_newer_format_is_neither_read_nor_replaced(tmp_path):
 
 
 def test_damage_to_any_file_is_an_error_and_never_other_rows(tmp_path):
-    folder = Session(mlp(), (X, Y), layers=["1"]).save(tmp_path / "s")
-    for path in list(folder.iterdir()):
+    folder = Session(mlp(), (X, Y), layers=["1"], cache=tmp_path / "cache").save(tmp_path / "s")
+    names = json.loads((folder / "manifest.json").read_text())["files"]
+    for path in [folder / file for file in ("manifest.json", *names.values())]:
         content = path.read_bytes()
         path.write_bytes(content[:-9] + bytes([content[-9] ^ 1]) + content[-8:])
         with pytest.raises(ExplorerError, match=f"{path.name} is damaged"):

@@ -78,13 +78,12 @@ def test_a_second_look_and_other_annotations_run_no_pass():
 
 def test_a_data_set_that_counts_its_reads_is_still_the_same_data():
     class Counted(Lazy):
-        reads = 0
-
         def __getitem__(self, index):
             self.reads += 1
             return X[index]
 
     data = Counted(500, None)
+    data.reads = 0
     Session(mlp(), data)
     before = data.reads
     Session(mlp(), data)

@@ -13,8 +13,11 @@ import numpy as np
 _TYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 
 
-def pack(data: Any) -> bytes:
-    """Arrays arrive as flat typed arrays, bytes as Uint8Array, and NaN or infinity outside an array as null."""
+def pack(data: Any, *, for_gzip: bool = False) -> bytes:
+    """Arrays arrive as flat typed arrays, bytes as Uint8Array, and NaN or infinity outside an array as null.
+
+    `for_gzip` stores each array's first bytes together, then its second bytes, and so on, which compresses better.
+    """
     body = bytearray()
 
     def plain(value: Any) -> Any:
@@ -24,8 +27,10 @@ def pack(data: Any) -> bytes:
             if value.dtype.name not in _TYPES:
                 raise TypeError(f"a browser has no array of {value.dtype}; use one of {', '.join(_TYPES)}")
             body.extend(bytes(-len(body) % 8))
-            place = [value.dtype.name, len(body), value.size]
-            body.extend(value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes())
+            split = for_gzip and value.itemsize > 1
+            place = [value.dtype.name, len(body), value.size, split]
+            stored = value.astype(value.dtype.newbyteorder("<"), copy=False).tobytes()
+            body.extend(np.frombuffer(stored, np.uint8).reshape(-1, value.itemsize).T.tobytes() if split else stored)
             return {"\0array": place}
         if isinstance(value, np.generic):
             value = value.item()

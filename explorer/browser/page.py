@@ -62,7 +62,7 @@ def write_page(path: str | os.PathLike[str], *, title: str, entry: Path, css: st
         policy=_POLICY,
         title=html.escape(title),
         css=css,
-        data=base64.b64encode(gzip.compress(pack(data), compresslevel=6, mtime=0)).decode(),
+        data=base64.b64encode(gzip.compress(pack(data, for_gzip=True), compresslevel=6, mtime=0)).decode(),
         plotly=base64.b64encode(plotly_gzip()).decode(),
         script=bundle(entry).replace("</script", r"<\/script"),
     )

@@ -79,7 +79,8 @@ def _opening(
     color: str | None,
     options: Mapping[str, Any],
 ) -> tuple[Supplier, State]:
-    seen = view._state() if view is not None and view.comm is not None else None
+    # A view from before `refresh` shows other rows.
+    seen = view._state() if view is not None and view.comm is not None and view._supplier.study is study else None
     if method is None:
         usual = seen.method if seen else "umap"
         method = usual if not methods or usual in methods else methods[0]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import gzip
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from explorer.browser.packing import pack
 from explorer.errors import CheckpointError, ExplorerError, LayerError, ProjectionError, StoreError
+from explorer.naming import find_checkpoint
 from explorer.progress import silent
 from explorer.projection import METHODS
 from explorer.view import catalog, wants
@@ -77,12 +79,7 @@ def make_plan(
     chosen = _chosen("layers", layers, default_layers, source.resolve, LayerError)
     in_order = [layer.name for layer in catalog.known_layers(source, chosen) if layer.name in chosen]
     kept_methods = _chosen("methods", methods, METHODS, method_name, ProjectionError)
-
-    def checkpoint_name(name: str) -> str:
-        if name not in source.checkpoints:
-            raise CheckpointError(f"no checkpoint {name!r} to export. session.checkpoints lists them.")
-        return name
-
+    checkpoint_name = partial(find_checkpoint, names=source.checkpoints)
     kept = _chosen("checkpoints", checkpoints, source.checkpoints, checkpoint_name, CheckpointError)
     epochs = [name for name in source.checkpoints if name in kept]
     layer = state.layer if state.layer in in_order else in_order[-1]
@@ -98,8 +95,10 @@ def make_plan(
         camera={} if moved else state.camera,
     )
 
-    near = {None: [layer], True: in_order, False: []}[neighbors] if isinstance(neighbors, bool | None) else None
-    near = [source.resolve(name) for name in listed(neighbors)] if near is None else near
+    if isinstance(neighbors, bool):
+        near = in_order if neighbors else []
+    else:
+        near = [layer] if neighbors is None else [source.resolve(name) for name in listed(neighbors)]
     if absent := [name for name in near if name not in in_order]:
         raise LayerError(f"neighbors= names {absent[0]!r}, which is not exported. Add it to layers=.")
     numbers = listed(units)
@@ -144,7 +143,7 @@ def _sizes(plan: Plan, supplier: Supplier) -> dict[str, float]:
         thumbnails = sum(len(atlas.encode(source.thumbnails, page)) for page in pages) / tiles * rows
 
     def packed(request: Request) -> int:
-        return len(gzip.compress(pack(supplier.make(request, silent)), compresslevel=1))
+        return len(gzip.compress(pack(supplier.make(request, silent), for_gzip=True), compresslevel=1))
 
     layout = 2 * plan.state.settings["n_components"] * kinds.count("layout") + 0.5 * kinds.count("trust")
     return {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -27,7 +27,7 @@ class Categories:
     """The labels that class names stand for, where they differ."""
     members: list[list[str]] | None = None
     """The classes in each set of a multi-label column."""
-    kind: Literal["categories"] = field(default="categories", init=False)
+    kind: Literal["categories"] = "categories"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Numbers:
     """NaN where the value is missing."""
     dates: bool = False
     """Whether the values are milliseconds since 1970."""
-    kind: Literal["numbers"] = field(default="numbers", init=False)
+    kind: Literal["numbers"] = "numbers"
 
 
 Column = Categories | Numbers

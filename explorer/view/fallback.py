@@ -22,10 +22,9 @@ def still_bundle(supplier: Supplier, state: State, *, final: bool) -> dict[str, 
     request = state.layout(state.layer, state.method if final else "pca")
     caption = f"{TITLES[request.method or '']} of {state.layer}, {len(supplier.study.source.samples.table):,} rows"
     try:
-        if supplier.lacks(request):
-            supplier.prepare(request)
         study, pool = supplier.opened(state.checkpoint), supplier.pool(request.pool)
-        assert study is not None
+        if study is None or supplier.lacks(request):
+            return {"text/plain": f"{caption}: the layer could not be captured"}
         slow = not final and wants.color_requests(study, state)
         color = catalog.checked_color(study, "label") if slow else state.color
         coordinates = study.space(state.layer, pool).layout(request.settings).coordinates

@@ -17,7 +17,8 @@ from IPython.display import display
 
 from explorer.browser.bundle import bundle
 from explorer.browser.carrier import plotly_carrier
-from explorer.errors import CheckpointError, DataError, ExplorerError, LayerError
+from explorer.errors import DataError, ExplorerError, LayerError
+from explorer.naming import find_checkpoint
 from explorer.progress import Progress
 from explorer.study import Study
 from explorer.view import catalog, fallback, kernel, wants
@@ -99,6 +100,7 @@ class View(ipywidgets.Box):
         note = ipywidgets.HTML(fallback.NOTE, _dom_classes=["xv-note"])
         self.children = [note, *self._pickers.values(), _Screen(ids)]
         self.observe(self._follow, _MAKE_WORK)
+        self.observe(self._show_selection, "selection")
         self._follow()
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -170,6 +172,11 @@ class View(ipywidgets.Box):
             export = [Request("export", number=self._export)] if self._export else []
             worker.want(wants.needed(state, supplier) + export, wants.idle(state, supplier) if self._displayed else [])
 
+    def _show_selection(self, _: object) -> None:
+        """Rows selected from Python replace the neighbors of a point that was clicked before."""
+        if "selection" not in self._property_lock and self._focus is not None:
+            self._focus, self._panel = None, "selection"
+
     def _list_layers(self) -> None:
         state, supplier = self._state(), self._supplier
         cached = supplier.captured(state.checkpoint, state.settings["pool"])
@@ -214,10 +221,7 @@ class View(ipywidgets.Box):
     @traitlets.validate("checkpoint")
     def _check_checkpoint(self, proposal: Any) -> str | None:
         source = self._supplier.study.source
-        if proposal.value != source.checkpoint and proposal.value not in source.checkpoints:
-            known = ", ".join(map(repr, source.checkpoints)) or "none: pass checkpoint= to the session"
-            raise CheckpointError(f"no checkpoint {proposal.value!r}. The session has {known}.")
-        return proposal.value
+        return source.checkpoint if proposal.value is None else find_checkpoint(proposal.value, source.checkpoints)
 
     @traitlets.validate("compare")
     def _check_compare(self, proposal: Any) -> tuple[str, str] | None:

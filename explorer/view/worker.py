@@ -61,24 +61,18 @@ class Worker:
 
     def prepare_now(self, requests: Sequence[Request]) -> None:
         """On the main thread, run the model for these at once. A failure is shown, not raised."""
-        failures: dict[tuple[str | None, ...], str] = {}
+        self._unprepared.clear()
         for request in requests:
-            if self._feed.has(request):
-                continue
-            place = (request.checkpoint, request.pool, request.layer)
             try:
-                if reason := failures.get(place) or failures.get((request.checkpoint,)):
-                    self._feed.put(request, reason)
-                elif self._supplier.lacks(request):
-                    self._prepare(request)
+                if not self._feed.has(request):
+                    self._prepare(request, lambda job: job())
             except BaseException as error:
-                reason = failures[place[:1] if request.kind == "predictions" else place] = _message(error)
-                self._feed.put(request, reason)
+                self._feed.put(request, _message(error))
                 if not isinstance(error, Exception):
                     raise
-            finally:
-                if self._thread is None:
-                    self._feed.report(None)
+        with self._lock:
+            if self._thread is None:
+                self._feed.report(None)
 
     def wait(self, requests: Sequence[Request] | None = None, timeout: float | None = None) -> bool:
         """Block until these requests, or all needed ones, are met or have failed. False if time ran out."""
@@ -119,10 +113,10 @@ class Worker:
                     return
             try:
                 self._feed.put(request, self._make(request))
-            except Cancelled:
-                self._feed.put(request, None)
             except BaseException as error:
-                self._feed.put(request, _message(error))
+                # Work that was dropped may fail for that very reason, such as a checkpoint closed under it.
+                dropped = isinstance(error, Cancelled) or self._urgent != request
+                self._feed.put(request, None if dropped else _message(error))
 
     def _make(self, request: Request) -> Parcel:
         task = _task(request)
@@ -144,24 +138,31 @@ class Worker:
         progress("", 0)
         if request.kind == "export":
             return self._export(progress)
-        if self._supplier.lacks(request):
-            place = (request.checkpoint, request.pool, request.layer)
-            if place in self._unprepared:
-                raise ExplorerError(self._unprepared[place])
-            try:
-                kernel.run_between_cells(lambda: self._prepare(request), progress)
-            except Cancelled:
-                raise
-            except BaseException as error:
-                self._unprepared[place] = _message(error)
-                raise
+        self._prepare(request, lambda job: kernel.run_between_cells(job, progress))
         return self._supplier.make(request, progress, preview if self.shows_forming else None)
 
-    def _prepare(self, request: Request) -> None:
-        task = f"Loading {request.checkpoint}" if request.layer is None else f"Capturing {request.layer}"
-        self._feed.report(task)
-        self._supplier.prepare(request, lambda stage, done: self._feed.report(task, stage, done))
-        self._on_capture()
+    def _prepare(self, request: Request, run: Callable[[Callable[[], None]], None]) -> None:
+        """Have `run` load and capture what the request lacks. What failed is not tried again for each parcel."""
+        checkpoint, rows = (request.checkpoint, None, None), (request.checkpoint, request.pool, request.layer)
+        task = f"Loading {request.checkpoint}" if request.kind == "predictions" else "Running the model"
+
+        def job() -> None:
+            self._feed.report(task)
+            self._supplier.prepare(request, lambda stage, done: self._feed.report(task, stage, done))
+            self._on_capture()
+
+        if not self._supplier.lacks(request):
+            return
+        if reason := self._unprepared.get(checkpoint) or self._unprepared.get(rows):
+            raise ExplorerError(reason)
+        try:
+            run(job)
+        except Cancelled:
+            raise
+        except BaseException as error:
+            if request.layer or request.kind == "predictions":
+                self._unprepared[rows] = _message(error)
+            raise
 
 
 def _task(request: Request) -> str:

@@ -21,9 +21,17 @@ export function unpack(packed) {
   const buffer = /** @type {ArrayBuffer} */ (bytes.buffer);
   const body = 4 + new DataView(buffer, bytes.byteOffset).getUint32(0, true);
   return JSON.parse(new TextDecoder().decode(bytes.subarray(4, body)), (_, value) => {
-    /** @type {[keyof typeof ARRAYS, number, number] | undefined} */
+    /** @type {[keyof typeof ARRAYS, number, number, boolean] | undefined} */
     const place = value?.["\0array"];
-    return place ? new ARRAYS[place[0]](buffer, bytes.byteOffset + body + place[1], place[2]) : value;
+    if (!place) return value;
+    const [type, offset, length, split] = place;
+    if (!split) return new ARRAYS[type](buffer, bytes.byteOffset + body + offset, length);
+    const array = new ARRAYS[type](length);
+    const [joined, size] = [new Uint8Array(array.buffer), array.BYTES_PER_ELEMENT];
+    for (let byte = 0, from = body + offset; byte < size; byte++) {
+      for (let i = 0; i < length; i++) joined[i * size + byte] = bytes[from++];
+    }
+    return array;
   });
 }
 

@@ -63,7 +63,7 @@ export function sentence(message) {
 
 /** @param {Layer} layer */
 export function layerText(layer) {
-  return [layer.type, layer.shape.join("×")].filter(Boolean).join(" · ");
+  return [layer.shape.join("×"), layer.type].filter(Boolean).join(" · ");
 }
 
 /**

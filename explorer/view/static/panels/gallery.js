@@ -7,7 +7,7 @@ import { count, valueText } from "../words.js";
 
 /** @import { Context, Scene } from "../types.js" */
 
-const PAGE = 30;
+const PAGE = 48;
 
 /**
  * A row's label, and what the model said where that is wrong.

@@ -96,7 +96,7 @@ export function selectionPanel(context) {
           ["← →", "go through the layers."],
         ];
         const actions = [back, filtered > 0 && action(`Select the ${counted(filtered, "row")} shown`, "", all)];
-        const list = tips.map(([how, what]) => hint(h("kbd", {}, how), h("span", {}, what)));
+        const list = tips.map(([how, what]) => hint(h("b", {}, how), h("span", {}, what)));
         return fill(element, h("div", { class: "xv-buttons" }, ...actions), h("div", { class: "xv-tips" }, ...list));
       }
       const actions = h(

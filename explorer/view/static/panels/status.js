@@ -18,8 +18,8 @@ function activity(host, { panes, colorPending, state }) {
   const waiting = colorPending || state.export || panes.some((pane) => !pane.settled);
   const { status } = host;
   if (!status || (status.idle && waiting)) return waiting ? "Waiting for the kernel…" : "";
-  const stage = status.stage && !status.task.includes(status.stage) && !status.idle ? ` · ${status.stage}` : "…";
-  return `${status.task}${stage}`;
+  if (status.idle) return `Working ahead: ${status.task}`;
+  return status.stage && !status.task.includes(status.stage) ? `${status.task} · ${status.stage}` : `${status.task}…`;
 }
 
 /**

@@ -3,9 +3,9 @@
 import { fill, h } from "../../../browser/static/dom.js";
 import { choice } from "../controls/choice.js";
 import { changes } from "../memo.js";
-import { percent } from "../words.js";
+import { count, percent } from "../words.js";
 
-/** @import { Context, Part, Scene } from "../types.js" */
+/** @import { Context, Entry, Part, Scene } from "../types.js" */
 
 /** @type {Record<string, string>} */
 const SCORES = {
@@ -22,6 +22,18 @@ const SCORES = {
 function scoreText(score, value) {
   if (value == null) return "–";
   return score === "intrinsic_dimension" ? value.toFixed(1) : percent(value, 1);
+}
+
+/**
+ * One scale for every checkpoint at hand, so that the bars show the training. Accuracies crowd near the top.
+ * @param {string} score
+ * @param {Entry[]} profiles
+ */
+function rangeOf(score, profiles) {
+  const values = profiles.flatMap(({ parcel }) => parcel?.scores[score] ?? []);
+  if (score === "intrinsic_dimension") return [0, Math.max(1, ...values)];
+  const tenths = score === "dead_units" || !values.length ? 0 : Math.floor(Math.min(...values) * 10 - 0.1);
+  return [Math.max(0, tenths / 10), 1];
 }
 
 /**
@@ -44,15 +56,12 @@ export function strip(context) {
 
   /** @param {Scene} scene */
   function update({ state }) {
-    const all = host.layers.map((layer) => {
-      const address = { kind: "profile", checkpoint: state.checkpoint, layer: layer.name };
-      return { ...layer, address };
+    const layers = host.layers.flatMap(({ name, main, cached }) => {
+      if (!main && !cached && name !== state.layer) return [];
+      const address = { kind: "profile", checkpoint: state.checkpoint, layer: name };
+      const parcel = host.shelf.parcel(address);
+      return main || parcel || name === state.layer ? [{ name, parcel, failure: host.shelf.failure(address) }] : [];
     });
-    const layers = all
-      .filter(
-        ({ main, cached, name, address }) => main || name === state.layer || (cached && host.shelf.parcel(address)),
-      )
-      .map(({ name, address }) => ({ name, parcel: host.shelf.parcel(address), failure: host.shelf.failure(address) }));
     picker.show(offered, score);
     if (layersDiffer(...layers.map(({ name }) => name))) {
       const buttons = layers.map(({ name }) => {
@@ -67,15 +76,14 @@ export function strip(context) {
       fill(bars, ...buttons);
     }
     const inputs = layers.flatMap(({ name, parcel, failure }) => [name, parcel, failure]);
-    if (!valuesDiffer(score, state.layer, state.settings.pool, ...inputs)) return;
+    const [low, high] = rangeOf(score, host.shelf.all("profile"));
+    if (!valuesDiffer(score, low, high, state.layer, state.settings.pool, ...inputs)) return;
 
-    const highest =
-      score === "intrinsic_dimension" ? Math.max(1, ...layers.map(({ parcel }) => parcel?.scores[score] ?? 0)) : 1;
     layers.forEach(({ name, parcel, failure }, i) => {
       const button = /** @type {HTMLElement} */ (bars.children[i]);
       const [bar, figure] = /** @type {NodeListOf<HTMLElement>} */ (button.querySelectorAll("i, b"));
       const value = parcel?.scores[score];
-      bar.style.height = `${(100 * (value ?? 0)) / highest}%`;
+      bar.style.height = `${(100 * ((value ?? low) - low)) / (high - low)}%`;
       figure.textContent = parcel || failure || !host.live ? scoreText(score, value) : "…";
       const lines = parcel ? offered.map(([each, title]) => `${title}: ${scoreText(each, parcel.scores[each])}`) : [];
       button.title = [name, ...lines, parcel?.note, failure].filter(Boolean).join("\n");
@@ -83,10 +91,11 @@ export function strip(context) {
     });
     const rows = Math.max(0, ...layers.map(({ parcel }) => parcel?.scores.rows ?? 0));
     const remarks = [
-      rows && rows < host.catalog.rows && `on ${rows.toLocaleString("en-US")} of the rows`,
+      low > 0 && `bars start at ${percent(low)}`,
+      rows && rows < host.catalog.rows && `on ${count(rows)} of the rows`,
       state.settings.pool && `pooled by ${host.catalog.pool}`,
     ];
-    note.textContent = remarks.filter(Boolean).join(", ") || "by layer; click to go";
+    note.textContent = remarks.filter(Boolean).join(", ") || "click a layer to go there";
   }
 
   return { element: h("div", { class: "xv-strip" }, h("div", {}, picker.element, note), bars), update };

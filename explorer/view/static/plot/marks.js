@@ -12,9 +12,11 @@ const CELL = 40;
 const MOST_NAMES = 24;
 const SAMPLED = 6000;
 const LEAST_PURITY = 0.6;
+const LEAST_SHARE = 0.2;
 
 /**
- * Name each class where it is densest, if that place is mostly its own. No reader then depends on telling colors apart.
+ * Name each class where it is densest, if that place is mostly its own and holds much of it.
+ * No reader then depends on telling colors apart.
  * @param {CanvasRenderingContext2D} context
  * @param {Categories} column
  * @param {Places} places
@@ -48,7 +50,7 @@ export function drawNames(context, { names, codes }, { x, y }, { order, levels, 
     for (let cell = 0; cell < cells; cell++) {
       if (own[cell] > LEAST_PURITY * all[cell] && near(own, cell) > most) [best, most] = [cell, near(own, cell)];
     }
-    if (code < 0 || best < 0 || most < LEAST_PURITY * near(all, best)) continue;
+    if (code < 0 || best < 0 || most < LEAST_SHARE * own.subarray(0, cells).reduce((a, b) => a + b)) continue;
     const text = names[code].length > 18 ? `${names[code].slice(0, 17)}…` : names[code];
     const half = context.measureText(text).width / 2 + 6;
     const middle = Math.min(width - half, Math.max(half, near(own, cells + best) / most));

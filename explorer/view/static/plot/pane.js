@@ -160,7 +160,7 @@ export class Pane {
 
     const { levels, raised } = this.#levels(host.catalog.rows, scene.passing, scene.lit, rare);
     const order = places.nearness ? drawingOrder(levels, places.nearness) : this.#flatOrder(levels, null);
-    const sized = (/** @type {number} */ rows) => 0.3 * Math.sqrt((width * height) / rows) * camera.zoom ** 0.5;
+    const sized = (/** @type {number} */ rows) => 0.26 * Math.sqrt((width * height) / rows) * camera.zoom ** 0.5;
     const radius = Math.min(4.5, Math.max(morph.to.drawn > 200_000 ? 0.5 : 0.9, sized(morph.to.drawn)));
     const top = Math.max(radius, Math.min(Math.max(radius * 1.3, 2.6), sized(raised * 4)));
     const page = packed([1, 3, 5].map((at) => Number.parseInt(theme.page.slice(at, at + 2), 16)));
@@ -173,7 +173,7 @@ export class Pane {
     this.#tiles = drawTiles(context, thumbnails, tiling, places, view);
     const cutting = this.#tiles.rows.length < tiling.rows.length;
     if (cutting) thumbnails.cut(tiling.rows).then((any) => any && this.redraw());
-    if (!this.moving && !tiling.rows.length && !scene.lit && own.column?.kind === "categories") {
+    if (!this.moving && !tiling.rows.length && !scene.lit && !rare && own.column?.kind === "categories") {
       drawNames(context, own.column, places, view);
     }
     if (scene.state.focus !== null) drawNeighbors(context, scene.state.focus, scene.neighbors ?? [], places, view);

@@ -103,7 +103,7 @@ export class PointCanvas {
     const [ratio, border, rows] = [this.#ratio, this.#border, this.#rows];
     const pixels = new Int32Array(this.#image.data.buffer).fill(0xff000000 | page);
     rows.fill(-1);
-    const dots = [radius * 0.8, radius, radius, raised].map((size) => dotOf(Math.max(0.5, size * ratio), 0.86, width));
+    const dots = [radius * 0.8, radius, radius, raised].map((size) => dotOf(Math.max(0.5, size * ratio), 0.8, width));
     const edge = border / 2;
     const faint = blend(page, 0x808080, 34);
     for (let i = 0; i < order.length; i++) {

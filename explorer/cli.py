@@ -89,7 +89,9 @@ def _renaming(text: str) -> tuple[str, str]:
 
 
 def _demo(options: argparse.Namespace) -> None:
-    importlib.import_module("explorer.demo").run(options.data, options.out, options.epochs)
+    from explorer import demo
+
+    demo.run(options.data, options.out, options.epochs)
 
 
 def _inspect(options: argparse.Namespace) -> None:

@@ -135,8 +135,10 @@ def test_demo_gets_its_options(run, monkeypatch):
 
 
 def test_export_writes_the_chosen_layers_of_a_saved_session(run, tmp_path):
-    points = np.random.default_rng(0).normal(size=(30, 4))
-    explorer.Session.from_arrays({"chosen_layer": points, "other_layer": -points}).save("session")
-    status, out, _ = run("export", "session", "out.html", "--layers", "chosen_layer", "--methods", "pca")
-    page = (tmp_path / "out.html").read_text()
-    assert (status, out, "chosen_layer" in page, "other_layer" in page) == (0, "Wrote out.html\n", True, False)
+    points = np.random.default_rng(0).normal(size=(200, 4))
+    explorer.Session.from_arrays({"first": points, "second": points**2}).save("session")
+    result = run("export", "session", "one.html", "--layers", "first", "--methods", "pca")
+    run("export", "session", "both.html", "--layers", "first", "second", "--methods", "pca")
+    assert result[:2] == (0, "Wrote one.html\n")
+    assert (tmp_path / "one.html").stat().st_size < (tmp_path / "both.html").stat().st_size
+    assert "thrid" in run("export", "session", "none.html", "--layers", "thrid")[2]

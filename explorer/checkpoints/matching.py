@@ -61,9 +61,9 @@ def best_match(
             f"The weights in {where} fit {len(tied)} parts of the model: {', '.join(places[:5])}. "
             f"Load them into that submodule, or say which with rename=, as in rename={{'': '{places[0]}.'}}."
         )
-    used = set(tied[0].pairs.values())
-    rivals = [m for m in matches if 2 * scores[m][1] > top[1] and used.isdisjoint(m.pairs.values())]
-    return tied[0], rivals
+    used = {entry.tensor for entry in tied[0].pairs.values()}
+    near = [match for match in matches if 2 * scores[match][1] > top[1]]
+    return tied[0], [match for match in near if used.isdisjoint(entry.tensor for entry in match.pairs.values())]
 
 
 def _distinct(matches: list[Match], owners: dict[str, Target]) -> list[Match]:

@@ -17,7 +17,7 @@ from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.planning import plan_read
 from explorer.checkpoints.tensors import Lazy, raw_bytes
 from explorer.checkpoints.values import ExtraState
-from explorer.checkpoints.wording import counted, printable, size
+from explorer.checkpoints.wording import counted, printable, size, some
 from explorer.errors import CheckpointError, StoreError
 from explorer.progress import Progress, silent
 
@@ -51,6 +51,10 @@ def merge(
         f"Wrote {counted(len(sources), 'tensor')} ({size(out.stat().st_size)}) to {out}",
         f"from {opened.path}: {contents.layout}, {counted(contents.ranks, 'rank')}",
     ]
+    written = set(sources.values())
+    left = [entry.name for entry in opened.entries if entry.tensor not in written and model is None]
+    if left or contents.skipped:
+        lines.append(f"left out: {some([*left, *contents.skipped])}")
     return printable("\n  ".join([*lines, *contents.notes]))
 
 
@@ -66,8 +70,9 @@ def _atomically(out: Path, overwrite: bool) -> Iterator[BinaryIO]:
         try:
             with partial.open("xb") as stream:
                 yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
+                if os.path.lexists(out):  # A power cut must not take the old file along with the new.
+                    stream.flush()
+                    os.fsync(stream.fileno())
             if not overwrite and os.path.lexists(out):  # It appeared while this one was being written.
                 raise _exists(out)
             partial.replace(out)

@@ -60,15 +60,19 @@ def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> Plan:
     # Older releases of a model saved buffers that it now computes, and AveragedModel adds a count of its own.
     harmless = {unwrapped(parts_of(name)) for name in (*transient_buffers(model), "n_averaged")}
     unexpected = [entry.name for entry, name in match.surplus.items() if unwrapped(name) not in harmless]
+    accounted = {entry.name for entry in match.pairs.values()} | set(unexpected)
+    left = [entry.name for entry in entries if entry.name not in accounted]
 
     only_counters = all(target.names[0].endswith(BATCH_COUNT) for target in sources)
     if only_counters or (options.strict and (missing or mismatched or unexpected)):
-        raise _misfit(opened, missing, mismatched, unexpected, partly=not only_counters)
+        raise _misfit(opened, missing, mismatched, unexpected, left, partly=not only_counters)
 
     named = {name: source for target, source in sources.items() for name in target.names}
     notes = list(opened.contents.notes)
     if rivals:
-        notes.append(f"Weights under {choices(dict.fromkeys(m.root for m in rivals))} fit in part. key= chooses them.")
+        notes.append(
+            f"Weights under {choices(dict.fromkeys(m.root for m in rivals))} were passed over. key= chooses them."
+        )
     if options.rename and not match.renamed and len(match.pairs) + len(match.surplus) == len(entries):
         notes.append("rename= changed no name.")
     if uncounted:
@@ -87,7 +91,7 @@ def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> Plan:
         missing=tuple(missing),
         mismatched=mismatched,
         unexpected=tuple(unexpected),
-        left=(*_left(entries, match, unexpected), *opened.contents.skipped),
+        left=(*left, *opened.contents.skipped),
         notes=tuple(notes),
     )
     return Plan(sources, uncounted, report)
@@ -146,13 +150,8 @@ def _casts(sources: dict[Target, Lazy]) -> dict[str, str]:
     }
 
 
-def _left(entries: list[Entry], match: Match, unexpected: list[str]) -> list[str]:
-    accounted = {entry.name for entry in match.pairs.values()} | set(unexpected)
-    return [entry.name for entry in entries if entry.name not in accounted]
-
-
 def _obstacle(opened: Opened) -> CheckpointError | None:
-    """A cause that explains a mismatch better than the names do."""
+    """What may keep the weights out of sight, whatever their names."""
     for entry in opened.entries:
         if isinstance(entry.tensor, Unreadable):
             return entry.tensor.error()
@@ -174,10 +173,14 @@ def _unrelated(opened: Opened, targets: list[Target]) -> CheckpointError:
 
 
 def _misfit(
-    opened: Opened, missing: list[str], mismatched: dict[str, str], unexpected: list[str], *, partly: bool
+    opened: Opened,
+    missing: list[str],
+    mismatched: dict[str, str],
+    unexpected: list[str],
+    left: list[str],
+    *,
+    partly: bool,
 ) -> CheckpointError:
-    if missing and (obstacle := _obstacle(opened)):
-        return obstacle
     lines = [f"{opened.path} does not fit the model, which is unchanged."]
     if mismatched:
         causes = some((f"{name} is {cause}" for name, cause in mismatched.items()), 5, "; ")
@@ -186,6 +189,10 @@ def _misfit(
         lines.append(f"Missing from the checkpoint, {counted(len(missing), 'key')}: {some(missing, 8)}.")
     if unexpected:
         lines.append(f"Unexpected in the checkpoint, {counted(len(unexpected), 'key')}: {some(unexpected, 8)}.")
+    if missing and left:
+        lines.append(f"Elsewhere, the checkpoint has {some(left, 3)}.")
+    if missing and (obstacle := _obstacle(opened)):
+        lines.append(str(obstacle))
     if mismatched and "slices" in opened.contents.layout:
         lines.append("If the checkpoint's tensors are the shorter ones, the last rank's file is missing.")
     advice = "Check that this is the model that was trained. key= picks a part of the checkpoint, rename= maps names"

@@ -14,9 +14,9 @@ from explorer.errors import CheckpointError
 
 @dataclass(frozen=True)
 class InMemory(Lazy):
-    """A tensor that `torch.load` has made, under `allow_pickle=True`."""
+    """A tensor that `torch.load` has made, under `allow_pickle=True`. `identity` is its `id`, for comparing."""
 
-    address: int
+    identity: int
     tensor: torch.Tensor = field(compare=False, repr=False)
 
     def fill(self, out: torch.Tensor, reader: Reader) -> None:

@@ -8,9 +8,10 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, get_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
-from torch.distributed.fsdp import MixedPrecision, StateDictType, fully_shard
+from torch.distributed.fsdp import MixedPrecision, ShardingStrategy, StateDictType, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils.data import DataLoader
 
@@ -55,6 +56,7 @@ def on_three_ranks(root):
         model = trained()
         own(root / name, fsdp1(local, model, ignored_modules=[model.stem], use_orig_params=orig).state_dict())
     dcp.save({"model": fsdp1(local).state_dict()}, checkpoint_id=root / "flat_dcp")
+    dcp.save({"model": fsdp1(local, use_orig_params=True).state_dict()}, checkpoint_id=root / "flat_orig_dcp")
     pair = {"student": fsdp1(local).state_dict(), "teacher": fsdp1(local, trained(2)).state_dict()}
     own(root / "flat_pair", pair)
 
@@ -80,6 +82,7 @@ def distributed(mesh, placements, state=None):
 
 
 def on_four_ranks(root):
+    warnings.simplefilter("ignore")
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("outer", "inner"))
     state = get_model_state_dict(fsdp2(mesh))
     own(root / "hsdp_ranks", state)
@@ -89,8 +92,14 @@ def on_four_ranks(root):
     dcp.save(distributed(mesh, lambda value: [Shard(0), Shard(value.ndim - 1)]), checkpoint_id=root / "two_axes_dcp")
     own(root / "submesh_ranks", fsdp2(mesh["inner"]).state_dict())
     own(root / "outer_submesh_ranks", fsdp2(mesh["outer"]).state_dict())
-    grid = {"grid.weight": torch.arange(48.0).view(8, 6)}
-    own(root / "strided", distributed(mesh, lambda value: [_StridedShard(0, split_factor=2), Shard(0)], grid))
+    groups = mesh.get_group("inner"), mesh.get_group("outer")
+    hybrid = {"sharding_strategy": ShardingStrategy.HYBRID_SHARD, "process_group": groups}
+    own(root / "hybrid_sharded_ranks", fsdp1(StateDictType.SHARDED_STATE_DICT, **hybrid).state_dict())
+    parallel = Holder(fc=torch.nn.Linear(6, 8, bias=False))
+    parallel.fc.weight.data = torch.arange(48.0).view(8, 6)
+    parallelize_module(parallel, mesh["inner"], {"fc": ColwiseParallel()})
+    own(root / "strided", fully_shard(parallel, mesh=mesh["outer"]).state_dict())
+    grid = {"fc.weight": torch.arange(48.0).view(8, 6)}
     own(root / "interleaved", distributed(mesh, lambda value: [Replicate(), _StridedShard(0, split_factor=2)], grid))
 
 

@@ -63,6 +63,18 @@ def test_a_whole_pickled_module_needs_permission(tmp_path, envelope):
     assert_same(read_checkpoint(path, allow_pickle=True), weights())
 
 
+def test_a_pickled_module_and_its_pickled_ema_need_a_key(tmp_path):
+    path = save(tmp_path / "a.pt", {"model": trained(), "ema": trained(2)})
+    assert_refused(path, "'model', 'ema'", allow_pickle=True)
+    assert_loads(path, weights(2), key="ema", allow_pickle=True)
+
+
+def test_a_plain_pickle_needs_permission(tmp_path):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(weights()))
+    assert_refused(tmp_path / "a.pkl", "allow_pickle=True")
+    assert_loads(tmp_path / "a.pkl", allow_pickle=True)
+
+
 def test_a_pickled_module_whose_class_is_gone_says_so(tmp_path):
     path = save(tmp_path / "a.pt", trained())
     path.write_bytes(rezip(path.read_bytes(), lambda pickled: pickled.replace(b"\nBlock\n", b"\nGone\n")))

@@ -21,7 +21,7 @@ RANKS = {
     **dict.fromkeys(["sharded_ranks", "fsdp1_dtensor_ranks", "fsdp2_dtensor_ranks", "fsdp1_dcp", "fsdp2_dcp"], 3),
     **dict.fromkeys(["per_rank_metadata_dcp", "sliced", "last_axis_ranks", "replicated_ranks"], 3),
     **dict.fromkeys(["hsdp_ranks", "hsdp_dcp", "two_axes_ranks", "two_axes_dcp"], 4),
-    **dict.fromkeys(["submesh_ranks", "outer_submesh_ranks"], 4),
+    **dict.fromkeys(["submesh_ranks", "outer_submesh_ranks", "hybrid_sharded_ranks"], 4),
     **dict.fromkeys(["lightning_sharded.ckpt", "lightning_parallel.ckpt", "fabric_sharded"], 2),
     **dict.fromkeys(["lightning_full.ckpt", "fabric_full.pt"], 1),
 }
@@ -33,6 +33,7 @@ FLAT = [
     "flat_ignored_ranks",
     "flat_orig_ignored_ranks",
     "flat_dcp",
+    "flat_orig_dcp",
 ]
 
 
@@ -57,7 +58,7 @@ def test_reads_without_a_model_under_the_names_that_were_saved(saved, name):
 
 @pytest.mark.parametrize("name", ["strided", "interleaved"])
 def test_strided_shards_return_to_their_rows(saved, name):
-    assert_same(read_checkpoint(saved / name), {"grid.weight": torch.arange(48.0).view(8, 6)})
+    assert_same(read_checkpoint(saved / name), {"fc.weight": torch.arange(48.0).view(8, 6)})
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def plain_value(node: Any, source: TorchFile, name: str, reader: Reader) -> Any:
         check_claim(source.file.path, claimed, source.file.size)
         return tensor.read(reader)
 
-    with parsing(source.file.path):
+    with parsing(source.file.path), source.reader:
         return make(node)
 
 
@@ -130,16 +130,17 @@ class _Walk:
             if isinstance(node, torch.Tensor):
                 if node.is_meta:
                     return Unreadable(self._path, ".".join(key), "a tensor on the meta device", needs_pickle=False)
-                return InMemory(tuple(node.shape), node.dtype, id(node), node.detach())
+                tensor = node.detach()
+                return InMemory(tuple(node.shape), node.dtype, id(tensor), tensor)
             return ExtraState(lambda reader: copy.deepcopy(node)) if extra else None
         if not extra and not isinstance(node, StandIn):
             return None
         name = ".".join(key)
         if id(node) not in self._rebuilt:
             self._rebuilt[id(node)] = rebuild(node, self._source, name)
-        if (tensor := self._rebuilt[id(node)]) is not None:
-            self._spend(len(tensor.pieces) if isinstance(tensor, Sharded) else 0)
-            return tensor
+        if (rebuilt := self._rebuilt[id(node)]) is not None:
+            self._spend(len(rebuilt.pieces) if isinstance(rebuilt, Sharded) else 0)
+            return rebuilt
         if extra:
             if self._holds_objects(node, self._source):
                 return Unreadable(self._path, name, "a pickled object")

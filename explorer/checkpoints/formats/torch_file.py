@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from explorer.checkpoints.files import File, Window, check_claim, damaged, parsing
+from explorer.checkpoints.files import File, Reader, Window, check_claim, damaged, parsing
 from explorer.checkpoints.formats import pickles
 from explorer.checkpoints.formats.pickles import Global, StandIn
 from explorer.checkpoints.tensors import Storage, natural
@@ -50,6 +50,7 @@ class TorchFile:
     """A file's pickle as inert data, and where its storages lie."""
 
     file: File
+    reader: Reader
     root: Any
     pickle_length: int
     storages: "Archive | dict[str, Storage]"
@@ -118,7 +119,7 @@ class Archive:
 
 
 def read_torch_file(window: Window) -> TorchFile:
-    """Parse the pickle. The window's reader must stay open while storages are looked up."""
+    """Parse the pickle. Looking up a storage later uses the window's reader again."""
     path = window.file.path
     with parsing(path):
         head = window.peek_at(0, 32)
@@ -129,7 +130,7 @@ def read_torch_file(window: Window) -> TorchFile:
         archive = Archive(window)
         _require_little_endian(window, archive.read("byteorder") != b"big")
         data = archive.read("data.pkl")
-        return TorchFile(window.file, pickles.load(io.BytesIO(data)), len(data), archive)
+        return TorchFile(window.file, window.reader, pickles.load(io.BytesIO(data)), len(data), archive)
 
 
 def _require_little_endian(window: Window, little: object) -> None:
@@ -179,4 +180,4 @@ def _read_legacy(window: Window) -> TorchFile:
         # Each storage follows an eight-byte count of its elements.
         storages[key] = Storage(window.file, window.start + position + 8, sizes[key])
         position += 8 + sizes[key]
-    return TorchFile(window.file, root, stream.tell(), storages)
+    return TorchFile(window.file, window.reader, root, stream.tell(), storages)

@@ -1,5 +1,6 @@
 """One file from `torch.save` or safetensors."""
 
+import pickle
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from explorer.checkpoints.formats.envelope import Envelope, Key, open_envelope, 
 from explorer.checkpoints.formats.safetensors_file import is_safetensors, read_header
 from explorer.checkpoints.formats.torch_file import is_torch_file, read_torch_file
 from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.values import Unreadable
 from explorer.errors import CheckpointError
+
+_PLAIN_PICKLE = "a plain pickle, not a file from torch.save"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,8 @@ def parse(path: Path) -> Parsed:
         if is_torch_file(head):
             source = read_torch_file(window)
             return Parsed(path, "torch.save", source.root, open_envelope(source))
+    if _is_plain_pickle(head):
+        return Parsed(path, "pickle", None, Envelope({(): Unreadable(path, "", _PLAIN_PICKLE)}))
     if not head:
         raise damaged(path, "it is empty")
     if head.startswith(b"version https://git-lfs"):
@@ -46,6 +52,10 @@ def parse(path: Path) -> Parsed:
         f"{path} is damaged, or is no checkpoint: it does not begin as files from torch.save or safetensors do. "
         "Check the path, and unpack the file if it is compressed."
     )
+
+
+def _is_plain_pickle(head: bytes) -> bool:
+    return len(head) == 32 and head[0] == pickle.PROTO[0] and 2 <= head[1] <= pickle.HIGHEST_PROTOCOL
 
 
 def restore_aliases(tensors: dict[Key, Lazy], metadata: Mapping[str, Any]) -> None:
@@ -71,11 +81,13 @@ def read(paths: Sequence[Path]) -> Contents:
 def unpickle(path: Path) -> Contents:
     """Load the file as torch would, running its code."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), path.open("rb") as stream:
             warnings.simplefilter("ignore")  # torch warns as it hands a TorchScript archive on to torch.jit.load.
-            root = torch.load(path, map_location="cpu", weights_only=False)
+            from_torch = is_torch_file(stream.read(32))
+            stream.seek(0)
+            root = torch.load(stream, map_location="cpu", weights_only=False) if from_torch else pickle.load(stream)
     except Exception as error:
         raise CheckpointError(
             f"Unpickling {path} failed with {error!r}. The classes in it must be importable as when it was saved."
         ) from error
-    return contents_of(Parsed(path, "torch.save, unpickled", root, open_live_envelope(path, root)))
+    return contents_of(Parsed(path, "unpickled", root, open_live_envelope(path, root)))

@@ -35,3 +35,21 @@ def shared():
     if not (SHARED / "checkpoints").is_dir():
         pytest.skip("needs the sample checkpoints and digits in ../shared")
     return SHARED
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    """A real IPython shell, working in a scratch folder."""
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from explorer import Session
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    shell = InteractiveShell.instance()
+    yield shell
+    for value in shell.user_ns.values():
+        if isinstance(value, Session):
+            value.close()
+    shell.restore_sys_module_state()
+    InteractiveShell.clear_instance()

@@ -1,28 +1,19 @@
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
 
-from explorer import ExplorerError, Session
+from explorer import ExplorerError
 from tests.models import assert_rows, mlp, vectors
 
 X, Y = vectors()
 
 
 @pytest.fixture
-def shell(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+def shell(shell, tmp_path):
     (tmp_path / "my runs").mkdir()
     torch.save(mlp(seed=3).state_dict(), "my runs/it's epoch=1.pt")
-    shell = InteractiveShell.instance()
     shell.user_ns.update(model=mlp(), X=X, Y=Y, folder="my runs", path="my runs/it's epoch=1.pt")
     shell.run_line_magic("load_ext", "explorer")
-    yield shell
-    for value in shell.user_ns.values():
-        if isinstance(value, Session):
-            value.close()
-    shell.restore_sys_module_state()
-    InteractiveShell.clear_instance()
+    return shell
 
 
 @pytest.mark.parametrize(

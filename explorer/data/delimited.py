@@ -16,7 +16,7 @@ import pandas as pd
 from explorer.errors import DataError
 
 _DELIMITERS = "\t;,|"
-_MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "-", "—", "–"})
+_MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "-", "—", "–"})
 _GROUP = "[ '\u2019\u00a0\u202f]"
 _POINT = re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}((,|{_GROUP})\d{{3}})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf", re.I)
 _COMMA = re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}((\.|{_GROUP})\d{{3}})+)(,\d*)?|,\d+)(e[+-]?\d+)?|[+-]?inf", re.I)
@@ -49,7 +49,7 @@ def _decode(content: bytes, path: Path) -> str:
     ):
         if content.startswith(mark):
             return content.decode(encoding)
-    if b"\0" in content[:1000]:
+    if content.count(0) > len(content) / 8:
         return content.decode("utf-16-le" if content[1::2].count(0) > content[::2].count(0) else "utf-16-be")
     try:
         return content.decode("utf-8").lstrip("\ufeff")
@@ -113,6 +113,11 @@ def _find_table(lines: list[Line], size: int, path: Path) -> tuple[list[str], li
         raise DataError(
             f"{path} has {len(body):,} rows under its first line, but the data set has {size:,} items. "
             "Add the missing row, or a header line with the columns' names if it has none."
+        )
+    if len(body) > size:
+        raise DataError(
+            f"{path} has {len(body):,} rows under its header (line {header_line}), but the data set has {size:,} "
+            "items. Remove any row of units or totals, and keep one row for each item, in the data set's order."
         )
     for number, cells in body:
         if _count(cells[len(header) :]):

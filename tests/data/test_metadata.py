@@ -20,6 +20,7 @@ FILES = {
     "title and blank rows": ("Survey, spring\n\n" + EUROPEAN.replace("\nNA", "\n;;\n\nNA") + ";;\n").encode(),
     "padded title": f"Survey,,\n,,\n{CLEAN}".encode(),
     "trailing separators": CLEAN.replace("\n", ",\n").encode(),
+    "spreadsheet error": CLEAN.replace("NA,,", "NA,#DIV/0!,").encode(),
     "Parquet": TABLE.to_parquet(),
 }
 
@@ -56,6 +57,7 @@ def test_another_script_in_its_own_code_page(tmp_path):
     [
         (b"", "empty"),
         (b"a,b\n1,2\n", "has 1 rows, but the data set has 3"),
+        (b"a,b\ncm,kg\n1,2\n1,2\n1,2\n", "4 rows.*units"),
         (b"1,2\n3,4\n5,6\n", "header line"),
         (b"a,b\n1,2\n1,2,3\n1,2\n", "line 3"),
         (b"a;b\n1.234;x\n5.678;y\n9;z\n", "'1.234' could be"),

@@ -71,6 +71,7 @@ def unpack(value: Tensor | PackedSequence) -> tuple[Tensor, Tensor | None]:
         padded, lengths = value.to_padded_tensor(0.0), torch.tensor([len(row) for row in value.unbind()])
     else:
         whole = value.full_tensor() if hasattr(value, "full_tensor") else value
+        whole = whole.trigger_wait() if hasattr(whole, "trigger_wait") else whole  # Tensor parallelism's lazy sums.
         return (whole.dequantize() if whole.is_quantized else whole.to_dense()), None
     return padded, (torch.arange(padded.shape[1]) < lengths[:, None]).to(padded.device)
 

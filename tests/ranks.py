@@ -13,6 +13,7 @@ import os
 import pickle
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import warnings
@@ -22,6 +23,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from tqdm.auto import tqdm
 
 # Ranks are forked from a server that has paid for these imports once, so a launch costs a fraction of a second.
 _PRELOADED = [
@@ -33,8 +35,8 @@ _PRELOADED = [
     "lightning.pytorch",
     "pytorch_lightning",
     "pandas",
+    "pyarrow.parquet",
     "pytest",
-    "sklearn.datasets",
     "timm",
 ]
 
@@ -104,6 +106,10 @@ def _rank(folder, rank, ranks, timeout, environment):
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
     if sys.platform == "linux":
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        # gloo's network thread spins on a lock when it preempts the thread that holds it. Batch threads never preempt.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        multiprocessing.set_start_method("fork", force=True)  # For DataLoader workers, as in a script.
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a rank would leak.
     torch.set_num_threads(1)
     torch.manual_seed(0)
     if torch.__version__ < "2.2":

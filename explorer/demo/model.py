@@ -7,6 +7,13 @@ def build_model(classes: int = 10) -> nn.Module:
     """An untrained timm ResNet for grey images: four stages of one block, and 64 features at `global_pool`."""
     from timm.models.resnet import BasicBlock, ResNet
 
-    # The usual stem has 64 channels, and would cost more than all the stages together.
-    stem = {"stem_type": "deep", "stem_width": 8}
-    return ResNet(BasicBlock, layers=(1, 1, 1, 1), channels=(16, 32, 64, 64), in_chans=1, num_classes=classes, **stem)
+    return ResNet(
+        BasicBlock,  # type: ignore[arg-type]
+        layers=(1, 1, 1, 1),
+        channels=(16, 32, 64, 64),
+        # The usual stem has 64 channels, and would cost more than all the stages together.
+        stem_type="deep",
+        stem_width=8,
+        in_chans=1,
+        num_classes=classes,
+    )

@@ -5,54 +5,48 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from explorer.checkpoints import find_series, load_checkpoint
 from explorer.demo.digits import Digits, load_digits
 from explorer.demo.model import build_model
 from explorer.demo.training import GATHERED, train
 from explorer.errors import CheckpointError
+from explorer.session import Session
 
-PAGE = "explorer.html"
+_PAGE = "explorer.html"
 
 _MOST_ROWS = 10_000
 
 
 def run(data: str, out: Path, epochs: int | None) -> Path:
     """Train, check the shards against the gathered weights, capture, project and export. Returns the page's path."""
-    from explorer.checkpoints import find_series
-    from explorer.session import Session
-
     digits = load_digits(data)
     out = Path(out).expanduser()
     print(f"Training a ResNet under FSDP on two CPU ranks, on {np.sum(~digits.held_out):,} of {len(digits):,} images")
     checkpoints = train(digits, out, epochs)
 
     model = build_model(len(digits.classes))
-    name, last = find_series(checkpoints)[-1]
-    _load_and_check(model, Path(last.path), out / GATHERED)
+    name, _ = find_series(checkpoints)[-1]
+    _load_and_check(model, checkpoints / name, out / GATHERED)
     print(f"The shards of {name} equal the state dict gathered on rank 0, bit for bit")
     held_out = digits.subset(digits.held_out)
     if len(held_out):
         print(f"Accuracy on the {len(held_out):,} images that it did not train on: {_accuracy(model, held_out):.2%}")
 
     shown = held_out if len(digits) > _MOST_ROWS and len(held_out) else digits
-    session = Session(
+    with Session(
         model,
         shown,
         checkpoint=checkpoints,
         limit=_MOST_ROWS,
         class_names=shown.classes,
         metadata={"split": np.where(shown.held_out, "held out", "training")},
-    )
-    try:
-        session.export_html(out / PAGE)
-    finally:
-        session.close()
-    print(f"Wrote {out / PAGE}. Open it in a browser: it needs no network.")
-    return out / PAGE
+    ) as session:
+        session.export_html(out / _PAGE)
+    print(f"Wrote {out / _PAGE}. Open it in a browser: it needs no network.")
+    return out / _PAGE
 
 
 def _load_and_check(model: torch.nn.Module, shards: Path, gathered: Path) -> None:
-    from explorer.checkpoints import load_checkpoint
-
     load_checkpoint(model, shards)
     loaded, expected = model.state_dict(), torch.load(gathered, weights_only=True)
     for key in sorted(loaded.keys() | expected.keys()):

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from explorer.distributed.units import compute_device, is_fsdp1
 from explorer.errors import ExplorerError
 from explorer.recording.names import clean_name
 
@@ -43,25 +45,18 @@ def gather_state_dict(model: nn.Module) -> dict[str, Any]:
 @contextmanager
 def _whole_flat_parameters(model: nn.Module) -> Iterator[None]:
     """Make `state_dict` gather FSDP1's units, whatever kind of state dict the user has asked them for."""
-    units = fsdp1_units(model)
-    if not units:
+    if not any(map(is_fsdp1, model.modules())):
         yield
         return
     from torch.distributed.fsdp import FullStateDictConfig, FullyShardedDataParallel, StateDictType
 
     # Offloading from the CPU to the CPU returns freed storage in some versions of torch.
-    config = FullStateDictConfig(offload_to_cpu=units[0].compute_device.type != "cpu", rank0_only=True)
+    config = FullStateDictConfig(offload_to_cpu=compute_device(model) != torch.device("cpu"), rank0_only=True)
     with warnings.catch_warnings():
         # Its replacement, get_model_state_dict, needs torch 2.2 and offloads without that care.
         warnings.filterwarnings("ignore", r"FSDP\.state_dict_type|When using ``NO_SHARD``")
         with FullyShardedDataParallel.state_dict_type(model, StateDictType.FULL_STATE_DICT, config):
             yield
-
-
-def fsdp1_units(model: nn.Module) -> list[Any]:
-    from torch.distributed.fsdp import FullyShardedDataParallel
-
-    return [module for module in model.modules() if isinstance(module, FullyShardedDataParallel)]
 
 
 def _clean_key(model: nn.Module, key: str) -> str:

@@ -40,7 +40,7 @@ def export_tensorboard(
     source: Source,
     logdir: str | os.PathLike[str],
     *,
-    layers: str | Sequence[str] | None = None,
+    layers: Sequence[str],
     step: int | None = None,
 ) -> Path:
     """Add an embedding for each layer to `logdir`, with labels and a sprite, and return that folder.
@@ -51,7 +51,9 @@ def export_tensorboard(
     if "://" in os.fspath(logdir):
         raise StoreError(f"{logdir} is not a local folder. Export to one, and copy it from there.")
     suffix = _suffix(source, step)
-    names = _choose(source, layers)
+    names = [source.resolve(name) for name in layers]
+    if not names:
+        raise LayerError("There are no layers to export. Name some, or leave layers= out for the main ones.")
     source.capture(names)
     rows = {name: _loadable_rows(name, source.activations(name)) for name in names}
     folder = Path(logdir).expanduser()
@@ -77,15 +79,6 @@ def _suffix(source: Source, step: int | None) -> str:
     if not isinstance(step, numbers.Integral) or step < 0:
         raise ExplorerError(f"step must be a whole number of 0 or more, not {step!r}.")
     return f":{step:05d}"
-
-
-def _choose(source: Source, layers: str | Sequence[str] | None) -> list[str]:
-    if layers is None:
-        layers = [*(layer.name for layer in source.layers if layer.main), *source.captured()]
-    names = list(dict.fromkeys(map(source.resolve, [layers] if isinstance(layers, str) else layers)))
-    if not names:
-        raise LayerError("There are no layers to export. Name some, or leave layers= out for the main ones.")
-    return names
 
 
 def _loadable_rows(layer: str, points: NDArray[np.float32]) -> Rows:

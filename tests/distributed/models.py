@@ -123,21 +123,25 @@ def fsdp1_hybrid(net):
 def fsdp2(net, mesh=None, **options):
     from torch.distributed.fsdp import fully_shard
 
-    mesh = mesh or _mesh(data=dist.get_world_size())
+    mesh = mesh or cpu_mesh(data=dist.get_world_size())
     for unit in (net.stem, *net.blocks, net.mlp, net):
         fully_shard(unit, mesh=mesh, **options)
     return net
 
 
-def tensor_parallel(net, mesh=None, **options):
+def tensor_parallel_net():
+    torch.manual_seed(1)
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 12), nn.Tanh(), nn.Linear(12, 8), nn.Tanh(), nn.Linear(8, 5))
+
+
+def tensor_parallel(net, mesh):
+    """Each rank computes half of the features of layers 1 and 2, and layer 3 joins them."""
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    mesh = mesh or _mesh(tensor=dist.get_world_size())
-    parallelize_module(net.mlp, mesh, {"0": ColwiseParallel(**options), "2": RowwiseParallel()})
-    return net
+    return parallelize_module(net, mesh, {"1": ColwiseParallel(), "3": RowwiseParallel()})
 
 
-def _mesh(**sizes):
+def cpu_mesh(**sizes):
     from torch.distributed.device_mesh import init_device_mesh
 
     return init_device_mesh("cpu", tuple(sizes.values()), mesh_dim_names=tuple(sizes))
@@ -158,7 +162,7 @@ WRAPS = {
     "vissl bf16": partial(vissl, use_orig_params=False, dtype=torch.bfloat16),
     "vissl orig bf16": partial(vissl, use_orig_params=True, dtype=torch.bfloat16),
     "fsdp2": fsdp2,
-    "fsdp2 hybrid": lambda net: fsdp2(net, _mesh(replicate=2, shard=2)),
+    "fsdp2 hybrid": lambda net: fsdp2(net, cpu_mesh(replicate=2, shard=2)),
 }
 EVERY_WRAP = [pytest.param(name, marks=[needs_fsdp2] * ("fsdp2" in name)) for name in WRAPS]
 

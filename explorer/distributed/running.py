@@ -1,0 +1,104 @@
+"""Running a model that may be sharded and in training, and leaving it as it was found."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from explorer.data.feed import Batch
+from explorer.distributed.ranks import FatalCaptureError, Ranks
+from explorer.distributed.units import compute_device, inside_root, is_fsdp1, is_fsdp2, lacks_its_wrapper, reshard
+from explorer.errors import ExplorerError
+from explorer.recording.names import is_sharded, unwrap
+from explorer.recording.runner import Forward, Runner
+
+
+class RankRunner(Runner):
+    def __init__(self, model: nn.Module, forward: Forward | None) -> None:
+        if not isinstance(model, nn.Module):
+            raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. It comes first.")
+        if has_lazy_layers(model):
+            raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
+        model = unwrap(model)
+        self.sharded = is_sharded(model)
+        if lacks_its_wrapper(model):
+            raise ExplorerError(
+                "this is the module inside an FSDP wrapper, and only the wrapper can gather its weights. "
+                "Pass the wrapper: in Lightning, trainer.strategy.model."
+            )
+        if forward is not None and (is_fsdp1(model) or is_fsdp2(model)):
+            forward = functools.partial(inside_root, forward)
+        super().__init__(model, forward, compute_device(model))
+        self._broken = False
+
+    def run(self, batch: Batch, moved: Callable[[Any], None] | None = None) -> Any:
+        try:
+            return self._run(batch, moved)
+        except Exception as error:
+            if not self.sharded:
+                raise
+            # The other ranks are waiting inside the model for this one's shards, where no message can reach them.
+            self._broken = True
+            raise FatalCaptureError(str(error)) from error
+
+    @contextlib.contextmanager
+    def as_on_rank_zero(self, ranks: Ranks) -> Iterator[None]:
+        """Lend every rank the buffers that `gather_state_dict` gives, since BatchNorm's differ between ranks."""
+        places = _saved_buffers(self.model)
+        theirs = ranks.spread({name: buffer.cpu() for name, (_, _, buffer) in places.items() if ranks.rank == 0})
+        with ranks.together():
+            if theirs.keys() != places.keys():
+                raise different_models(f"buffer {min(theirs.keys() ^ places.keys())!r} is not on every rank")
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._reshard)
+            for name, (module, attribute, buffer) in places.items():
+                stack.enter_context(_lent(module, attribute, buffer, theirs[name]))
+            yield
+
+    def _run(self, batch: Batch, moved: Callable[[Any], None] | None) -> Any:
+        return super().run(batch, moved)
+
+    def _reshard(self) -> None:
+        if self.sharded and not self._broken:
+            reshard(self.model)
+
+
+def has_lazy_layers(model: nn.Module) -> bool:
+    return any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers())))
+
+
+def different_models(how: str) -> ExplorerError:
+    return ExplorerError(
+        f"the ranks hold different models: {how}. Load the same weights on each, or wrap the model in DDP or FSDP. "
+        "Pipeline stages and hand-written tensor parallelism cannot be captured."
+    )
+
+
+def _saved_buffers(model: nn.Module) -> dict[str, tuple[nn.Module, str, Tensor]]:
+    """The buffers that a state dict has whole. The others are caches or shards."""
+    places = {}
+    for name, buffer in model.named_buffers():
+        path, _, attribute = name.rpartition(".")
+        module = model.get_submodule(path)
+        if attribute not in getattr(module, "_non_persistent_buffers_set", ()) and not hasattr(buffer, "device_mesh"):
+            places[name] = module, attribute, buffer
+    return places
+
+
+@contextlib.contextmanager
+def _lent(module: nn.Module, attribute: str, buffer: Tensor, values: Tensor) -> Iterator[None]:
+    """Swap the storage, so that the rank's own values are never written to."""
+    own = buffer.data
+    with torch.inference_mode(buffer.is_inference()):
+        buffer.data = values.to(buffer.device, copy=True)
+    try:
+        yield
+    finally:
+        # FSDP casts and moves buffers when it first runs, and that must last.
+        with torch.inference_mode(buffer.is_inference()):
+            buffer.data = own.to(buffer.device, buffer.dtype)
+        if getattr(getattr(module, attribute), "shape", None) == values.shape:
+            setattr(module, attribute, buffer)  # A counter may have replaced it.

@@ -1,0 +1,99 @@
+"""Running a LightningModule in the middle of a fit, the way its validation loop would."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch import nn
+from torch.utils.data import DataLoader
+
+from explorer.data.feed import Batch
+from explorer.data.roles import Signature, arguments
+from explorer.data.seeding import seeded
+from explorer.distributed.running import RankRunner
+from explorer.errors import DataError, ExplorerError
+from explorer.lightning.compat import namespace
+from explorer.recording.names import named_layers
+from explorer.recording.runner import Forward
+
+
+class TrainerRunner(RankRunner):
+    """Goes through the strategy's wrapper, the module's batch hooks and the trainer's precision."""
+
+    def __init__(self, trainer: Any, forward: Forward | None) -> None:
+        super().__init__(trainer.strategy.model, forward or _stand_in_forward(trainer))
+        self.device = trainer.strategy.root_device
+        self._trainer = trainer
+
+    def _run(self, batch: Batch, moved: Callable[[Any], None] | None) -> Any:
+        trainer = self._trainer
+        with _as_if_validating(trainer):
+            try:
+                with seeded(2**30 + batch.number, self.device):
+                    content = trainer.precision_plugin.convert_input(batch.content)
+                    content = trainer.lightning_module._on_before_batch_transfer(content)
+                    content = trainer.strategy.batch_to_device(content)
+            except Exception as error:
+                raise DataError(
+                    f"a batch transfer hook failed on the batch that starts at item {batch.items[0]} "
+                    f"({type(error).__name__}: {error}). The data must give batches like the validation loader's."
+                ) from error
+            with trainer.precision_plugin.forward_context():
+                return super()._run(dataclasses.replace(batch, content=content), moved)
+
+
+def validation_data(trainer: Any) -> Any:
+    """The validation loader as the user made it, even where the trainer has been told not to validate."""
+    source = trainer.fit_loop.epoch_loop.val_loop._data_source
+    loader = source.dataloader() if source.is_defined() else None
+    several = getattr(loader, "flattened", None) or (list(loader.values()) if isinstance(loader, Mapping) else loader)
+    if isinstance(several, list | tuple) and several and isinstance(several[0], DataLoader):
+        if len(several) > 1:
+            raise DataError(f"the fit has {len(several)} validation loaders. Pass one as ExplorerCallback(data=...).")
+        return several[0]
+    if loader is None:
+        raise DataError("the fit has no validation loader to capture. Pass ExplorerCallback(data=...).")
+    return loader
+
+
+@contextlib.contextmanager
+def _as_if_validating(trainer: Any) -> Iterator[None]:
+    """Hooks often augment only while `trainer.training`, and what a `forward` logs must not reach the run's metrics."""
+    module, stage = trainer.lightning_module, trainer.state.stage
+    own_log = vars(module).get("log")
+    trainer.validating = True
+    module.log = lambda *args, **kwargs: None
+    try:
+        yield
+    finally:
+        trainer.state.stage = stage
+        del module.log
+        if own_log is not None:
+            module.log = own_log
+
+
+def _stand_in_forward(trainer: Any) -> Forward | None:
+    """For a module that has no `forward` and calls its one network from its steps."""
+    module = trainer.lightning_module
+    if type(module).forward is not namespace(trainer).LightningModule.forward:
+        return None
+    networks = [name for name, child in module.named_children() if _has_weights(child)]
+    if len(networks) != 1:
+        raise ExplorerError(
+            f"{type(module).__name__} has no forward method, and holds {len(networks)} networks. Say how to run it: "
+            f"ExplorerCallback(forward=lambda module, batch: module.{next(iter(networks), 'net')}(batch[0]))."
+        )
+    signature = Signature.of(named_layers(module.get_submodule(networks[0]))[""].forward)
+    return functools.partial(_call_network, networks[0], signature)
+
+
+def _has_weights(module: nn.Module) -> bool:
+    # FSDP may have taken the parameters out, and left plain tensors under their names.
+    return any(part._parameters or getattr(part, "weight", None) is not None for part in module.modules())
+
+
+def _call_network(name: str, signature: Signature, module: nn.Module, batch: Any) -> Any:
+    args, kwargs = arguments(batch, signature)
+    return module.get_submodule(name)(*args, **kwargs)

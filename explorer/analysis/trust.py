@@ -41,7 +41,7 @@ def trust(
         reach = distances[rows, -1]
         tied = np.isfinite(reach) & (reach == (distances[rows, -2] if k > 1 else 0))
         row, place = np.nonzero(~kept & tied[:, None])
-        kept[row, place] = between(points, rows[row], shown[row, place], metric) <= reach[row] * (1 + 1e-6)
+        kept[row, place] = between(points, rows[row], shown[row, place], metric) / (1 + 1e-6) <= reach[row]
         shares[rows] = kept.mean(axis=1)
     return shares
 

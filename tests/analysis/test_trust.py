@@ -23,6 +23,13 @@ def test_copies_that_are_drawn_together_are_trusted_and_those_drawn_apart_are_no
     assert trust.trust(points, noise(800, 2, 1), *graph).mean() < 0.1
 
 
+def test_distances_at_the_limit_of_float32_are_compared_without_overflow():
+    points = noise(40, 2)
+    neighbors, lengths = exact_graph(points, 15)
+    lengths[0] = np.finfo(np.float32).max
+    assert trust.trust(points, noise(40, 2, 1), neighbors, lengths)[0] == 1
+
+
 def test_a_picture_of_a_few_rows_can_still_be_wrong():
     points = noise(12, 2)
     assert trust.trust(points, noise(12, 2, 1), *exact_graph(points, trust.neighborhood_size(12))).mean() < 0.7

@@ -65,7 +65,7 @@ class MonitorCallback(Callback):
             display(monitor)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self.monitor._hooks.new_pass()
+        self.monitor._start_batch()
 
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Tensor) -> None:
         # Lightning has divided each accumulated batch's loss by their number.

@@ -1,74 +1,120 @@
-"""Turn what every rank's guard saw into one message."""
+"""Decide, on all ranks alike, whether a step went bad and where that began."""
 
-from collections.abc import Callable, Mapping, Sequence
+import cmath
+import math
+from collections.abc import Mapping, Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
-from explorer.monitor.guard import Evidence, Site
+from explorer.monitor.guard import Evidence, Fault, Guard, probe
+from explorer.monitor.parameters import Parameter
+from explorer.monitor.ranks import Ranks
+from explorer.monitor.record import MODEL, Event
+from explorer.recording.calls import module_of
+
+_FINE, _BAD_GRADIENT, _BAD_LOSS = range(3)
+
+Parameters = Mapping[str, Mapping[str, Parameter]]
 
 
-def blame(
-    iteration: int,
-    phase: str,
-    losses: Mapping[int, float],
-    evidence: Sequence[Evidence],
-    modules: Mapping[str, nn.Module],
-    bad_parameters: Callable[[str], list[str]],
-) -> tuple[str, str]:
-    """The layer and the message. `losses` are the bad ones, by rank. Every rank calls `bad_parameters` alike."""
+class Judge:
+    """A bad gradient under a finite loss is no error, since loops may skip it. It is remembered for when one comes."""
 
-    def name_of(layer: str) -> str:
-        return layer if layer in modules else layer.rpartition("#")[0]
+    def __init__(self, guard: Guard, modules: Mapping[str, nn.Module], ranks: Ranks, scaled: bool) -> None:
+        self._guard, self._modules, self._ranks = guard, modules, ranks
+        self._scaled = scaled
+        self._canary: Parameter | None = None
+        self._bad_gradient: tuple[int, str, bool] | None = None
 
-    def describe(layer: str) -> str:
-        kind = type(modules[name_of(layer)]).__name__.removeprefix("FSDP")
+    def judge(self, iteration: int, phase: str, loss: float, trains: bool, parameters: Parameters) -> Event | None:
+        """End the guard's step. Every rank calls this, and gets the same answer."""
+        # A GradScaler overflows on purpose, and skips those steps.
+        checks_gradients = trains and not self._scaled
+        if checks_gradients and self._guard.learning:
+            self._choose_canary(parameters)
+        state = _FINE if math.isfinite(loss) else _BAD_LOSS
+        # A bad gradient flows back to the first layer, so one small tensor there tells of all.
+        gradient = self._canary.leaf.grad if self._canary and checks_gradients else None
+        if gradient is not None and not _is_finite(gradient):
+            state = max(state, _BAD_GRADIENT)
+        state = self._ranks.most(state)
+        if state == _BAD_LOSS:
+            losses, evidence = zip(*self._ranks.gather((loss, self._guard.failed())), strict=True)
+            layer, cause = self._explain(evidence, parameters)
+            during = f" of phase {phase!r}" if phase != "train" else ""
+            message = f"{_bad_losses(losses)} at iteration {iteration}{during}. {cause}"
+            return Event(iteration, layer or MODEL, "non-finite loss", message)
+        if state == _BAD_GRADIENT:
+            self._find_bad_gradient(iteration, parameters)
+        self._guard.passed()
+        return None
+
+    def _choose_canary(self, parameters: Parameters) -> None:
+        for layer in (*self._guard.order(), *parameters):
+            if trained := [one for one in parameters[layer].values() if one.leaf.requires_grad]:
+                self._canary = min(trained, key=lambda one: one.leaf.numel())
+                return
+
+    def _find_bad_gradient(self, iteration: int, parameters: Parameters) -> None:
+        order = self._ranks.gather(self._guard.order())[0]
+        # The model's own parameters, such as a class token, come first although the model returns last.
+        layers = sorted((layer for layer in order or parameters if parameters[layer]), key=bool)
+        bad = [layer for layer in layers if _bad_among(parameters[layer], gradient=True)]
+        if bad:
+            self._bad_gradient = iteration, bad[-1], len(bad) == len(layers) > 1
+
+    def _explain(self, evidence: Sequence[Evidence], parameters: Parameters) -> tuple[str, str]:
+        fault = min((found.fault for found in evidence if found.fault), key=lambda one: one.position, default=None)
+        if fault is None:
+            if all(found.watched for found in evidence):
+                return "", "No layer's output went bad, so look at the loss function and the targets."
+            return "", "The monitor saw no pass of the model in this step, so it cannot name a layer."
+        first = f"The first layer whose output went bad is {self._describe(fault.layer)}."
+        if fault.bad_input:
+            return fault.layer, f"{first} {_bad_input(fault)}"
+        broken = _bad_among(parameters[module_of(fault.layer)], gradient=False)
+        if broken and self._bad_gradient:
+            iteration, layer, everywhere = self._bad_gradient
+            advice = (
+                "Every layer's gradient was bad, so look at the loss function, or call step() before clipping."
+                if everywhere
+                else "Look at what is done to this layer's output, such as a square root or a norm of zero."
+            )
+            return layer, (
+                f"The first layer whose gradient went bad is {self._describe(layer)}, at iteration {iteration}, while "
+                f"the loss was still finite. The optimizer has carried that into the weights. {advice}"
+            )
+        if broken:
+            cause = f"Its {' and '.join(broken)} is not finite. Look at the last optimizer step."
+        elif fault.bad_input is None:
+            cause = "It works in place, so look at it and at what is done to its input just before."
+        else:
+            cause = "Its input and its own parameters are finite, so look at what it computes, and for an overflow."
+        return fault.layer, f"{first} {cause}"
+
+    def _describe(self, layer: str) -> str:
+        kind = type(self._modules[module_of(layer)]).__name__.removeprefix("FSDP")
         return f"{layer!r} ({kind})" if layer else "the model itself"
 
-    def on(ranks: Sequence[int]) -> str:
-        return f" on rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" if len(evidence) > 1 else ""
 
-    during = f" of phase {phase!r}" if phase != "train" else ""
-    opening = f"The loss is {next(iter(losses.values()))}{on(list(losses))} at iteration {iteration}{during}."
-    seen = [(found.output.position, rank) for rank, found in enumerate(evidence) if found.output]
-    if not seen:
-        witness = evidence[next(iter(losses))]
-        return "", f"{opening} {_loss(witness)}"
-
-    witness = evidence[min(seen)[1]]
-    output = witness.output
-    assert output is not None
-    first = f"The first layer whose output went bad is {describe(output.layer)}."
-    if witness.input and witness.input.position < output.position:
-        return output.layer, f"{opening} {first} {_bad_input(witness.input)}"
-    broken = bad_parameters(name_of(output.layer))
-    earlier = [(-found.earlier[0], found.earlier[1], rank) for rank, found in enumerate(evidence) if found.earlier]
-    if broken and earlier:
-        when, site, rank = min(earlier)
-        return (
-            site.layer,
-            f"{opening} The first layer whose gradient went bad is {describe(site.layer)}, at iteration {-when}"
-            f"{on([rank])}, while the loss was still finite. The optimizer has carried that into the weights. Look at "
-            "what is done to this layer's output, such as a square root or a norm of zero.",
-        )
-    if broken:
-        cause = f"Its input was finite, but its {' and '.join(broken)} is not. Look at the last optimizer step."
-    else:
-        cause = "Its input and its own parameters are finite, so look at what it computes, and for an overflow."
-    return output.layer, f"{opening} {first} {cause}"
+def _is_finite(tensor: Tensor) -> bool:
+    # The first test is the short way, for the canary on every step.
+    return (type(tensor) is Tensor and cmath.isfinite(tensor.sum().item())) or math.isfinite(probe(tensor))
 
 
-def _bad_input(site: Site) -> str:
-    if site.parent is None:
+def _bad_among(parameters: Mapping[str, Parameter], gradient: bool) -> list[str]:
+    wholes = ((name, parameter.whole(gradient)) for name, parameter in parameters.items())
+    return [name for name, whole in wholes if whole is not None and not _is_finite(whole)]
+
+
+def _bad_losses(losses: Sequence[float]) -> str:
+    ranks = [rank for rank, loss in enumerate(losses) if not math.isfinite(loss)]
+    where = f" on rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}" if len(losses) > 1 else ""
+    return f"The loss is {losses[ranks[0]]}{where}"
+
+
+def _bad_input(fault: Fault) -> str:
+    if fault.bad_batch:
         return "Its input was bad when it reached the model, so look at the batch and its transforms."
-    where = f"the forward of {site.parent!r}" if site.parent else "the model's own forward"
-    after = f", after {site.previous!r} returned" if site.previous else ""
-    return f"Its input was bad already. That happened in {where}{after}."
-
-
-def _loss(evidence: Evidence) -> str:
-    if not evidence.watched:
-        return "The monitor saw no training pass of the model in this step, so it cannot name a layer."
-    text = "No layer's output went bad, so look at the loss function and the targets."
-    if evidence.gradient:
-        text += f" The first layer whose gradient went bad is {evidence.gradient.layer or 'the model itself'!r}."
-    return text
+    since = f"after {fault.previous!r} returned" if fault.previous else "before any layer ran"
+    return f"Its input was bad already, so look at what the enclosing forward does {since}."

@@ -10,7 +10,7 @@ from torch import Tensor
 from explorer.monitor.hooks import Call, Listener, will_be_recomputed
 from explorer.monitor.record import MODEL
 from explorer.monitor.statistics import Metric, Summary, merge, summarize
-from explorer.monitor.tensors import first_input, local, on_gradient, tensors
+from explorer.monitor.tensors import first_input, local, on_gradient, tensors, unobserved
 
 Key = tuple[str, str]
 """A layer and one of its tensors."""
@@ -77,7 +77,8 @@ class Collector(Listener):
     def _add(self, key: tuple[str, str, int], tensor: Tensor) -> None:
         values = local(tensor)
         if values.numel():
-            summary = summarize(values.to_dense() if values.is_sparse else values, self._metrics)
+            with unobserved():
+                summary = summarize(values.to_dense() if values.is_sparse else values, self._metrics)
             self._found[key] = merge(self._found[key], summary) if key in self._found else summary
 
 

@@ -1,158 +1,172 @@
-"""The NaN guard: a cheap look at every layer on every step, and the story of where a bad loss began."""
+"""The NaN guard's memory of one step: what went into and came out of every module.
+
+Testing each tensor would cost a small model a tenth of its time. So small tensors are only held until the step ends,
+and looked at if its loss is bad. Large ones, whose making dwarfs a sum, are tested at once.
+"""
 
 import math
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from explorer.monitor.hooks import Call, Listener
-from explorer.monitor.tensors import first_input, local, on_gradient, tensors, version
+from explorer.monitor.tensors import is_readable, local, tensors, unobserved, version
 
+_SMALL = 2**19
+_MOST_HELD = 2**23
 # Bounds the memory of a loop that never calls step().
-_MOST_PENDING = 4096
+_MOST_CALLS = 2**14
+
+_Note = tuple[float | Tensor | None, Tensor | None, int]
+"""A probe's result if one was made, the tensor if it is held, and its version."""
+
+_NOTHING_NEW: _Note = (0.0, None, 0)
+_UNKNOWN: _Note = (None, None, 0)
 
 
-class Site(NamedTuple):
-    """A tensor that was looked at."""
+class Fault(NamedTuple):
+    """The first call whose output was bad."""
 
     position: int
-    side: str
-    """Its input, output or gradient."""
     layer: str
-    previous: str | None = None
+    previous: str | None
     """The layer that had last returned."""
-    parent: str | None = None
+    bad_input: bool | None
+    """None if the layer has overwritten its input."""
+    bad_batch: bool
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What one rank saw go bad in a step."""
+    """What one rank saw of a step."""
 
     watched: bool
-    input: Site | None = None
-    output: Site | None = None
-    gradient: Site | None = None
-    earlier: tuple[int, Site] | None = None
-    """The last iteration with a finite loss and a bad gradient."""
+    fault: Fault | None
 
 
-class Guard(Listener):
-    """Looks at every module's first input and output, and at the output gradients of `with_gradients`."""
-
-    def __init__(self, with_gradients: Collection[str]) -> None:
+class Guard:
+    def __init__(self, model: nn.Module) -> None:
         self.ignores_evaluation = True
-        self._with_gradients = with_gradients
-        self._position = 0
-        self._previous: str | None = None
+        self.learning = True
+        """Whether this step tests everything at once, and finds out what is usual for this model."""
+        self._model = model
+        self._calls: list[tuple[str, _Note, _Note]] = []
+        self._held = 0
         self._last: Callable[[], Tensor | None] = lambda: None
-        self._last_state: tuple[int, float | Tensor] = (0, 0.0)
-        self._pending: list[tuple[Site, float | Tensor]] = []
-        self._harmless: Counter[tuple[str, str, bool]] = Counter()
-        self._earlier: tuple[int, Site] | None = None
-        self._healthy_steps = 0
+        self._last_version = 0
+        self._overwritten: set[str] = set()
+        self._harmless: set[str] = set()
+        self._early: Fault | None = None
 
-    def enter(self, call: Call) -> None:
-        if call.parent is None:
-            self._previous = None
-        if not (call.evaluating and self.ignores_evaluation):
-            self._look(first_input(call.args, call.kwargs), "input", call)
-
-    def leave(self, call: Call, output: Any) -> None:
-        if call.evaluating and self.ignores_evaluation:
+    def see(self, name: str, given: Any, output: Any) -> None:
+        if self.ignores_evaluation and not (torch.is_grad_enabled() or self._model.training):
             return
-        outputs = tensors(output)
-        self._look(outputs[0] if outputs else None, "output", call)
-        self._previous = call.layer
-        if call.name in self._with_gradients:
-            for tensor in outputs:
-                on_gradient(tensor, (call.args, call.kwargs), partial(self._look_at_gradient, call.layer))
+        given = given if type(given) is Tensor else next(iter(tensors(given)), None)
+        output = output if type(output) is Tensor else next(iter(tensors(output)), None)
+        if output is None:
+            return
+        last, changes = self._last(), version(output)
+        if given is output:
+            # A layer that works in place has changed its input once. Any more, and something else did too.
+            before = _NOTHING_NEW if given is last and 0 <= changes <= self._last_version + 1 else _UNKNOWN
+        elif given is None or (given is last and 0 <= version(given) == self._last_version):
+            before = _NOTHING_NEW
+        else:
+            before = self._note(given, version(given), False)
+        if output is last and 0 <= changes == self._last_version:
+            after = _NOTHING_NEW
+        else:
+            after = self._note(output, changes, name in self._overwritten)
+            self._last, self._last_version = weakref.ref(output), changes
+        self._calls.append((name, before, after))
+        if len(self._calls) > _MOST_CALLS:
+            fault = self._first_fault()
+            self.reset()
+            self._early = fault
 
-    def recomputed(self, name: str, inputs: Any, output: Any) -> None:
-        if name in self._with_gradients:
-            for tensor in tensors(output):
-                on_gradient(tensor, inputs, partial(self._look_at_gradient, name))
+    def order(self) -> list[str]:
+        """This step's modules, in the order that they first returned."""
+        return list(dict.fromkeys(name for name, _, _ in self._calls))
 
     def reset(self) -> None:
-        self._pending.clear()
-        self._position = 0
+        self._calls.clear()
+        self._held = 0
+        self._early = None
 
-    def passed(self, iteration: int, overflow_is_expected: bool) -> None:
+    def passed(self) -> None:
         """End a step whose loss was finite."""
-        if self._pending:
-            bad = self._settle()
+        if self.learning:
+            self._overwritten.update(name for name, _, after in self._calls if _is_overwritten(after))
             # An attention mask or a masked logit is infinite by design, and must not take the blame later.
-            for kind in {_kind(site, value) for site, value in bad if site.side != "gradient"}:
-                self._harmless[kind] += 1 if self._healthy_steps else 2
-            gradient = next((site for site, _ in bad if site.side == "gradient"), None)
-            if gradient and not overflow_is_expected:
-                self._earlier = iteration, gradient
-        self._healthy_steps += 1
+            self._harmless = {layer for layer, _, after in self._numbered() if math.isinf(_read(after) or 0)}
         self.reset()
 
     def failed(self) -> Evidence:
         """End a step whose loss was not finite on some rank."""
-        first: dict[str, Site] = {}
-        for site, value in self._settle():
-            if self._harmless[_kind(site, value)] < 2:
-                first.setdefault(site.side, site)
-        evidence = Evidence(self._position > 0, earlier=self._earlier, **first)
+        evidence = Evidence(bool(self._calls or self._early), self._first_fault())
         self.reset()
         return evidence
 
-    def _look(self, tensor: Tensor | None, side: str, call: Call) -> None:
-        if tensor is None or not tensor.is_floating_point():
-            return
-        # One layer's output is the next one's input, and often its parent's output too.
-        changes, value = self._last_state
-        if tensor is not self._last() or changes != version(tensor) or changes < 0:
-            value = _probe(tensor)
-            self._last, self._last_state = weakref.ref(tensor), (version(tensor), value)
-        self._position += 1
-        if isinstance(value, Tensor) or value:
-            parent = call.parent.layer if call.parent else None
-            self._keep(Site(self._position, side, call.layer, self._previous, parent), value)
+    def _note(self, tensor: Tensor, changes: int, at_once: bool) -> _Note:
+        size = tensor.numel()
+        if size > _SMALL or self._held > _MOST_HELD or changes < 0:
+            return probe(tensor), None, 0
+        self._held += size
+        # Outside training no backward pass will free the graph, so it must not be held.
+        held = tensor if self._model.training else tensor.detach()
+        return probe(tensor) if at_once or self.learning else None, held, changes
 
-    def _look_at_gradient(self, layer: str, gradient: Tensor) -> None:
-        self._position += 1
-        if not gradient.is_sparse and (isinstance(value := _probe(gradient), Tensor) or value):
-            self._keep(Site(self._position, "gradient", layer), value)
+    def _numbered(self) -> Iterator[tuple[str, _Note, _Note]]:
+        counts: Counter[str] = Counter()
+        for name, before, after in self._calls:
+            counts[name] += 1
+            yield name if counts[name] == 1 else f"{name}#{counts[name]}", before, after
+            if not name:
+                counts.clear()
 
-    def _keep(self, site: Site, value: float | Tensor) -> None:
-        self._pending.append((site, value))
-        if len(self._pending) > _MOST_PENDING:
-            self._pending = [*self._settle()[: _MOST_PENDING // 2]]
-
-    def _settle(self) -> list[tuple[Site, float]]:
-        """The sites that were bad, in order. This waits for each device once."""
-        values = [value for _, value in self._pending]
-        waiting = [(index, value) for index, value in enumerate(values) if isinstance(value, Tensor)]
-        for device in {value.device for _, value in waiting}:
-            there = {index: value for index, value in waiting if value.device == device}
-            for index, number in zip(there, torch.stack(list(there.values())).tolist(), strict=True):
-                values[index] = number
-        settled = [(site, float(value)) for (site, _), value in zip(self._pending, values, strict=True)]
-        return [(site, value) for site, value in settled if not math.isfinite(value)]
+    def _first_fault(self) -> Fault | None:
+        if self._early:
+            return self._early
+        previous = None
+        calls = list(self._numbered())
+        for position, (layer, before, after) in enumerate(calls):
+            value = _read(after)
+            if value is not None and (math.isnan(value) or (math.isinf(value) and layer not in self._harmless)):
+                bad_input = _is_bad(before)
+                batch = next((note for name, note, _ in calls[position:] if not name), None)
+                bad_batch = _is_bad(batch) if batch else previous is None and bad_input
+                return Fault(position, layer, previous, bad_input, bool(bad_batch))
+            previous = layer or None
+        return None
 
 
-def _probe(tensor: Tensor) -> float | Tensor:
-    """0.0, or a number that is finite only if the whole tensor is. An accelerator is not made to wait for it."""
-    values = local(tensor)
-    if not values.numel():
+def probe(tensor: Tensor) -> float | Tensor:
+    """A number that is finite only if the whole tensor is. An accelerator is not made to wait for it."""
+    values = tensor._values() if tensor.is_sparse else tensor
+    if not (values.is_floating_point() and is_readable(values) and (values := local(values)).numel()):
         return 0.0
-    if not values.is_cpu:
+    with unobserved():
+        # Large finite values can add up to infinity, so a bad sum proves nothing.
+        if values.is_cpu and math.isfinite(values.sum().item()):
+            return 0.0
         return torch.linalg.vector_norm(values, math.inf)
-    if math.isfinite(values.sum().item()):
-        return 0.0
-    # Large finite values can add up to infinity.
-    largest = values.abs().max().item()
-    return 0.0 if math.isfinite(largest) else largest
 
 
-def _kind(site: Site, value: float) -> tuple[str, str, bool]:
-    return site.layer, site.side, math.isnan(value)
+def _is_overwritten(note: _Note) -> bool:
+    return note[1] is not None and note[1]._version != note[2]
+
+
+def _read(note: _Note) -> float | None:
+    value, tensor, _ = note
+    if value is None and tensor is not None and not _is_overwritten(note):
+        value = probe(tensor)
+    return None if value is None else float(value)
+
+
+def _is_bad(note: _Note) -> bool | None:
+    value = _read(note)
+    return None if value is None else not math.isfinite(value)

@@ -1,5 +1,6 @@
 """The hooks on a model. They tell listeners of each module call, once, and never change a value."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 _graph_task = torch._C._current_graph_task_id
+_HARMLESS = (nn.Sequential, nn.Identity, nn.Flatten, nn.ReLU, nn.ReLU6, nn.Tanh, nn.Sigmoid, nn.MaxPool2d)
 
 
 @dataclass(slots=True)
@@ -43,23 +45,37 @@ class Listener:
 
 
 class Hooks:
-    """Hooks on `modules`, whose first is the model itself."""
+    """Hooks on `modules`, whose first is the model itself.
 
-    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
-        self.listeners: list[Listener] = []
+    Most steps have no listener. They get only what the guard needs, since a small model feels every hook.
+    """
+
+    def __init__(self, modules: Mapping[str, nn.Module], guard: Callable[[str, Any, Any], None] | None) -> None:
+        self.guard = guard
+        """Gets a call's name, first input and output."""
         self.is_detour: Callable[[nn.Module], bool] = lambda module: False
         """Whether this call of the model is a trainer's way into something other than `forward`."""
         self._names = {module: name for name, module in modules.items()}
         self._root = next(iter(modules.values()))
-        self._handles: dict[nn.Module, tuple[RemovableHandle, ...]] = {}
+        self._has_fusable = any(isinstance(module, nn.TransformerEncoderLayer) for module in self._names)
+        self._listeners: list[Listener] = []
+        self._registered = self._detailed = False
+        self._handles: dict[nn.Module, list[RemovableHandle]] = {}
+        self._hook_counts: list[int] = []
         self._lifted: list[nn.Module] = []
         self._counts: Counter[str] = Counter()
         self._current: Call | None = None
 
-    def register(self) -> None:
-        self._attach(self._names)
+    def register(self, listeners: list[Listener]) -> None:
+        """Put the hooks on, or change who listens."""
+        self._listeners = listeners
+        detailed = bool(listeners) or self._has_fusable or _has_compiled()
+        if not self._registered or detailed != self._detailed:
+            self._registered, self._detailed = True, detailed
+            self._renew()
 
     def remove(self) -> None:
+        self._registered = False
         self._lifted.clear()
         self._detach(self._names)
         self.new_pass()
@@ -71,14 +87,30 @@ class Hooks:
         if self._lifted:
             self._put_back()
 
+    def stay_last(self) -> None:
+        """A hook that was added after ours may change an output, and what counts is what the next layer gets."""
+        if self._registered and self._count_hooks() != self._hook_counts:
+            self._renew()
+
+    def _count_hooks(self) -> list[int]:
+        return [len(module._forward_hooks) for module in self._names]
+
+    def _renew(self) -> None:
+        self._detach(self._names)
+        self._attach(self._names)
+        self._hook_counts = self._count_hooks()
+
     def _attach(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
-            if module not in self._handles and not isinstance(module, torch.jit.ScriptModule):
-                name = self._names[module]
-                self._handles[module] = (
-                    module.register_forward_pre_hook(_Hook(self._enter, name), with_kwargs=True),
-                    module.register_forward_hook(_Hook(self._leave, name), with_kwargs=True, always_call=True),
-                )
+            if module in self._handles or isinstance(module, torch.jit.ScriptModule):
+                continue
+            name, handles = self._names[module], self._handles.setdefault(module, [])
+            guarded = self.guard and (module is self._root or not _is_harmless(module))
+            if self._detailed or (guarded and module is self._root):
+                handles.append(module.register_forward_pre_hook(_Before(self, name), with_kwargs=True))
+            if self._detailed or guarded:
+                after = _After(self, name)
+                handles.append(module.register_forward_hook(after, with_kwargs=True, always_call=self._detailed))
 
     def _detach(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
@@ -107,7 +139,7 @@ class Hooks:
             evaluating = not (torch.is_grad_enabled() or will_be_recomputed()) and (is_root or not self._root.training)
         self._counts[name] += 1
         call = self._current = Call(name, self._counts[name], module, args, kwargs, parent, evaluating)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener.enter(call)
         if isinstance(module, nn.TransformerEncoderLayer) and may_be_fused(module):
             # It leaves its fused kernel, which rounds differently, if it finds a hook on itself or on a child.
@@ -117,7 +149,7 @@ class Hooks:
 
     def _leave(self, name: str, module: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:
         if _graph_task() != -1:
-            for listener in self.listeners:
+            for listener in self._listeners:
                 listener.recomputed(name, (args, kwargs), output)
             return
         if self._lifted:
@@ -126,7 +158,7 @@ class Hooks:
         if call is None or call.module is not module:
             return
         self._current = call.parent
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener.leave(call, output)
         if call.evaluating and not call.parent:
             self._counts.clear()
@@ -135,6 +167,17 @@ class Hooks:
 def will_be_recomputed() -> bool:
     """Whether this runs inside an autograd Function, as the first pass of reentrant checkpointing does."""
     return not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def _has_compiled() -> bool:
+    """Whether torch.compile is in use. It would compile the model again whenever its hooks changed."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters.get("stats"))
+
+
+def _is_harmless(module: nn.Module) -> bool:
+    """Whether the module cannot turn a finite input into anything else."""
+    return type(module) in _HARMLESS and not module._forward_hooks and "forward" not in vars(module)
 
 
 def may_be_fused(module: nn.Module) -> bool:
@@ -147,16 +190,43 @@ def may_be_fused(module: nn.Module) -> bool:
 
 
 class _Hook:
-    """A hook that stays behind when its model is copied or pickled: an averaged copy must not report as the model."""
+    """A hook that stays behind when its model is copied or pickled: an averaged copy must not report as the model.
 
-    def __init__(self, method: Callable[..., None] | None = None, name: str = "") -> None:
-        self._method = method
-        self._name = name
+    Under torch.compile it does nothing. Anything more would split the graph, and so change its speed and rounding.
+    """
+
+    __slots__ = "hooks", "name"
+
+    def __init__(self, hooks: Hooks | None = None, name: str = "") -> None:
+        self.hooks = hooks
+        self.name = name
 
     def __call__(self, *args: Any) -> None:
-        # Anything more would split a compiled graph, and so change its speed and its rounding.
-        if not is_compiling() and self._method:
-            self._method(self._name, *args)
+        pass
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Hook, ()
+
+
+class _Before(_Hook):
+    __slots__ = ()
+
+    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:  # type: ignore[override]
+        if is_compiling() or (hooks := self.hooks) is None:
+            return
+        if module is hooks._root:
+            hooks.stay_last()
+        if hooks._detailed:
+            hooks._enter(self.name, module, args, kwargs)
+
+
+class _After(_Hook):
+    __slots__ = ()
+
+    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:  # type: ignore[override]
+        if is_compiling() or (hooks := self.hooks) is None:
+            return
+        if hooks._detailed:
+            hooks._leave(self.name, module, args, kwargs, output)
+        if hooks.guard and _graph_task() == -1:
+            hooks.guard(self.name, args[0] if args else kwargs, output)

@@ -58,8 +58,10 @@ def check_metrics(metrics: Mapping[str, Metric] | Iterable[Metric] | Metric | No
 
 
 def loss_value(loss: Any) -> float:
+    if type(loss) is Tensor and not loss.ndim:
+        return loss.item()
     if isinstance(loss, Tensor) and loss.numel():
-        return float(local(loss) if loss.numel() == 1 else local(loss).float().mean())
+        return float(local(loss).float().mean())
     if isinstance(loss, Real):
         return float(loss)
     raise ExplorerError(f"step() takes the loss, as a tensor or a number, not {loss!r:.60}.")

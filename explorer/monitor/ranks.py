@@ -29,13 +29,13 @@ class Ranks:
     def is_first(self) -> bool:
         return self.size == 1 or dist.get_rank(self._group) == 0
 
-    def any(self, condition: bool) -> bool:
+    def most(self, number: int) -> int:
         if self.size == 1:
-            return condition
+            return number
         device = "cpu" if "gloo" in dist.get_backend(self._group) else "cuda"
-        vote = torch.tensor([int(condition)], device=device)
-        dist.all_reduce(vote, group=self._group)
-        return bool(vote.item())
+        vote = torch.tensor([number], device=device)
+        dist.all_reduce(vote, dist.ReduceOp.MAX, group=self._group)
+        return int(vote.item())
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

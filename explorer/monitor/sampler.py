@@ -75,7 +75,7 @@ class Sampler:
                     joined = found[0] if len(found) == 1 else torch.cat([part.flatten() for part in found])
                     if gradient and scale != 1:
                         joined = joined.float() / scale
-                    rows[name or MODEL, tensor + "_grad" * gradient] = summarize(joined, self._metrics)
+                    rows[name or MODEL, tensor + "_grad" * gradient] = summarize(joined, self._metrics, whole=True)
         return rows
 
     def _scale(self) -> float:

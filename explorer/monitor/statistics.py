@@ -51,9 +51,8 @@ class Summary:
         return replace(self, sample=_thin(self.sample, size))
 
 
-@torch.no_grad()
-def summarize(tensor: Tensor, metrics: Mapping[str, Metric]) -> Summary:
-    """Describe a dense tensor with at least one element. The result shares no memory with it."""
+def summarize(tensor: Tensor, metrics: Mapping[str, Metric], whole: bool = False) -> Summary:
+    """Describe a dense tensor with at least one element. Unless it is `whole`, keep what `merge` needs."""
     tensor = tensor.detach()
     measured = {name: _measure(name, metric, tensor) for name, metric in metrics.items()}
     values = tensor.abs() if tensor.is_complex() else tensor
@@ -67,16 +66,18 @@ def summarize(tensor: Tensor, metrics: Mapping[str, Metric]) -> Summary:
         low, high = map(float, torch.aminmax(values))
     finite = values.numel()
     mean, spread = _moments(values, max(-low, high))
-    sample = values[:: _stride(finite)].cpu().numpy().copy()
     if values.is_cpu:
-        whole = values.numpy()
-        zeros = int(np.count_nonzero(whole == 0))
-        basis = whole if finite <= _EXACT_ON_CPU else sample
+        array = values.numpy()
+        zeros = int(np.count_nonzero(array == 0))
+        sample = array[:: _stride(finite, SAMPLE_SIZE)]
     else:
         zeros = finite - int(torch.count_nonzero(values))
-        basis = sample
-    estimated = frozenset(["median"] if len(basis) < finite else [])
-    return Summary(count, finite, zeros, mean, spread, low, high, _median(basis), sample, measured, estimated)
+        sample = values[:: _stride(finite, SAMPLE_SIZE)].cpu().numpy()
+    exact = finite <= (_EXACT_ON_CPU if values.is_cpu else SAMPLE_SIZE)
+    median = _median(array, zeros) if exact and values.is_cpu else _median(sample)
+    sample = (sample[:0] if whole else sample).copy()
+    estimated = frozenset([] if exact else ["median"])
+    return Summary(count, finite, zeros, mean, spread, low, high, median, sample, measured, estimated)
 
 
 def merge(a: Summary, b: Summary) -> Summary:
@@ -105,7 +106,7 @@ def _measure(name: str, metric: Metric, tensor: Tensor) -> float:
     # A copy and a forked generator, so that no metric can change the run.
     devices = [tensor.device] if tensor.is_cuda else []
     try:
-        with torch.random.fork_rng(devices):
+        with torch.no_grad(), torch.random.fork_rng(devices):
             return float(metric(tensor.clone() if tensor.is_floating_point() else tensor.to(torch.float32, copy=True)))
     except Exception as error:
         raise ExplorerError(
@@ -120,13 +121,18 @@ def _moments(values: Tensor, largest: float) -> tuple[float, float]:
         root = math.sqrt(largest)
         mean, spread = _moments(values / root / root, 1.0)
         return mean * largest, spread * largest
-    mean = float(values.mean())
+    mean = float(values.sum()) / len(values)
+    if values.is_cpu and len(values) <= _EXACT_ON_CPU:
+        # One pass and no copy. It loses digits only in a long sum, or if the mean is large beside the spread.
+        variance = float(values.dot(values)) / len(values) - mean * mean
+        if mean * mean <= 4 * variance:
+            return mean, math.sqrt(variance)
     return mean, math.sqrt(float((values - mean).square_().mean()))
 
 
-def _stride(length: int) -> int:
-    """A step that leaves at most SAMPLE_SIZE values and shares no factor with any dimension, so it meets every unit."""
-    stride = math.ceil(length / SAMPLE_SIZE)
+def _stride(length: int, most: int) -> int:
+    """A step that leaves at most `most` values and shares no factor with any dimension, so it meets every unit."""
+    stride = math.ceil(length / most)
     while math.gcd(stride, length) > 1:
         stride += 1
     return stride
@@ -138,15 +144,23 @@ def _thin(sample: NDArray[np.floating], size: int) -> NDArray[np.floating]:
     return np.sort(sample)[((np.arange(size) + 0.5) * len(sample) / size).astype(np.intp)]
 
 
-def _median(values: NDArray[np.floating]) -> float:
-    """The lower of the two middle values, as `torch.median` gives."""
+def _median(values: NDArray[np.floating], zeros: int | None = None) -> float:
+    """The lower of the two middle values, as `torch.median` gives. `zeros` is how many there are, if known."""
     middle = (len(values) - 1) // 2
-    zeros = int(np.count_nonzero(values == 0))
+    if zeros is None:
+        zeros = int(np.count_nonzero(values == 0))
     # A partition is ten times slower among many equal values, which is what a ReLU leaves.
-    if zeros > len(values) // 16:
-        negative = np.count_nonzero(values < 0)
-        if negative <= middle < negative + zeros:
-            return 0.0
-        values = np.compress(values != 0, values)
-        middle -= zeros if middle >= negative else 0
+    tied = zeros > len(values) // 16
+    if tied and 0 <= middle - np.count_nonzero(values < 0) < zeros:
+        return 0.0
+    if len(values) > (4096 if tied else SAMPLE_SIZE):
+        # A sample brackets the median, and two comparisons then rule out nearly all the values.
+        scouts = np.sort(values[:: _stride(len(values), round(2 * len(values) ** (2 / 3)))])
+        margin = 3 * math.isqrt(len(scouts)) // 2
+        below = values < scouts[len(scouts) // 2 - margin]
+        within = values <= scouts[len(scouts) // 2 + margin]
+        within ^= below
+        rank, places = middle - int(np.count_nonzero(below)), np.flatnonzero(within)
+        if 0 <= rank < len(places):
+            values, middle = values.take(places), rank
     return float(np.partition(values, middle)[middle])

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+# Selective checkpointing counts a pass's operations to match them up when it runs again, and must not count ours.
+unobserved = torch._C._DisableTorchDispatch
+
 
 def named_tensors(value: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:
     """Every tensor in a nest of sequences, mappings and dataclasses, with the way to it, such as `[0]['image']`."""
@@ -63,7 +66,10 @@ def local(tensor: Any) -> Tensor:
 
 def version(tensor: Tensor) -> int:
     """A number that grows with each change in place. Tensors made under `inference_mode` have none."""
-    return -1 if tensor.is_inference() else tensor._version
+    try:
+        return tensor._version
+    except RuntimeError:
+        return -1
 
 
 def on_gradient(output: Tensor, inputs: Any, receive: Callable[[Tensor], None]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from explorer.errors import ExplorerError
 from explorer.monitor import options
-from explorer.monitor.blame import blame
+from explorer.monitor.blame import Judge
 from explorer.monitor.collector import Collector
 from explorer.monitor.comparing import InputCheck
 from explorer.monitor.costs import CostCounter
@@ -88,8 +88,9 @@ class Monitor(Report):
         self._ranks = Ranks(group)
         self._sampler = Sampler(self._modules, chosen, metrics, limits, options.check_scaler(scaler), self._ranks)
         self._recorder = Recorder(self._record, None if log is None else locate(log), tensorboard)
-        self._hooks = Hooks(self._modules)
-        self._guard = Guard({*chosen, *filter(self._parameters.get, self._modules)}) if guard else None
+        self._guard = Guard(self._modules[""])
+        self._judge = Judge(self._guard, self._modules, self._ranks, self._sampler.is_scaled) if guard else None
+        self._hooks = Hooks(self._modules, self._guard.see if guard else None)
         self._inputs = InputCheck(self._report_input) if check_inputs else None
         self._counter = CostCounter(model)
         self._logs, self._sampled = log is not None, False
@@ -107,7 +108,6 @@ class Monitor(Report):
         """Put the hooks on the model, unless they are there already."""
         if not self._registered:
             self._recorder.open(self._ranks.is_first)
-            self._hooks.register()
             self._registered = True
             self._begin(self._round.name)
         return self
@@ -160,24 +160,23 @@ class Monitor(Report):
                 self.unregister()
             raise
 
-    def _step(self, given: float | None) -> None:
+    def _step(self, loss: float | None) -> None:
         now, iteration = self._round, self._iteration
         if now.trains is None:
             now.trains = torch.is_grad_enabled() and self._modules[""].training
         now.stepped.tick()
-        loss = math.nan if given is None else given
-        failed = self._guard is not None and self._ranks.any(not math.isfinite(given or 0))
-        snapshot = None
+        snapshot = self._sample(loss, self._collector) if now.trains and self._collector else None
+        failure = self._judge and self._judge.judge(iteration, now.name, loss or 0, now.trains, self._parameters)
         if now.trains:
-            snapshot = self._sample(loss, self._collector) if self._collector else None
             self._freezer.apply(iteration)
             self._iteration += 1
         self._hooks.new_pass()
-        self._listen()
-        if self._guard and failed:
-            raise self._failure(self._guard, iteration, given or 0)
-        if self._guard:
-            self._guard.passed(iteration, self._sampler.is_scaled)
+        if snapshot or now.stepped.batches == 1 or self._iteration % self._every == 0:
+            self._listen()
+        if failure:
+            self._recorder.add(failure)
+            self._show()
+            raise FloatingPointError(failure.message)
         if snapshot:
             self._recorder.warn_of_flags(snapshot)
             self._show(urgent=False)
@@ -186,7 +185,7 @@ class Monitor(Report):
         if self._inputs:
             self._inputs.check_fed()
 
-    def _sample(self, loss: float, collector: Collector) -> Snapshot:
+    def _sample(self, loss: float | None, collector: Collector) -> Snapshot:
         self._collector = None
         if not self._sampled:
             self._sampled = True
@@ -195,7 +194,9 @@ class Monitor(Report):
             self._parameters = find_parameters(self._model, self._modules)
             if self._logs:
                 self._costs()
-        snapshot = self._sampler.snapshot(self._iteration, loss, collector, self._parameters)
+        snapshot = self._sampler.snapshot(
+            self._iteration, math.nan if loss is None else loss, collector, self._parameters
+        )
         self._recorder.add(snapshot)
         self._recorder.add(self._round.totals())
         if not (self._warned_of_blindness or any(label.tensor == "output" for label in snapshot.labels)):
@@ -208,23 +209,13 @@ class Monitor(Report):
             )
         return snapshot
 
-    def _failure(self, guard: Guard, iteration: int, loss: float) -> FloatingPointError:
-        def bad_parameters(layer: str) -> list[str]:
-            wholes = ((name, parameter.whole(False)) for name, parameter in self._parameters[layer].items())
-            return [name for name, whole in wholes if whole is not None and not whole.isfinite().all()]
-
-        losses, evidence = zip(*self._ranks.gather((loss, guard.failed())), strict=True)
-        bad = {rank: theirs for rank, theirs in enumerate(losses) if not math.isfinite(theirs)}
-        layer, message = blame(iteration, self._round.name, bad, evidence, self._modules, bad_parameters)
-        self._recorder.add(Event(iteration, layer or MODEL, "non-finite loss", message))
-        self._show()
-        return FloatingPointError(message)
-
     def _begin(self, name: str) -> Round:
         ended = self._round.totals()
         if ended.batches and ended != self._record.phases.get(ended.name):
             self._recorder.add(ended)
         self._round = Round(self._record.phases.get(name, PhaseTotals(name)))
+        if name != ended.name or not self._registered:
+            self._guard.reset()
         self._listen()
         return self._round
 
@@ -239,14 +230,15 @@ class Monitor(Report):
         due = self._iteration % self._every == 0 or not self._sampled
         if may_train and due and not self._collector:
             self._collector = self._sampler.collector()
-        if self._guard:
-            self._guard.ignores_evaluation = self._round.trains is True
+        self._guard.ignores_evaluation = self._round.trains is True
+        self._guard.learning = may_train and due
         sampling = (self._collector, None if self._sampled else self._counter) if may_train else ()
         counting = None if self._round.trains else self._round
-        self._hooks.listeners = list(filter(None, (self._inputs, self._guard, counting, *sampling)))
+        if self._registered:
+            self._hooks.register(list(filter(None, (self._inputs, counting, *sampling))))
 
     def _expect(self, batch: Any) -> None:
-        self._hooks.new_pass()
+        self._start_batch()
         if self._inputs:
             self._inputs.expect(batch)
 
@@ -254,6 +246,10 @@ class Monitor(Report):
         message = f"{difference} This was at iteration {self._iteration}, in phase {self._round.name!r}."
         self._recorder.add(Event(self._iteration, layer or MODEL, "input changed", message))
         warnings.warn(message, stacklevel=1)
+
+    def _start_batch(self) -> None:
+        self._hooks.new_pass()
+        self._hooks.stay_last()
 
     def _count_batch(self) -> None:
         self._round.loaded.tick()

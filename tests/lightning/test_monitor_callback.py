@@ -73,7 +73,7 @@ def test_a_change_between_the_loader_and_the_model_is_reported():
             return batch.mul_(2) if self.global_step == 1 else batch
 
     with pytest.warns(UserWarning, match="'net' did not receive the loader's batch: 48 of 48 .* iteration 1"):
-        trainer_with(MonitorCallback(check_inputs=True), limit_val_batches=0).fit(Scaling(), loader(batches(3)))
+        trainer_with(MonitorCallback(check_inputs=True)).fit(Scaling(), loader(batches(3)), loader(batches(1)))
 
 
 def test_an_error_elsewhere_leaves_no_hook():

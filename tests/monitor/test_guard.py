@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from explorer import Monitor
-from explorer.monitor import guard
+from explorer.monitor import guard, hooks
 from tests.monitor.loops import Apply, batches, hook_count, mlp, train
 
 
@@ -20,11 +20,13 @@ def from_call(number, spoil):
     return lambda x: spoil(x) if next(calls) >= number else x
 
 
-@pytest.fixture(params=["at once", "deferred"], autouse=True)
+@pytest.fixture(params=["small", "large"], autouse=True)
 def probing(request, monkeypatch):
-    """The second is how the guard works on an accelerator, where it reads its probes only at the step's end."""
-    if request.param == "deferred":
-        monkeypatch.setattr(guard, "_probe", lambda tensor: torch.linalg.vector_norm(tensor.detach(), torch.inf))
+    """The guard holds small tensors and tests large ones at once. Both ways must give the same answers."""
+    # Another test in this process may have compiled something.
+    monkeypatch.setattr(hooks, "_has_compiled", lambda: False)
+    if request.param == "large":
+        monkeypatch.setattr(guard, "_SMALL", 0)
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -35,8 +37,42 @@ def test_a_layer_of_any_type_is_named_between_recorded_steps(inplace):
     message, layer = failure(model, batches(10))
     assert layer == "log"
     assert "at iteration 7." in message
-    assert "output went bad is 'log' (Apply). Its input and its own parameters are finite" in message
+    assert "output went bad is 'log' (Apply)" in message
+    assert ("It works in place" if inplace else "Its input and its own parameters are finite") in message
     assert "fc" not in message
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("spoil", [lambda y: y * torch.nan, lambda y: y.mul_(torch.inf)], ids=["copy", "in place"])
+@pytest.mark.parametrize("layer", ["fc2", "flatten"])
+def test_a_nan_planted_by_a_later_hook_is_that_layer_s(layer, inplace, spoil):
+    model = mlp(inplace, twice=Apply(lambda x: x * 2), flatten=nn.Flatten())
+    with Monitor(model) as monitor:
+        train(model, monitor, batches(3))
+        model.get_submodule(layer).register_forward_hook(lambda module, inputs, output: spoil(output))
+        with pytest.raises(
+            FloatingPointError, match=f"iteration 3. The first layer whose output went bad is '{layer}'"
+        ):
+            train(model, monitor, batches(1))
+
+
+def test_a_branch_that_is_added_in_place_does_not_frame_the_main_path():
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.main, self.skip, self.relu = nn.Linear(9, 9), Apply(from_call(3, torch.log)), nn.ReLU(inplace=True)
+
+        def forward(self, x):
+            out = self.main(x)
+            out += self.skip(x - 1)
+            return self.relu(out)
+
+    assert failure(mlp(block=Residual()), batches(5))[1] == "block.skip"
+
+
+def test_a_long_step_forgets_calls_but_not_its_first_fault(monkeypatch):
+    monkeypatch.setattr(guard, "_MOST_CALLS", 2)
+    assert failure(mlp(fault=Apply(lambda x: x / 0)), batches(1))[1] == "fault"
 
 
 def test_a_bad_weight_is_named():
@@ -44,7 +80,7 @@ def test_a_bad_weight_is_named():
     model.fc2.weight.data[0, 0] = torch.nan
     message, layer = failure(model, batches(1))
     assert layer == "fc2"
-    assert "its weight is not" in message
+    assert "Its weight is not finite" in message
 
 
 def test_a_bad_batch_is_not_the_layer_s_fault():
@@ -67,14 +103,13 @@ def test_a_function_between_layers_is_placed():
 
     message, layer = failure(mlp(block=Block()), batches(1))
     assert layer == "block.b"
-    assert "in the forward of 'block', after 'block.a' returned" in message
+    assert "after 'block.a' returned" in message
 
 
 def test_a_bad_loss_function_blames_no_output():
     message, layer = failure(mlp(), batches(1), loss=lambda output: output.sum() * torch.inf)
     assert layer == "(model)"
     assert "No layer's output went bad" in message
-    assert "gradient went bad is 'fc3'" in message
 
 
 @pytest.mark.parametrize("clip", [False, True])
@@ -110,7 +145,7 @@ def test_without_a_with_block_the_error_takes_the_hooks_off():
     model = mlp()
     monitor = Monitor(model).register()
     train(model, monitor, batches(1))
-    with pytest.raises(FloatingPointError, match="saw no training pass"):
+    with pytest.raises(FloatingPointError, match="saw no pass"):
         monitor.step(float("inf"))
     assert hook_count(model) == 0
 

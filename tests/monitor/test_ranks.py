@@ -6,7 +6,7 @@ import torch.distributed as dist
 from torch import nn
 
 from explorer import ExplorerError, Monitor
-from tests.monitor.loops import assert_table_describes, batches, hook_count, mlp, mlp_tensors, row, train
+from tests.monitor.loops import Apply, assert_table_describes, batches, hook_count, mlp, mlp_tensors, row, train
 from tests.ranks import run_ranks
 
 KINDS = ["ddp", "fsdp1", "fsdp1 orig", "fsdp1 one unit", "fsdp1 no shard", "fsdp1 checkpointed", "fsdp2", "hsdp2"]
@@ -74,6 +74,13 @@ def scenarios(kind, folder):
         train(model, monitor, data)
     found["weight error"] = str(caught.value)
 
+    spoiled, calls = mlp(), iter(range(9))
+    spoiled.relu2 = Apply(lambda x: x + (x * 0).sqrt() if (next(calls), dist.get_rank()) == (1, 1) else x)
+    model = wrap(kind, spoiled)
+    with pytest.raises(FloatingPointError) as caught, Monitor(model) as monitor:
+        train(model, monitor, mine(batches(4)))
+    found["gradient error"] = str(caught.value)
+
     for name, freeze in [("frozen", {"fc2.weight": 2}), ("frozen unit", {"fc2.weight": 2, "fc2.bias": 2})]:
         model = wrap(kind, mlp())
         try:
@@ -133,7 +140,9 @@ def test_one_rank_s_nan_stops_all_with_one_message(ranks, kind):
     assert (first["error"], first["weight error"]) == (second["error"], second["weight error"])
     assert "nan on rank 1 at iteration 2. The first layer whose output went bad is 'fc1'" in first["error"]
     assert "on ranks 0, 1 at iteration 0" in first["weight error"]
-    assert "'fc2' (Linear). Its input was finite, but its weight is not" in first["weight error"]
+    assert "'fc2' (Linear). Its weight is not finite" in first["weight error"]
+    assert first["gradient error"] == second["gradient error"]
+    assert "gradient went bad is 'fc2' (Linear), at iteration 1" in first["gradient error"]
     assert first["hooks left"] == second["hooks left"] == 0
 
 

@@ -2,10 +2,12 @@
 
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import explorer
 from explorer import ExplorerError, Monitor
@@ -67,12 +69,29 @@ def test_a_frozen_transformer_keeps_its_fused_path():
     assert hook_count(model) == 2 * len(list(model.modules()))
 
 
+def test_selective_checkpointing_does_not_count_the_monitor_s_operations():
+    class Selective(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = nn.Sequential(nn.Linear(6, 6), Apply(lambda x: (x * x.sum()).sin()), nn.Linear(6, 6))
+
+        def forward(self, x):
+            contexts = partial(create_selective_checkpoint_contexts, [torch.ops.aten.sum.default])
+            return checkpoint(self.block, x, use_reentrant=False, context_fn=contexts)
+
+    states = []
+    for monitored in (False, True):
+        torch.manual_seed(0)
+        states.append(run(Selective(), monitored))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
 def test_a_compiled_model_keeps_one_graph_and_shows_its_weights():
     graphs = []
     model = torch.compile(mlp(), backend=lambda graph, inputs: graphs.append(graph) or graph, fullgraph=True)
-    with Monitor(model, every=1, freeze={"fc1.bias": 1}) as monitor:
+    with Monitor(model, every=2, freeze={"fc1.bias": 1}) as monitor:
         with pytest.warns(UserWarning, match="only their weights"):
-            train(model, monitor, batches(2))
+            train(model, monitor, batches(4))
         with torch.compiler.set_stance("force_eager"):
             train(model, monitor, batches(1))
     assert len(graphs) == 1

@@ -1,5 +1,7 @@
 """One rank of the demo's training run: `python -m explorer.demo.rank FOLDER RANK RANKS EPOCHS`."""
 
+import contextlib
+import os
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +23,10 @@ _LEARNING_RATE = 1e-2
 
 def main(folder: Path, rank: int, ranks: int, epochs: int) -> None:
     torch.set_num_threads(1)
+    if sys.platform == "linux":
+        # With no core to spare, gloo's network thread preempts the holder of a lock and spins. Batch threads do not.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     store = dist.FileStore(str(folder / "rendezvous"), ranks)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=timedelta(minutes=5))
     data = torch.load(folder / TRAINING_SET, weights_only=True)

@@ -34,6 +34,14 @@ class SpotGraph:
     outline: NDArray[np.float32]
     """Each spot along three rough principal axes, from which layouts start."""
 
+    def renumbered(self, order: NDArray[np.int32], k: int) -> SpotGraph:
+        """The first `k` columns, with the spots in this order."""
+        numbers = np.empty_like(order)
+        numbers[order] = np.arange(len(order))
+        spots = np.where(self.spots < 0, -1, numbers[self.spots])
+        indices, distances = numbers[self.indices[order, :k]], self.distances[order, :k]
+        return SpotGraph(spots, indices, distances, self.unit, self.outline[order])
+
     def between_rows(self, k: int) -> Graph:
         """The first `k` neighbors of every row: its own copies, then the rows of the nearest spots."""
         rows = np.flatnonzero(self.spots >= 0)

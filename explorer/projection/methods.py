@@ -13,6 +13,7 @@ from explorer.errors import ProjectionError
 from explorer.progress import Progress
 from explorer.projection.crew import hire
 from explorer.projection.graph import SpotGraph
+from explorer.projection.kdtree import tree_order
 from explorer.projection.layout import Preview, copies_note
 from explorer.projection.pca import principal_components
 from explorer.projection.settings import Settings
@@ -58,21 +59,19 @@ def _umap(job: Job) -> Arrays:
 
     params = job.settings.params
     # As in umap-learn, a row counts as the first of its own neighbors.
-    graph = job.graph(params["n_neighbors"] - 1)
-    k = min(params["n_neighbors"], len(graph.indices))
-    note = _lowered("n_neighbors", params["n_neighbors"], k)
-    return _on_graph(job, graph, umap_layout, note, n_neighbors=k, min_dist=params["min_dist"], spread=params["spread"])
+    graph = _local_graph(job, params["n_neighbors"] - 1)
+    note = _lowered("n_neighbors", params["n_neighbors"], graph.indices.shape[1] + 1)
+    return _on_graph(job, graph, umap_layout, note, min_dist=params["min_dist"], spread=params["spread"])
 
 
 def _tsne(job: Job) -> Arrays:
     from explorer.projection.tsne import neighbors_needed, tsne_layout
 
     asked = job.settings.params["perplexity"]
-    graph = job.graph(neighbors_needed(asked))
+    graph = _local_graph(job, neighbors_needed(asked))
     # Nearer the number of rows, all pairs are equally alike and the picture is a featureless ball.
     perplexity = min(asked, max(1, (len(graph.indices) - 1) / 3))
-    note = _lowered("perplexity", asked, perplexity)
-    return _on_graph(job, graph, tsne_layout, note, perplexity=perplexity)
+    return _on_graph(job, graph, tsne_layout, _lowered("perplexity", asked, perplexity), perplexity=perplexity)
 
 
 def _umap_learn(job: Job) -> Arrays:
@@ -91,7 +90,15 @@ def _umap_learn(job: Job) -> Arrays:
 
 
 def _lowered(name: str, asked: float, used: float) -> str:
-    return f"With so few rows, {name} is {round(used, 1):g}, not {asked:g}." if used < asked else ""
+    return f"With so few rows, {name} is {round(used, 1):g}, not {asked:.15g}." if used < asked else ""
+
+
+def _local_graph(job: Job, k: int) -> SpotGraph:
+    """The graph with neighbors numbered close together, since a large layout otherwise spends its time on memory."""
+    graph = job.graph(k)
+    with hire(job.progress) as crew:
+        crew.report("Preparing", 0)
+        return graph.renumbered(tree_order(graph.outline, 256, crew), k)
 
 
 def _on_graph(job: Job, graph: SpotGraph, lay_out: Callable[..., NDArray[Any]], note: str, **params: Any) -> Arrays:

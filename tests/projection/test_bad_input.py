@@ -74,7 +74,7 @@ def test_scores_too_large_for_float32_are_rescaled_and_say_so():
 
 @pytest.mark.parametrize("method", ["umap", "tsne"])
 def test_one_huge_row_does_not_spoil_the_others(method):
-    coordinates = project(np.vstack([POINTS, np.full(6, 1e25)]), method).coordinates
+    coordinates = project(np.vstack([POINTS, np.full(6, -3e38)]), method).coordinates
     assert recall(POINTS, coordinates[:-1]) > recall(POINTS, project(POINTS, method).coordinates) - 0.03
 
 
@@ -95,7 +95,7 @@ def test_umap_at_the_ends_of_its_ranges_gives_finite_places(params):
 
 
 def test_more_neighbors_than_rows_are_lowered_with_a_note():
-    assert project(POINTS, "umap", n_neighbors=10**9).note == "With so few rows, n_neighbors is 120, not 1e+09."
+    assert project(POINTS, "umap", n_neighbors=10**7).note == "With so few rows, n_neighbors is 120, not 10000000."
     assert project(POINTS, "tsne", perplexity=500).note == "With so few rows, perplexity is 39.7, not 500."
 
 

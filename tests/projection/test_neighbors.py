@@ -36,10 +36,24 @@ def test_neighbors_are_exact_for_steep_and_flat_spectra(rows, features, decay, m
         lambda points: points + 1e4,
         lambda points: points + 1e4 * (np.arange(len(points)) % 3)[:, None],
         lambda points: np.vstack([points, np.full(points.shape[1], 1e25)]),
+        lambda points: np.vstack([points, np.full(points.shape[1], -1e37)]),
+        lambda points: np.vstack([points[:400] * 1e-30, points[400:]]),
+        lambda points: np.vstack([points[:200] * 1e-30, points[200:]]),
         lambda points: np.vstack([points, points + 1e-6]),
         np.asfortranarray,
     ],
-    ids=["huge", "tiny", "far from zero", "far clusters", "one huge row", "near copies", "column-major"],
+    ids=[
+        "huge",
+        "tiny",
+        "far from zero",
+        "far clusters",
+        "one huge row",
+        "one vast row",
+        "most tiny",
+        "some tiny",
+        "near copies",
+        "column-major",
+    ],
 )
 def test_neighbors_are_exact_where_matrix_products_round_badly(change):
     assert_exact(change(with_spectrum(600, 80, 1.5)).astype(np.float32), 10)
@@ -134,7 +148,7 @@ class TestShortcuts:
         points = with_spectrum(1500, 8, 0)
         true = true_distances(points)
         kept = np.argsort(true, axis=1)[:, [*range(14), 15]]
-        flawed = Found(kept.astype(np.int32), np.take_along_axis(true, kept, axis=1).astype(np.float32) ** 2 * 0.99999)
+        flawed = Found(kept.astype(np.int32), np.take_along_axis(true, kept, axis=1) ** 2 * 0.99999)
         monkeypatch.setattr(index, "search", lambda *_: flawed)
         assert self.recall(points, Space(points).graph(15)) == 1
 

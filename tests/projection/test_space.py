@@ -66,7 +66,7 @@ def test_one_search_serves_both_layouts_and_narrower_graphs_in_a_later_session()
     later.graph(10, progress=stages)
     later.layout(UMAP, stages)
     later.layout(TSNE, stages)
-    assert stages == ["UMAP", "t-SNE"]
+    assert stages == ["Preparing", "UMAP", "t-SNE"]
 
 
 @every_method

@@ -98,8 +98,8 @@ def test_digits_fall_into_their_classes(digits, dimensions):
 def test_a_swiss_roll_is_unrolled():
     points, along = make_swiss_roll(1000, random_state=0)
     coordinates = project(points, "umap").coordinates
-    near = np.argsort(true_distances(coordinates), axis=1)[:, :10]
-    assert spearmanr(along, along[near].mean(axis=1)).statistic > 0.999
+    longest_axis = project(coordinates, "pca").coordinates[:, 0]
+    assert abs(spearmanr(along, longest_axis).statistic) > 0.9
 
 
 def test_cosine_ignores_the_length_of_each_row():

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from explorer.projection.crew import Crew
 from explorer.projection.graph import SpotGraph
 from explorer.projection.neighbors import gpu, index
-from explorer.projection.neighbors.exact import ExactSearch, Found
+from explorer.projection.neighbors.exact import ExactSearch, Found, Squares
 from explorer.projection.neighbors.sketch import Floats, Sketch, make_sketch
 from explorer.projection.rows import distinct_rows
 
@@ -29,7 +29,7 @@ def find_neighbors(
     values, count = distinct.values, len(distinct.values)
     k = min(k, count - 1)
     if k < 1:
-        found = Found(np.empty((count, 0), np.int32), np.empty((count, 0), np.float32))
+        found = Found(np.empty((count, 0), np.int32), np.empty((count, 0)))
         outline = np.zeros((count, 3), np.float32)
     else:
         sketch = make_sketch(values, k, crew)
@@ -37,7 +37,7 @@ def find_neighbors(
         found = (None if exact else _shortcut(sketch, search, crew)) or search.run(np.arange(count), _STAGE)
         outline = sketch.turned[:, :3].copy()
     # Between unit vectors, half the squared distance is one minus the cosine.
-    distances = found.squares / np.float32(2) if metric == "cosine" else np.sqrt(found.squares)
+    distances = (found.squares / 2 if metric == "cosine" else np.sqrt(found.squares)).astype(np.float32)
     return SpotGraph(distinct.spots, found.indices, distances, np.array([distinct.unit]), outline)
 
 
@@ -65,7 +65,7 @@ def _shortcut(sketch: Sketch, search: ExactSearch, crew: Crew) -> Found | None:
     )
 
 
-def _recall(squares: Floats, true_squares: Floats) -> float:
+def _recall(squares: Squares, true_squares: Squares) -> float:
     """The worst share of true neighbors among the first 5, 6... k. A row that ties with a true neighbor is one."""
     k = squares.shape[1]
     return min(float((squares[:, :first] <= true_squares[:, [first - 1]]).mean()) for first in range(min(5, k), k + 1))

@@ -19,6 +19,7 @@ from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, PAIR_COST, 
 from explorer.projection.rows import BLOCK
 
 Rows = NDArray[np.int32]
+Squares = NDArray[np.float64]
 
 _LEAF = 128
 _RUN = 32
@@ -31,11 +32,11 @@ class Found(NamedTuple):
     """Some rows' neighbors, nearest first, and their squared distances."""
 
     indices: Rows
-    squares: Floats
+    squares: Squares
 
     @classmethod
     def blank(cls, count: int, k: int) -> Found:
-        return cls(np.full((count, k), -1, np.int32), np.full((count, k), np.finfo(np.float32).max, np.float32))
+        return cls(np.full((count, k), -1, np.int32), np.full((count, k), 1e100))
 
 
 class ExactSearch:
@@ -81,7 +82,7 @@ class ExactSearch:
 
     def _search(self, queries: Rows) -> tuple[Found, int]:
         ranks, lead = self._ranks[queries], self._sketch.turned[queries, :LEAD]
-        values, width = self._sketch.values, self._sketch.width
+        values, width, scale = self._sketch.values, self._sketch.width, self._sketch.gain**2
         found = Found.blank(len(queries), self.k)
         slack = 4 * self._sketch.slack[queries]
         asked = queries, self._sketch.of(queries), self._lengths.ravel()[ranks], np.ascontiguousarray(lead.T), slack
@@ -100,9 +101,9 @@ class ExactSearch:
         cost = 0
         while len(visits):
             self._crew.check()
-            pairs, measured = _visit(visits[:step], values, *asked, *tree, *scratch, *found)
+            pairs, measured = _visit(visits[:step], values, scale, *asked, *tree, *scratch, *found)
             cost += pairs * (width + PAIR_COST) + measured * values.shape[1] * MEASURE_COST
-            visits = visits[step:][gaps[visits[step:]] <= found.squares[:, -1].max()]
+            visits = visits[step:][gaps[visits[step:]] <= scale * found.squares[:, -1].max()]
         return found, cost
 
 
@@ -115,12 +116,19 @@ def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray
 
 
 @inlined
-def _offer(values: Floats, row: int, other: int, indices: Rows, squares: Floats, query: int) -> None:
+def _offer(values: Floats, row: int, other: int, indices: Rows, squares: Squares, query: int) -> None:
     """Measure a pair, and sort `other` into the query's list if it belongs there."""
-    square = np.float32(0)
+    quick = np.float32(0)
     for feature in range(values.shape[1]):
         step = values[np.uint32(row), feature] - values[np.uint32(other), feature]
-        square += step * step
+        quick += step * step
+    square = float(np.float64(quick))
+    if square < 1e-28:
+        # Squares this small underflow in float32, as those of ordinary rows do once a huge row has set the scale.
+        square = 0.0
+        for feature in range(values.shape[1]):
+            wide = np.float64(values[np.uint32(row), feature] - values[np.uint32(other), feature])
+            square += wide * wide
     last = place = squares.shape[1]
     while place > 0 and (
         square < squares[query, place - 1]
@@ -133,8 +141,14 @@ def _offer(values: Floats, row: int, other: int, indices: Rows, squares: Floats,
         squares[query, place], indices[query, place] = square, other
 
 
+@inlined
+def _reach(squares: Squares, query: int, scale: float) -> np.float32:
+    """The squared distance of the query's farthest neighbor so far, in the sketch's units."""
+    return np.float32(min(squares[query, squares.shape[1] - 1] * scale, 1e38))
+
+
 @kernel
-def _offer_all(values: Floats, queries: Rows, candidates: Rows, indices: Rows, squares: Floats) -> None:
+def _offer_all(values: Floats, queries: Rows, candidates: Rows, indices: Rows, squares: Squares) -> None:
     for query in range(len(queries)):
         for slot in range(candidates.shape[1]):
             if 0 <= candidates[query, slot] != queries[query]:
@@ -145,6 +159,7 @@ def _offer_all(values: Floats, queries: Rows, candidates: Rows, indices: Rows, s
 def _visit(
     visits: NDArray[np.intp],
     values: Floats,
+    scale: float,
     queries: Rows,
     sketches: Floats,
     query_lengths: Floats,
@@ -160,10 +175,9 @@ def _visit(
     gaps: Floats,
     active: NDArray[np.int64],
     indices: Rows,
-    squares: Floats,
+    squares: Squares,
 ) -> tuple[int, int]:
     """Improve the queries' lists from these leaves. Counts the pairs that were multiplied, and that were measured."""
-    last = squares.shape[1] - 1
     pairs = measured = 0
     for visit in range(len(visits)):
         leaf = np.uint32(visits[visit])
@@ -176,7 +190,7 @@ def _visit(
 
         count = 0
         for query in range(len(queries)):
-            if gaps[query] <= squares[query, last]:
+            if gaps[query] <= _reach(squares, query, scale):
                 for axis in range(sketches.shape[1]):
                     packed[np.uint32(count), axis] = np.float32(-2) * sketches[query, axis]
                 active[count] = query
@@ -188,7 +202,7 @@ def _visit(
 
         for slot in range(count):
             query = active[slot]
-            limit = squares[query, last] - query_lengths[query]
+            limit = _reach(squares, query, scale) - query_lengths[query]
             for run in range(_LEAF // _RUN):
                 # A loop with no exit is vectorized, and most runs have no hit.
                 hit = False
@@ -200,6 +214,6 @@ def _visit(
                 for at in range(run * _RUN, (run + 1) * _RUN):
                     if products[slot, at] + lengths[leaf, at] <= limit and members[leaf, at] != queries[query]:
                         _offer(values, queries[query], members[leaf, at], indices, squares, query)
-                        limit = squares[query, last] - query_lengths[query]
+                        limit = _reach(squares, query, scale) - query_lengths[query]
                         measured += 1
     return pairs, measured

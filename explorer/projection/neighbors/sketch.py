@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,8 @@ class Sketch:
 
     values: Floats
     center: Floats
+    gain: float
+    """What the centered rows are multiplied by. It is 1 unless most rows are tiny beside the largest."""
     turned: Floats
     """Along all the axes that were found, and at least `LEAD`."""
     width: int
@@ -37,7 +40,9 @@ class Sketch:
 
     def of(self, rows: NDArray[np.int32]) -> Floats:
         """These rows' sketches, `width` long."""
-        return self.turned[rows, : self.width] if self.width < len(self.center) else self.values[rows] - self.center
+        if self.width < len(self.center):
+            return self.turned[rows, : self.width]
+        return _centered(self.values[rows], self.center, self.gain)
 
 
 def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
@@ -47,15 +52,18 @@ def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
     sample = values[np.sort(random.permutation(count)[: min(_SAMPLE, max(64, 2**23 // features))])]
     # Unlike the mean, a median stays among the rows when one of them is huge.
     center = np.median(sample[:: -(-len(sample) // 63)], axis=0)
-    axes = _principal_axes(sample - center, random, crew)
-    trials = sample[:: -(-len(sample) // _TRIALS)] - center
+    typical = float(np.median(np.abs(sample - center).max(axis=1)))
+    gain = 2.0 ** min(120, -math.frexp(typical)[1]) if typical < 1e-9 else 1.0
+    sample = _centered(sample, center, gain)
+    trials = sample[:: -(-len(sample) // _TRIALS)].copy()
+    axes = _principal_axes(sample, random, crew)
 
     turned = np.empty((count, axes.shape[1]), np.float32)
     lengths = np.empty(count, np.float32)
     squares = np.empty((count, len(trials)), np.float32)
 
     def turn(span: slice) -> None:
-        block = values[span] - center
+        block = _centered(values[span], center, gain)
         turned[span], lengths[span] = block @ axes, _squares(block)
         squares[span] = lengths[span, None] - 2 * (block @ trials.T)
 
@@ -64,7 +72,14 @@ def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
     width = _cheapest_width(turned, trials @ axes, reach, features, crew)
     if turned.shape[1] < LEAD:
         turned = np.pad(turned, [(0, 0), (0, LEAD - turned.shape[1])])
-    return Sketch(values, center, turned, width, lengths * np.float32(1e-6 * (4 + features**0.5)))
+    return Sketch(values, center, gain, turned, width, lengths * (1e-6 * (4 + features**0.5)) + 1e-33)
+
+
+def _centered(rows: Floats, center: Floats, gain: float) -> Floats:
+    if gain == 1:
+        return rows - center
+    # Clipping, like dropping axes, can only shorten a distance.
+    return np.clip(rows - center, -(2**45) / gain, 2**45 / gain) * np.float32(gain)
 
 
 def _squares(rows: Floats) -> Floats:

@@ -34,8 +34,7 @@ def tsne_layout(
     from openTSNE import TSNEEmbedding
     from openTSNE.affinity import PrecomputedAffinities
 
-    k = neighbors_needed(perplexity)
-    links = affinities(graph.indices[:, :k], graph.distances[:, :k], perplexity, crew)
+    links = affinities(graph.indices, graph.distances, perplexity, crew)
     start = starting_places(graph.outline[:, :dimensions], links, random, crew)
     gradient = Gradient(len(start), crew)
 

@@ -26,13 +26,12 @@ def umap_layout(
     crew: Crew,
     show: Preview,
     *,
-    n_neighbors: int,
     min_dist: float,
     spread: float,
 ) -> NDArray[np.float32]:
     """Each spot's place."""
     crew.report(_STAGE, 0)
-    links = fuzzy_graph(graph.indices[:, : n_neighbors - 1], graph.distances[:, : n_neighbors - 1], crew)
+    links = fuzzy_graph(graph.indices, graph.distances, crew)
     start = _START_SPREAD * starting_places(graph.outline[:, :dimensions], links, random, crew)
     # `spread` only sets the curve's unit of length, so the descent runs at a spread of 1, where its steps are tuned.
     descent = Descent(links, start, *fit_curve(min_dist / spread), random, crew)
@@ -40,5 +39,6 @@ def umap_layout(
         if epoch % (_EPOCHS // _PREVIEWS) == 0:
             show(spread * descent.places())
         crew.report(_STAGE, epoch / _EPOCHS)
+        # Long steps at first shake out the start's flaws, and a long tail of short ones settles near neighbors.
         descent.step(_RATE * (1 - epoch / _EPOCHS) ** 3)
     return spread * descent.places()

@@ -22,11 +22,12 @@ Floats = NDArray[np.float32]
 f32 = np.float32
 
 _TILE = 64
+_WINDOW = 4096
 _NEGATIVES = 16
 _NEGATIVE_SAMPLE_RATE = 5
 _SOFTENING = 0.005
 """Bounds the repulsion of near rows, in place of umap-learn's 0.001 and its clipping of each gradient."""
-_MEAN_DECAY, _SQUARE_DECAY = 0.5, 0.9
+_MEAN_DECAY, _SQUARE_DECAY = 0.5, 0.99
 _LEAST_SHARE = 2**17
 """Pairs an epoch, below which waking another thread costs more than it saves."""
 
@@ -42,8 +43,9 @@ class Descent:
     ) -> None:
         self._count, self._dimensions = start.shape
         self._curve, self._random, self._crew = (f32(a), f32(b)), random, crew
-        # Rows of like degree share a tile, so that few lanes idle.
-        order = np.argsort(-np.diff(links.indptr), kind="stable")
+        # Rows of like degree share a tile, so that few lanes idle. They move only within a window, to stay near their
+        # neighbors in memory.
+        order = np.lexsort((-np.diff(links.indptr), np.arange(self._count) // _WINDOW))
         self._ranks = np.argsort(order).astype(np.uint32)
         self._links = _tile_links(links, order, self._ranks, crew)
         bounds = self._links[0]
@@ -68,6 +70,7 @@ class Descent:
     def step(self, rate: float) -> None:
         """One epoch."""
         self._epoch += 1
+        # Negative samples are runs of one small random draw of the rows, which a tile reads without a gather.
         size = min(self._count, 4096)
         first = int(self._random.integers(self._count))
         drawn = self._shuffled.take(np.arange(size + _TILE) % size + first, mode="wrap")

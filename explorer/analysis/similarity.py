@@ -95,7 +95,7 @@ def _by_rows(layers: list[_Centered], count: int, progress: Progress) -> NDArray
                 x = layer.tile(top, columns)
                 gram += x @ (x if top == left else layer.tile(left, columns)).T
         flat = grams.reshape(len(layers), -1)
-        for span in spans(flat.shape[1], len(layers)):
+        for span in spans(flat.shape[1], len(layers), TILE_VALUES // 8):
             part = flat[:, span].astype(np.float64)
             products += (1 if top == left else 2) * (part @ part.T)
     return products

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -50,7 +51,8 @@ def export_html(
     """Write the file and return its path. docs/view.md describes each choice.
 
     It opens as `view` stands, if that is open; `layer`, `method`, `color` and `project`'s `options` overrule that.
-    A layer or checkpoint that cannot be had, other than the opening one, leaves its message in the file.
+    A layer or checkpoint that cannot be had, other than the opening one, leaves its message in the file, and
+    a warning.
     """
     path = check_destination(path)
     # What is named to open at is in the file, whatever else is.
@@ -67,6 +69,10 @@ def export_html(
         with _bar(progress) as report:
             parcels = _make_parcels(plan, supplier, report, _run_model)
         data = _contents(plan, supplier, parcels, title)
+    if progress is None:
+        for failure in {each.get("failure"): None for each in parcels if each["address"]["kind"] == "layout"}:
+            if failure:
+                warnings.warn(f"{path} lacks some pictures: {failure}", stacklevel=3)
     return write_page(path, title=data["catalog"]["title"], entry=STATIC / "file.js", css=stylesheet(), data=data)
 
 

@@ -32,7 +32,11 @@ from explorer.view.worker import Worker
 
 _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
-_MAKE_WORK = (*(trait for trait in _TRAITS.values() if trait not in ("filter", "selection", "_camera")), "_export")
+_MAKE_WORK = sorted({*_TRAITS.values(), "_shown", "_export"} - {"filter", "selection", "_camera"})
+
+
+class _Checked(traitlets.TraitType[Any, Any]):
+    """Takes what its validator does. Unlike `Any`, it shows None to the validator too."""
 
 
 class _Screen(anywidget.AnyWidget):
@@ -56,13 +60,13 @@ class View(ipywidgets.Box):
     rows), `filter` (the text of the filter box), `checkpoint`, and `compare` (the second pane's layer and method).
     """
 
-    layer = traitlets.Any().tag(sync=True)
-    method = traitlets.Any().tag(sync=True)
-    color = traitlets.Any().tag(sync=True)
-    checkpoint = traitlets.Any().tag(sync=True)
-    compare = traitlets.Any().tag(sync=True)
-    filter = traitlets.Any().tag(sync=True)
-    selection = traitlets.Any().tag(
+    layer = _Checked().tag(sync=True)
+    method = _Checked().tag(sync=True)
+    color = _Checked().tag(sync=True)
+    checkpoint = _Checked().tag(sync=True)
+    compare = _Checked().tag(sync=True)
+    filter = _Checked().tag(sync=True)
+    selection = _Checked().tag(
         sync=True, to_json=lambda rows, _: rows_to_wire(rows), from_json=lambda wire, _: rows_from_wire(wire)
     )
     _settings = traitlets.Dict().tag(sync=True)
@@ -70,6 +74,8 @@ class View(ipywidgets.Box):
     _focus = traitlets.Any().tag(sync=True)
     _panel = traitlets.Unicode().tag(sync=True)
     _camera = traitlets.Dict().tag(sync=True)
+    _shown = traitlets.Bool().tag(sync=True)
+    """Whether anyone is looking. Until then nothing is computed ahead."""
     _export = traitlets.Int(0).tag(sync=True)
     """Names the press of the Export button that the browser awaits a file for."""
 
@@ -87,7 +93,7 @@ class View(ipywidgets.Box):
         supplier = Supplier(study, options.get("pool"), for_file=False)
         supplier.prepare(state.panes[0], also=() if state.settings["pool"] else supplier.compared)
         self._open_supplier: Supplier | None = supplier
-        self._exporter, self._lock, self._displayed = exporter, threading.RLock(), False
+        self._exporter, self._lock = exporter, threading.RLock()
         self._methods_seen = {"pca"}
         super().__init__(**{trait: getattr(state, name) for name, trait in _TRAITS.items()}, _dom_classes=["xv"])
 
@@ -141,8 +147,7 @@ class View(ipywidgets.Box):
             # An output of its own, since nbconvert shows nothing else of an output that has a widget.
             display(fallback.still_bundle(self._supplier, self._state(), final=True), raw=True)
             return widget
-        self._displayed = worker.shows_forming = True
-        self._follow()
+        self._shown = True
         return widget | fallback.with_note(fallback.still_bundle(self._supplier, self._state(), final=False))
 
     @property
@@ -170,7 +175,8 @@ class View(ipywidgets.Box):
                 supplier.subsets = {state.subset["name"]: rows_from_wire(state.subset["rows"])}
             self._list_layers()
             export = [Request("export", number=self._export)] if self._export else []
-            worker.want(wants.needed(state, supplier) + export, wants.idle(state, supplier) if self._displayed else [])
+            worker.shows_forming = self._shown
+            worker.want(wants.needed(state, supplier) + export, wants.idle(state, supplier) if self._shown else [])
 
     def _show_selection(self, _: object) -> None:
         """Rows selected from Python replace the neighbors of a point that was clicked before."""

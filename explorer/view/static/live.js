@@ -90,6 +90,9 @@ async function liveHost(view, feed, plotly, listen) {
   listen(feed, "change:parcels", restock);
   listen(feed, "change:layers change:status", () => host.changed());
   listen(view, "comm_live_update", () => host.changed());
+  // Python cannot tell that a view inside another widget is displayed.
+  view.set("_shown", true);
+  view.save_changes();
   await restock();
   return host;
 }

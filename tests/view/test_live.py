@@ -1,0 +1,196 @@
+"""The kernel's part, in real JupyterLab. The tests share one notebook, and each gets a new view in it."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.chromium import new_page
+from tests.browser.jupyterlab import Notebook, jupyterlab
+from tests.view.screen import Screen, most_isolated
+
+pytestmark = pytest.mark.browser
+
+OPEN = """
+import pathlib, time, ipywidgets
+from tests.view import digits
+session = digits.open_session({run!r})
+output = ipywidgets.Output()
+def show(*views):
+    output.clear_output()
+    with output:
+        display(*views)
+output
+"""
+HOLD = "while not pathlib.Path('released').exists(): time.sleep(0.05)\npathlib.Path('released').unlink()"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with jupyterlab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def notebook(browser, lab, run):
+    with new_page(browser, height=1100, reduced_motion="reduce") as page:
+        notebook = Notebook(page, lab, [OPEN.format(run=str(run))])
+        notebook.run_all()
+        yield notebook
+        assert page.errors == page.outside == []
+        notebook.shut_down()
+
+
+@pytest.fixture
+def screen(notebook):
+    notebook.run("view = session.view('second', 'pca'); show(view)")
+    yield Screen(notebook.page).settle("second", "pca")
+    notebook.run("view.close()")
+    expect(notebook.page.locator("[data-explorer]")).to_have_count(0)
+
+
+def until_kernel_says(notebook, expression, expected):
+    for _ in range(200):
+        if (said := notebook.run(f"print({expression})")) == str(expected):
+            return
+        notebook.page.wait_for_timeout(50)
+    assert said == str(expected)
+
+
+def test_the_traits_go_both_ways(notebook, screen, session):
+    notebook.run("seen = []; view.observe(lambda change: seen.append(change.new), 'selection')")
+    spots = screen.spots(session.project("second", "pca"))
+    corner = np.round(np.median(spots, axis=0))
+    screen.press("Box")
+    screen.drag(corner, spots.max(axis=0) + 9, holding="Shift")
+    until_kernel_says(notebook, "seen", [np.flatnonzero((spots > corner).all(axis=1)).tolist()])
+    screen.pick("Layer", "first.0")
+    screen.pick("Projection", "UMAP")
+    screen.pick("Color", "ink")
+    screen.settle("first.0", "umap")
+    until_kernel_says(notebook, "view.layer, view.method, view.color", "first.0 umap ink")
+
+    notebook.run("view.layer, view.method, view.color, view.selection = 'fc:input', 'pca', 'unit:3', [9, 4]")
+    screen.settle("fc:input", "pca")
+    expect(screen.control("Layer")).to_have_value("fc:input")
+    expect(screen.control("Unit")).to_have_value("3")
+    assert screen.gallery() == [9, 4]
+    row, _ = screen.hover_any()
+    shown = re.search(r"unit:3 (\S+)", screen.card.text_content())[1]
+    assert float(shown) == pytest.approx(session.activations("fc:input")[row, 3], rel=0.01)
+
+
+def test_a_busy_kernel_delays_neither_hover_nor_a_layout_that_was_sent(notebook, screen, session, lab):
+    expect(screen.root.get_by_role("group", name="Profile")).to_contain_text(re.compile(r"\d%fc"))
+    spots = screen.spots(session.project("second", "pca"))
+    notebook.start(HOLD)
+    try:
+        row = most_isolated(spots)[0]
+        assert screen.hover(spots[row]) == row
+        assert np.array_equal(screen.thumbnail(), session.thumbnail(row).convert("RGB"))
+        screen.drag(spots[row])
+        assert screen.gallery() == session.neighbors("second", row).tolist()
+        screen.pick("Layer", "fc")
+        screen.settle("fc")
+        screen.pick("Layer", "second.0")
+        expect(screen.status).to_contain_text("Waiting for the kernel")
+        expect(screen.root).to_contain_text("PCA of fc at step=25the previous picture")
+        screen.pick("Layer", "first")
+    finally:
+        (lab.root / "released").touch()
+        notebook.finish()
+    until_kernel_says(notebook, "view.layer, view.children[1].value", "first first")
+    screen.settle("first")
+    expect(screen.control("Layer")).to_have_value("first")
+
+
+def test_settings_reach_the_projection_and_an_error_keeps_the_last_good_plot(notebook, screen):
+    screen.pick("Projection", "UMAP")
+    screen.press("Settings")
+    for label, value in (("n_neighbors", "7"), ("Seed", "4")):
+        screen.control(label).fill(value)
+        screen.control(label).press("Enter")
+    for label, option in (("Metric", "cosine"), ("Pooling", "max"), ("Dimensions", "3D")):
+        screen.pick(label, option)
+    expect(screen.root).to_contain_text("UMAP of second at step=25, pooled by max")
+    expect(screen.control("Orbit")).to_be_visible()
+    screen.settle("second", "umap")
+    made = "session._study.space('second', 'max').has_layout"
+    settings = "Settings.parse('umap', n_neighbors=7, seed=4, metric='cosine', n_components=3)"
+    assert notebook.run(f"from explorer.projection import Settings; print({made}({settings}))") == "True"
+
+    before = screen.pixels()
+    screen.control("min_dist").fill("5")
+    screen.control("min_dist").press("Enter")
+    expect(screen.root.get_by_role("alert")).to_contain_text("min_dist (5) cannot exceed spread")
+    assert np.array_equal(screen.settle().pixels(), before)
+    screen.control("min_dist").fill("0.1")
+    screen.control("min_dist").press("Enter")
+    expect(screen.root.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_selection_is_projected_alone_and_the_export_button_gives_that_view(
+    notebook, screen, session, open_file, tmp_path
+):
+    rows = np.flatnonzero(session.samples.label.isin([3, 8]))
+    notebook.run(f"view.selection = {rows.tolist()}; view.color = 'prediction'")
+    screen.press("Project alone")
+    expect(screen.status).to_contain_text(f"{len(rows)} of 300 points")
+    screen.settle().plot.press("+")
+    until_kernel_says(notebook, "view._camera.get('zoom')", 1.5)
+    row, _ = screen.settle().hover_any()
+    assert row in rows
+
+    exported = open_file(screen.download("Export").rename(tmp_path / "view.html"))
+    expect(screen.status).to_contain_text("Exported Net.html")
+    expect(exported.status).to_contain_text(f"{len(rows)} of 300 points")
+    expect(exported.control("Color")).to_have_value("prediction")
+    assert exported.hover_any()[0] in rows
+    screen.press("Back to all rows")
+    expect(screen.status).not_to_contain_text("of 300 points")
+
+
+def test_scores_and_other_checkpoints_are_computed_when_asked_for(notebook, screen, session):
+    screen.tab("Suspects")
+    expect(screen.panel.locator("[data-row]").first).to_have_attribute(
+        "data-row", str(session.suspects("second").index[0])
+    )
+    screen.tab("Similarity")
+    expect(screen.panel).to_contain_text(f"{session.similarity().loc['first', 'fc']:.2f}")
+    screen.pick("Color", "prediction_depth")
+    expect(screen.legend).to_contain_text("never")
+    screen.plot.press("Shift+ArrowLeft")
+    early = session.at("step=10").profile().knn_accuracy["fc"]
+    expect(screen.root.get_by_role("group", name="Profile")).to_contain_text(f"{early:.1%}fc")
+    assert notebook.run("print(view.checkpoint)") == "step=10"
+
+
+def test_keys_in_the_view_do_not_reach_the_notebook(notebook, screen):
+    for key in "ddaa":
+        screen.plot.press(key)
+    assert notebook.page.locator(".jp-Cell").count() == 1
+
+
+def test_the_view_follows_the_theme_and_survives_a_reload(notebook, screen, session):
+    notebook.run("view.layer, view.selection = 'fc', [3, 5]")
+    notebook.set_theme(dark=True)
+    expect(screen.root).to_have_attribute("data-theme", "dark")
+    notebook.reload()
+    screen.settle("fc", "pca")
+    assert np.median(screen.pixels()) < 40
+    assert screen.gallery() == [3, 5]
+    notebook.run("view.selection = []")
+    expect(screen.panel).not_to_contain_text("selected")
+    row, _ = screen.settle().hover_any()
+    assert np.array_equal(screen.thumbnail(), session.thumbnail(row).convert("RGB"))
+    screen.pick("Layer", "second.1")
+    screen.settle("second.1")
+
+
+def test_twelve_views_all_draw(notebook):
+    notebook.run("views = [session.view('fc', 'pca') for _ in range(12)]; show(*views)")
+    expect(notebook.page.locator("[data-explorer][data-state=ready]")).to_have_count(12, timeout=120_000)
+    for index in (11, 0):
+        assert Screen(notebook.page, index).settle().hover_any()[0] is not None
+    notebook.run("for each in views: each.close()")

@@ -1,0 +1,65 @@
+"""Whole notebooks: the quickstart, a server without the widget extensions, and a run without a browser."""
+
+import base64
+import io
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
+from PIL import Image
+from playwright.sync_api import expect
+
+from explorer.demo import load_digits
+from explorer.view import palette
+from tests.browser.chromium import new_page
+from tests.browser.jupyterlab import Notebook, jupyterlab
+from tests.view.screen import Screen
+
+QUICKSTART = Path(__file__).parents[2] / "notebooks" / "quickstart.ipynb"
+SMALL = """
+import numpy as np, explorer
+explorer.Session.from_arrays({"a": np.random.default_rng(0).normal(size=(50, 4))}, labels=np.arange(50) % 2)
+"""
+
+
+@pytest.mark.browser
+def test_the_quickstart_ends_in_a_view_whose_pickers_work_and_whose_hover_is_that_rows_digit(browser, tmp_path):
+    digits = load_digits("digits")
+    with jupyterlab(tmp_path) as lab, new_page(browser, height=1100) as page:
+        notebook = Notebook(page, lab, QUICKSTART)
+        notebook.run_all()
+        assert [output for output in notebook.outputs() if "Warning" in str(output.get("text"))] == []
+        screen = Screen(page)
+        expect(screen.root).to_have_attribute("data-state", "ready", timeout=120_000)
+        expect(page.locator("[data-explorer]")).to_have_count(1)
+        expect(screen.root.get_by_text("needs the widget extensions")).to_be_hidden()
+        screen.pick("Layer", "fc")
+        screen.pick("Projection", "t-SNE")
+        expect(screen.plot).to_have_attribute("data-method", "tsne", timeout=240_000)
+        row, _ = screen.settle("fc", "tsne").hover_any()
+        assert np.array_equal(screen.thumbnail()[..., 0], digits.images[row])
+        expect(screen.card).to_contain_text(f"label {digits.labels[row]} prediction ")
+        assert page.errors == page.outside == []
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("lacking", [["anywidget"], ["anywidget", "@jupyter-widgets/jupyterlab-manager"]])
+def test_without_the_extensions_the_cell_says_what_to_do(browser, tmp_path, lacking):
+    with jupyterlab(tmp_path, disabled=lacking) as lab, new_page(browser) as page:
+        Notebook(page, lab, [SMALL]).run_all()
+        note = page.locator(".jp-OutputArea p", has_text="pip install anywidget jupyterlab_widgets")
+        expect(note).to_be_visible()
+        expect(note).to_contain_text("export_html")
+
+
+def test_a_run_without_a_browser_finishes_and_shows_the_finished_picture():
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(SMALL)])
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": QUICKSTART.parents[1]}}).execute()
+    (still,) = (output.data for output in notebook.cells[0].outputs if "image/png" in output.get("data", {}))
+    assert still["text/plain"] == "UMAP of a, 50 rows"
+    picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(still["image/png"]))))[:, :580]
+    assert all((picture == color).all(axis=2).sum() > 25 * 9 for color in palette.CLASSES[:2])
+    assert still["image/png"] in HTMLExporter().from_notebook_node(notebook)[0]

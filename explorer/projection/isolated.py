@@ -67,16 +67,17 @@ def _save(path: Path, array: NDArray[Any], report: Report) -> None:
 def _wait_for_child(folder: Path, report: Report) -> int:
     command = [sys.executable, "-P", "-m", __name__, os.fspath(folder)]
     # The working directory stays off the child's path, lest a user's umap.py be imported for the library.
-    path = [
-        os.fspath(Path(__file__).parents[2]),
-        *(entry for entry in sys.path if Path(entry) not in (Path(), Path.cwd())),
-    ]
+    path = [entry for entry in sys.path if Path(entry) not in (Path(), Path.cwd())]
+    path.append(os.fspath(Path(__file__).parents[2]))
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "PYTHONIOENCODING": "utf-8"}
     done = folder / "done"
     done.touch()
     with (
         (folder / "log").open("wb") as log,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables) as child,
+        # In a session of its own, so that interrupting some other cell does not reach it.
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables, start_new_session=True
+        ) as child,
     ):
         try:
             while True:

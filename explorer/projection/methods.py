@@ -113,8 +113,7 @@ def _on_graph(job: Job, graph: SpotGraph, lay_out: Callable[..., NDArray[Any]], 
             job.preview(at_rows(places))
 
     if spots <= dimensions + 1:
-        places = graph.outline[:, :dimensions] - graph.outline[:, :dimensions].mean(axis=0)
-        places = places / (np.abs(places).max() or 1)
+        places = graph.outline[:, :dimensions] / (np.abs(graph.outline).max() or 1)
         note = "So few rows need no layout: their distances are drawn to scale." if spots > 1 else ""
     else:
         random = np.random.default_rng(job.settings.seed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from dataclasses import asdict
 from typing import Any
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from explorer.errors import ProjectionError
 from explorer.progress import Progress
 from explorer.projection.isolated import Report, run_isolated
-from explorer.projection.settings import Settings
+from explorer.projection.settings import METRICS, Settings
 from explorer.source import Arrays
 
 _STAGE = "umap-learn (its first run compiles for minutes)"
@@ -20,6 +21,10 @@ _STAGE = "umap-learn (its first run compiles for minutes)"
 
 def umap_learn_layout(points: NDArray[np.float32], settings: Settings, progress: Progress) -> NDArray[np.float32]:
     """What `umap.UMAP(random_state=seed, ...).fit_transform(points)` returns."""
+    exponent = math.frexp(max(points.max(), -points.min()))[1]
+    if abs(exponent) > 30 and settings.metric in METRICS and "disconnection_distance" not in settings.params:
+        # Its distances would overflow, or all be zero. These metrics do not mind the scale.
+        points = np.ldexp(points, -exponent)
     try:
         result = run_isolated(
             "umap-learn", _fit, {"points": points}, asdict(settings), lambda done: progress(_STAGE, done)
@@ -33,7 +38,7 @@ def umap_learn_layout(points: NDArray[np.float32], settings: Settings, progress:
         lost = np.count_nonzero(~np.isfinite(coordinates).all(axis=1))
         raise ProjectionError(
             f"umap-learn found no place for {lost:,} of {len(points):,} rows, as happens when a row has no neighbor "
-            "within disconnection_distance or the values are huge. Raise that distance, or use the default engine."
+            "within disconnection_distance. Raise that distance, or use the default engine."
         )
     return coordinates
 

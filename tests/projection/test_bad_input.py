@@ -24,7 +24,8 @@ def test_a_handful_of_rows_get_places_of_their_own(rows, dimensions, method):
 
 @every_method
 def test_three_rows_are_drawn_to_scale(method):
-    ratios = pdist(project(POINTS[:3], method).coordinates) / pdist(POINTS[:3])
+    points = POINTS[:3] * [[1], [1], [20]]
+    ratios = pdist(project(points, method).coordinates) / pdist(points)
     assert_allclose(ratios, ratios[0], rtol=1e-4)
 
 

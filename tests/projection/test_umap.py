@@ -116,6 +116,12 @@ class TestUmapLearnEngine:
         layout = project(rows, "umap", engine="umap-learn", seed=7, init=points[:40, 20:23], **QUICK)
         assert_array_equal(layout.coordinates, np.insert(reference["quick"], 5, np.nan, axis=0))
 
+    def test_tiny_values_do_not_all_look_alike_to_it(self):
+        labels = np.arange(40) % 2
+        points = 1e-30 * (with_spectrum(40, 3, 0) + 50 * labels[:, None])
+        layout = project(points, "umap", engine="umap-learn", n_neighbors=5, n_epochs=5)
+        assert vote_accuracy(layout.coordinates, labels) == 1
+
     def test_the_complaint_of_the_library_is_passed_on(self, points):
         with pytest.raises(ProjectionError, match=r"umap-learn failed: .*'n_epoch'.* Check the parameters"):
             project(points, "umap", engine="umap-learn", n_epoch=5)

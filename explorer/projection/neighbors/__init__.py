@@ -10,6 +10,7 @@ from explorer.projection.graph import SpotGraph
 from explorer.projection.neighbors import gpu, index
 from explorer.projection.neighbors.exact import ExactSearch, Found, Squares
 from explorer.projection.neighbors.sketch import Floats, Sketch, make_sketch
+from explorer.projection.pca import principal_components
 from explorer.projection.rows import distinct_rows
 
 _STAGE = "Finding neighbors"
@@ -35,7 +36,9 @@ def find_neighbors(
         sketch = make_sketch(values, k, crew)
         search = ExactSearch(sketch, k, crew)
         found = (None if exact else _shortcut(sketch, search, crew)) or search.run(np.arange(count), _STAGE)
-        outline = sketch.turned[:, :3].copy()
+        # So few rows are drawn as they lie, which takes exact axes.
+        axes = principal_components(values, np.arange(count), 3, crew)[0] if count <= 4 else sketch.turned[:, :3]
+        outline = axes.astype(np.float32)
     # Between unit vectors, half the squared distance is one minus the cosine.
     distances = (found.squares / 2 if metric == "cosine" else np.sqrt(found.squares)).astype(np.float32)
     return SpotGraph(distinct.spots, found.indices, distances, np.array([distinct.unit]), outline)

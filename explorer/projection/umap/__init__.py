@@ -13,7 +13,7 @@ from explorer.projection.umap.descent import Descent
 from explorer.projection.umap.fuzzy import fit_curve, fuzzy_graph
 
 _STAGE = "UMAP"
-_EPOCHS = 400
+_EPOCHS = 300
 _PREVIEWS = 20
 _START_SPREAD = 6
 _RATE = 3

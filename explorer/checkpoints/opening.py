@@ -5,13 +5,15 @@ from pathlib import Path
 
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.entries import Entry, Parts, entries_of, select
-from explorer.checkpoints.files import File, check_claim, parsing
+from explorer.checkpoints.files import File, check_claim, damaged, parsing
 from explorer.checkpoints.finding.search import find_one
 from explorer.checkpoints.layouts import single
 from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.values import InMemory, Sharded, Unreadable
 from explorer.checkpoints.wording import some
 from explorer.errors import CheckpointError
+
+_MAX_NAME_PARTS = 100  # Matching tries every prefix of every name.
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ def open_checkpoint(checkpoint: Checkpoint) -> Opened:
         raise CheckpointError(f"{path} holds one rank's shards, in a layout that does not join them. Give one save.")
     claimed = sum(value.nbytes for value in set(values) if not isinstance(value, InMemory))
     check_claim(path, claimed, sum(File.at(file).size for file in set(contents.files)))
+    if any(sum(part.count(".") + 1 for part in key) > _MAX_NAME_PARTS for key in contents.tensors):
+        raise damaged(path, f"it claims a name of more than {_MAX_NAME_PARTS} parts")
     entries = entries_of(contents.tensors)
     if not entries:
         only = f", only {some(contents.skipped)}" if contents.skipped else ""

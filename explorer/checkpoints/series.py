@@ -63,7 +63,7 @@ def find_series(spec: Any) -> list[tuple[str, Checkpoint]]:
         raise CheckpointError("The list of checkpoints is empty. Give at least one path.")
     items = _without_repeats(items)
     _name(items)
-    ordered = _in_training_order(items, keep_unordered=isinstance(getattr(spec, "path", spec), list | tuple))
+    ordered = _in_training_order(items, is_list=isinstance(getattr(spec, "path", spec), list | tuple))
     return [(item.name, dataclasses.replace(item.options, path=item.found.handle.absolute())) for item in ordered]
 
 
@@ -104,12 +104,12 @@ def _name(items: list[_Item]) -> None:
         item.name = name if seen[name] == 1 else f"{name} ({seen[name]})"
 
 
-def _in_training_order(items: list[_Item], *, keep_unordered: bool) -> list[_Item]:
+def _in_training_order(items: list[_Item], *, is_list: bool) -> list[_Item]:
     if len(items) == 1:
         return items
     places = _places(items)
     known = [place for place in places.values() if place]
-    if not known and keep_unordered:
+    if not known and is_list:
         return items
     kinds = [kind for kind in _KINDS if all(kind in place for place in known)]
     kinds = kinds or [max(_KINDS, key=lambda kind: sum(kind in place for place in known))]
@@ -120,7 +120,10 @@ def _in_training_order(items: list[_Item], *, keep_unordered: bool) -> list[_Ite
             return (1, [place[kind] for kind in kinds], is_last, place.get("step", 0))
         return (0 if _FIRST.search(item.name) else 3 if is_last else 2,)
 
-    return sorted(items, key=order)
+    # In a list, a checkpoint that nothing places stays where the user put it.
+    fixed = {item for item in items if is_list and order(item) == (2,)}
+    movable = iter(sorted((item for item in items if item not in fixed), key=order))
+    return [item if item in fixed else next(movable) for item in items]
 
 
 def _places(items: list[_Item]) -> dict[_Item, Position]:

@@ -136,7 +136,14 @@ def test_claims_of_more_data_than_there_is_are_refused(tmp_path):
     (tmp_path / "a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
     packed = save(tmp_path / "packed.pt", {"text": " " * 10**7})
     packed.write_bytes(rezip(packed.read_bytes(), compression=zipfile.ZIP_DEFLATED))
-    for path in (expanded, save(tmp_path / "longer.pt", {"fc.weight": longer}), tmp_path / "a.safetensors", packed):
+    named = save(tmp_path / "named.pt", {"a." * 400 + "weight": torch.ones(1)})
+    for path in (
+        expanded,
+        named,
+        save(tmp_path / "longer.pt", {"fc.weight": longer}),
+        tmp_path / "a.safetensors",
+        packed,
+    ):
         with pytest.raises(ExplorerError, match=rf"{path.name} is damaged.*(claims|truncated)"):
             read_checkpoint(path)
 

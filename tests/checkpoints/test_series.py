@@ -56,11 +56,10 @@ def test_contents_give_the_order_where_names_do_not(tmp_path, epochs):
     assert names(tmp_path) == names(paths) == list(epochs)
 
 
-def test_a_list_that_gives_no_order_keeps_its_own(tmp_path):
-    assert names([save(tmp_path / f"{name}.pt", STATE) for name in ("pretrained", "finetuned")]) == [
-        "pretrained",
-        "finetuned",
-    ]
+def test_in_a_list_what_nothing_places_stays_where_it_was_put(tmp_path):
+    paths = [save(tmp_path / f"{name}.pt", STATE) for name in ("pretrained", "finetuned", "epoch10", "epoch2")]
+    assert names(paths[:2]) == ["pretrained", "finetuned"]
+    assert names(paths) == ["pretrained", "finetuned", "epoch2", "epoch10"]
 
 
 def test_a_trainers_folders_are_named_for_the_folder_and_other_files_are_ignored(tmp_path):

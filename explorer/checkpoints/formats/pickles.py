@@ -61,7 +61,7 @@ _LITERALS = {
     if opcode.arg and len(opcode.stack_after) == 1 and opcode.stack_after[0].name in _LITERAL_TYPES
 }
 _CLOSES_MARK = {"TUPLE", "LIST", "FROZENSET", "DICT", "SETITEMS", "APPENDS", "ADDITEMS", "POP_MARK", "INST", "OBJ"}
-_MAX_NAME = 1000
+MAX_NAME = 1000
 
 
 def load(stream: Stream, references: list[StandIn] | None = None) -> Any:
@@ -159,7 +159,7 @@ def _step(op: str, value: Any, stack: list[Any]) -> None:
 
 
 def _global(module: Any, name: Any) -> Global:
-    if not all(isinstance(part, str) and len(part) < _MAX_NAME for part in (module, name)):
+    if not all(isinstance(part, str) and len(part) < MAX_NAME for part in (module, name)):
         raise ValueError("its pickle names a class improperly")
     return Global(module, name)
 
@@ -185,7 +185,7 @@ def _set_items(target: Any, items: list[Any]) -> None:
         raise ValueError("its pickle sets an item of something that has none")
     for key, item in zip(items[::2], items[1::2], strict=True):
         cheap = isinstance(key, StandIn) or (isinstance(key, int) and abs(key) < 2**60)
-        cheap = cheap or (isinstance(key, str) and len(key) < _MAX_NAME)
+        cheap = cheap or (isinstance(key, str) and len(key) < MAX_NAME)
         mapping[key if cheap else StandIn(None, (key,))] = item
 
 

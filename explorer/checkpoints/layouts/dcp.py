@@ -100,7 +100,7 @@ def _keys(metadata: dict[str, Any]) -> dict[str, Key]:
     for name in metadata["state_dict_metadata"]:
         parts = nesting.get(name, ())[:64] if isinstance(nesting, dict) else ()
         key = tuple(str(part) for part in parts if isinstance(part, str | int))
-        if ".".join(key) != name or not key:
+        if not key or sum(map(len, key)) > len(name) or ".".join(key) != name:
             first, _, rest = name.partition(".")
             key = (first, rest) if rest and TRAINING_STATE.fullmatch(first) else (name,)
         keys[name] = key
@@ -141,6 +141,7 @@ class _Index:
         self._skipped |= _training_state(keys)
         blobs = self._locate(listing, metadata["storage_data"])
         seen = {(name, corner) for name, pieces in self._pieces.items() for corner, _ in pieces}
+        budget = listing.stat().st_size
         for name, entry in metadata["state_dict_metadata"].items():
             if name in self._skipped:
                 continue
@@ -151,6 +152,9 @@ class _Index:
             properties = entry.fields["properties"]
             dtype = dtype_of(properties.fields["dtype"] if properties.fields else properties.state[0])
             self._types[name] = naturals(entry.fields["size"]), dtype
+            budget -= len(entry.fields["chunks"])
+            if budget < 0:
+                raise damaged(listing, "it refers to the same shards over and over")
             for described in entry.fields["chunks"]:
                 corner, shape = naturals(described.fields["offsets"]), naturals(described.fields["sizes"])
                 if 0 in shape or (name, corner) in seen:  # Without collectives, each rank saves its replicas.
@@ -161,8 +165,6 @@ class _Index:
                 if chunk.nbytes > chunk.blob.nbytes:
                     raise damaged(listing, f"it claims a shard of {name} of {shape} in {chunk.blob.nbytes:,} bytes")
                 self._pieces[name].append((corner, chunk))
-                if len(self._pieces[name]) > 1 + len(blobs):
-                    raise damaged(listing, f"it claims more shards of {name} than the files hold")
 
     def _locate(self, listing: Path, places: dict[Any, Any]) -> dict[tuple[str, Shape | None], Storage]:
         names = {place.fields["relative_path"] for place in places.values() if _named(listing, place)}

@@ -8,8 +8,9 @@ from typing import Any
 
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.filenames import by_rank
-from explorer.checkpoints.files import damaged, inside, parsing
+from explorer.checkpoints.files import File, damaged, inside, parsing
 from explorer.checkpoints.formats.envelope import Key
+from explorer.checkpoints.formats.pickles import MAX_NAME
 from explorer.checkpoints.layouts import agreement
 from explorer.checkpoints.layouts.single import Parsed, parse
 from explorer.checkpoints.tensors import Lazy, Shape, concatenate, natural, naturals, unflatten
@@ -85,8 +86,8 @@ def _read(paths: dict[int, Path]) -> Contents:
 
 
 def _within(unit: dict[str, Any], name: Any) -> str:
-    if not isinstance(name, str) or not isinstance(unit["fsdp_path"], str):
-        raise ValueError("a parameter has no name")
+    if not all(isinstance(part, str) and len(part) < MAX_NAME for part in (name, unit["fsdp_path"])):
+        raise ValueError("a parameter has no proper name")
     return f"{unit['fsdp_path']}.{name}" if unit["fsdp_path"] else name
 
 
@@ -94,7 +95,7 @@ def _flats(file: Parsed, where: Key) -> list[_Flat]:
     if where not in file.envelope.descriptions:
         raise CheckpointError(f"{file.path} lacks the other ranks' description of its shards. Use one save's files.")
     flats: list[_Flat] = []
-    budget = file.path.stat().st_size
+    budget = max(File.at(file.path).size // len(file.envelope.descriptions), 1000)
     with parsing(file.path):
         for unit in file.envelope.descriptions[where]["param_metadata"]:
             for name, flat in unit["params"].items():

@@ -6,10 +6,10 @@ python -m benchmarks.monitor [mlp] [resnet18] [memory]
 import argparse
 import statistics
 import time
-import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import psutil
 import torch
 from torch import nn
 
@@ -44,7 +44,7 @@ CASES = [
     Case(mlp, (128, 784), torch.optim.SGD, 12, 10),
     Case(mlp, (128, 784), torch.optim.Adam, 12, 10),
     Case(mlp, (256, 784), torch.optim.Adam, 8, 10),
-    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, 3, 1),
+    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, 2, 1),
 ]
 
 
@@ -95,7 +95,6 @@ def overhead(case: Case) -> None:
 def memory() -> None:
     """A million real calls of `step`, with a forward and backward pass only before those that are recorded."""
     model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2))
-    tracemalloc.start()
     with Monitor(model) as monitor:
         for step in range(1_000_000):
             if step % INTERVAL == 0:
@@ -103,7 +102,7 @@ def memory() -> None:
                 model(torch.randn(4, 8)).sum().backward()
             monitor.step(1.0)
             if step + 1 in (100_000, 500_000, 1_000_000):
-                print(f"after {step + 1:,} steps: {tracemalloc.get_traced_memory()[0] / 1e6:.1f} MB")
+                print(f"after {step + 1:,} steps: {psutil.Process().memory_info().rss / 1e6:.1f} MB resident")
 
 
 if __name__ == "__main__":

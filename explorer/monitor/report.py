@@ -101,7 +101,7 @@ class Report:
         steps, flags = len(self._record.snapshots), len(self._record.flagged)
         return (
             f"<{type(self).__name__} of {self._record.start.title}: "
-            f"{self.iterations:,} iterations, {steps:,} recorded, {flags:,} flags>"
+            f"{self.iterations:,} iterations, {steps:,} recorded, {flags:,} flagged>"
         )
 
     def _repr_mimebundle_(self, **options: Any) -> Any:

@@ -90,7 +90,7 @@ def test_a_log_that_can_no_longer_be_written_does_not_stop_the_run(tmp_path):
 
 
 def test_a_version_1_log_opens():
-    """Of Linear(2, 2) with weights [[1, 2], [3, 4]] and no bias, given [1, -1], then ones, then NaN. The loss is a sum."""
+    """Of a layer with weights [[1, 2], [3, 4]], given [1, -1], then ones, then NaN. The loss is a sum."""
     report = Monitor.open(SAMPLE)
     weight = row(report.table(), "0", "weight")
     assert [weight[name] for name in ("median", "mean", "min", "max", "count", "l1")] == [2, 2.5, 1, 4, 4, 10]

@@ -193,7 +193,7 @@ def test_bad_options_are_explained(options, complaint):
 def test_the_summary_is_the_session_s():
     torch.manual_seed(0)
     model, (batch,) = convnet(), batches(1, (5, 2, 6, 6))
-    del model[7], model[5]
+    model[5] = nn.Linear(16, 8)
     with Monitor(model) as monitor:
         with pytest.raises(ExplorerError, match="after the first step"):
             monitor.summary()

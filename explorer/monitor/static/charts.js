@@ -57,7 +57,15 @@ export function heatMap(run, pick, dark) {
       ...layout,
       height: Math.max(170, Math.round(layers.length * rowHeight) + 50),
       margin: { l: 10, r: 10, t: 6, b: 40 },
-      xaxis: { ...axis, title: { text: "step", standoff: 4 }, showgrid: false, zeroline: false, exponentformat: "SI" },
+      xaxis: {
+        ...axis,
+        title: { text: "step", standoff: 4, font: { size: 11 } },
+        // Cells are centered on their steps, so the first one would reach below zero.
+        autorangeoptions: { minallowed: run.steps.length > 1 ? run.steps[0] : undefined },
+        showgrid: false,
+        zeroline: false,
+        tickformat: ",d",
+      },
       yaxis: {
         ...axis,
         tickvals: trace.y,
@@ -115,7 +123,7 @@ export function curves(run, pick, dark) {
     const scale = low > 0 && high / low > 100 ? { type: "log", tickformat: ".0e" } : { type: "linear" };
     return [
       [`xaxis${id(index)}`, { ...axis, exponentformat: "SI", nticks: 5 }],
-      [`yaxis${id(index)}`, { ...axis, tickformat: ".4~g", nticks: 4, ...scale }],
+      [`yaxis${id(index)}`, { ...axis, tickformat: ".8~g", nticks: 4, ...scale }],
     ];
   });
   return {
@@ -139,7 +147,7 @@ export function curves(run, pick, dark) {
       hovermode: "x",
       grid: { rows, columns: CURVE_COLUMNS, pattern: "independent", xgap: 0.24, ygap: 0.36 },
       annotations: panels.map(({ name }, index) => ({
-        text: plotlyText(name),
+        text: plotlyText(name === "loss" ? name : `${pick.statistic} of ${name}`),
         xref: `x${id(index)} domain`,
         yref: `y${id(index)} domain`,
         x: 0,

@@ -155,16 +155,16 @@ function facts(run) {
  * @param {(layer: string) => void} show
  */
 function flagItems(run, show) {
-  return run.flags
-    .toReversed()
-    .map(([layer, flag, first, last, , detail]) =>
-      h(
-        "li",
-        { class: flag === "non-finite loss" && "alarm" },
-        h("button", { type: "button", onclick: () => show(layer) }, layer),
-        h("b", {}, ` ${flag}`),
-        first === last ? `, step ${first}. ` : `, steps ${first} to ${last}. `,
-        detail,
-      ),
-    );
+  return run.flags.toReversed().map(([layer, flag, first, last, , detail]) =>
+    h(
+      "li",
+      { class: flag === "non-finite loss" && "alarm" },
+      h("b", {}, flag),
+      " in ",
+      h("button", { type: "button", onclick: () => show(layer) }, layer),
+
+      first === last ? `, step ${first}. ` : `, steps ${first} to ${last}. `,
+      detail,
+    ),
+  );
 }

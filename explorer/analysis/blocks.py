@@ -1,10 +1,11 @@
 """Reading some rows of a layer, which may be larger than memory, a block at a time."""
 
-from collections.abc import Iterator
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from explorer.projection import crew
 
 Points: TypeAlias = NDArray[np.float32]
 Rows: TypeAlias = NDArray[np.intp]
@@ -14,11 +15,9 @@ BLOCK_VALUES = 1 << 18
 """Few enough that a block's float64 copy stays in the processor's cache."""
 
 
-def spans(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+def spans(count: int, width: int, values: int = BLOCK_VALUES) -> list[slice]:
     """Slices that cover `count` rows of `width` values, with about `values` in each."""
-    step = max(1, values // max(1, width))
-    for start in range(0, count, step):
-        yield slice(start, min(start + step, count))
+    return crew.spans(count, values // max(1, width))
 
 
 def finite_rows(points: Points, rows: Rows) -> NDArray[np.bool_]:

@@ -31,7 +31,7 @@ def fit_logistic(features: Matrix, classes: NDArray[np.intp], crew: Crew) -> Mat
     precondition = _preconditioner(features)
     history: deque[tuple[Matrix, Matrix]] = deque(maxlen=_HISTORY)
 
-    blocks = list(spans(len(features), features.shape[1] + len(weights), _BLOCK_VALUES))
+    blocks = spans(len(features), features.shape[1] + len(weights), _BLOCK_VALUES)
 
     def forward(weights: Matrix) -> Matrix:
         result = np.empty_like(logits)

@@ -61,5 +61,5 @@ def _features(points: Points, rows: Rows, units: Units, limit: int, crew: Crew) 
             part = block[:, start : start + limit]
             features[span, : part.shape[1]] += part
 
-    crew.each(fill, list(spans(len(rows), width)))
+    crew.each(fill, spans(len(rows), width))
     return features

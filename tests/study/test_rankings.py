@@ -53,10 +53,8 @@ def test_most_of_the_top_hundred_are_flipped_mnist_labels(shared):
     labels, flipped = truth.copy(), rng.choice(10_000, 100, replace=False)
     labels[flipped] = (truth[flipped] + rng.integers(1, 10, 100)) % 10
     model = runpy.run_path(str(shared / "checkpoints/tiny_model.py"))["TinyNet"]()
-    session = explorer.Session(
-        model, (images, labels), checkpoint=shared / "checkpoints/plain.pt", layers=["global_pool"]
-    )
-    top = session.suspects("global_pool")[:100]
+    session = explorer.Session(model, (images, labels), checkpoint=shared / "checkpoints/plain.pt")
+    top = session.suspects()[:100]
     session.close()
     assert np.sum(top.index.isin(flipped) & (top.suggested_label == truth[top.index])) >= 80
 

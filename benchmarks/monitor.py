@@ -4,11 +4,12 @@ python -m benchmarks.monitor [mlp] [resnet18] [memory]
 """
 
 import argparse
-import statistics
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import psutil
 import torch
 from torch import nn
@@ -39,56 +40,50 @@ class Case:
 
 
 CASES = [
-    Case(mlp, (64, 784), torch.optim.SGD, 20, 10),
-    Case(mlp, (64, 784), torch.optim.Adam, 12, 10),
-    Case(mlp, (128, 784), torch.optim.SGD, 12, 10),
-    Case(mlp, (128, 784), torch.optim.Adam, 12, 10),
+    Case(mlp, (64, 784), torch.optim.SGD, 14, 10),
+    Case(mlp, (64, 784), torch.optim.Adam, 10, 10),
+    Case(mlp, (128, 784), torch.optim.Adam, 10, 10),
     Case(mlp, (256, 784), torch.optim.Adam, 8, 10),
-    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, 2, 1),
+    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, 1, 1),
 ]
 
 
-def trainer(case: Case, monitored: bool) -> Callable[[int], float]:
-    """A function that trains for so many steps and returns the seconds that they took."""
+def overhead(case: Case) -> None:
+    """One model trains in short turns: plain, monitored, and plain again to show the noise.
+
+    Two models would not do. Where each happens to lie in memory changes its speed by more than the monitor does.
+    """
     torch.manual_seed(0)
     model = case.model()
-    optimizer = case.optimizer(model.parameters(), lr=1e-3)
-    monitor = Monitor(model).register() if monitored else None
-    # Labels are drawn anew, so that the model cannot fit them and slow down on denormal gradients.
-    inputs, labels = torch.randn(8, *case.shape), torch.Generator().manual_seed(0)
+    optimizer = case.optimizer(model.parameters(), lr=1e-4)
+    monitor = Monitor(model)
+    inputs = torch.randn(8, *case.shape)
 
-    def train(steps: int) -> float:
-        start = time.perf_counter()
-        for _ in range(steps):
-            y = torch.randint(10, case.shape[:1], generator=labels)
-            loss = nn.functional.cross_entropy(model(inputs[y[0] % len(inputs)]), y)
-            optimizer.zero_grad()
-            loss.backward()
-            if monitor:
-                monitor.step(loss)
-            optimizer.step()
-        return time.perf_counter() - start
+    def train(steps: int, monitored: bool) -> float:
+        with monitor if monitored else contextlib.nullcontext():
+            start = time.perf_counter()
+            for step in range(steps):
+                # Labels are drawn anew, so that the model cannot fit them and slow down on denormal gradients.
+                labels = torch.randint(10, case.shape[:1])
+                loss = nn.functional.cross_entropy(model(inputs[step % len(inputs)]), labels)
+                optimizer.zero_grad()
+                loss.backward()
+                if monitored:
+                    monitor.step(loss)
+                optimizer.step()
+            return time.perf_counter() - start
 
-    return train
-
-
-def overhead(case: Case) -> None:
-    """The two runs take short turns, so that a drift in the machine's speed falls on both."""
-    runs = trainer(case, False), trainer(case, True)
-    for run in runs:
-        run(2)
-    intervals = []
-    for _ in range(case.intervals):
-        seconds = [0.0, 0.0]
-        for turn in range(INTERVAL // case.turn):
-            for which in (turn % 2, 1 - turn % 2):
-                seconds[which] += runs[which](case.turn)
-        intervals.append(seconds)
-    plain, monitored = (sum(times) / len(times) / INTERVAL * 1000 for times in zip(*intervals, strict=True))
-    median = statistics.median(second / first - 1 for first, second in intervals)
+    train(2, monitored=True)
+    seconds = np.zeros((case.intervals, 3))
+    for interval in seconds:
+        for _ in range(INTERVAL // case.turn):
+            for arm in torch.randperm(3).tolist():
+                interval[arm] += train(case.turn, monitored=arm == 1)
+    _, monitored, noise = np.median(seconds / seconds[:, :1], axis=0) - 1
+    plain = np.median(seconds[:, 0]) / INTERVAL * 1000
     print(
-        f"{case.model.__name__} {case.shape} {case.optimizer.__name__}: {plain:.2f} ms a step, {monitored:.2f} ms "
-        f"monitored: {monitored / plain - 1:+.1%} in all, {median:+.1%} in the median interval"
+        f"{case.model.__name__} {case.shape} {case.optimizer.__name__}: {plain:.2f} ms a step, "
+        f"monitored {monitored:+.1%}, plain again {noise:+.1%}"
     )
 
 

@@ -19,9 +19,9 @@ from explorer.monitor.record import Record, Snapshot
 _STATIC = Path(__file__).parent / "static"
 _CSS = (_STATIC / "dashboard.css").read_text(encoding="utf-8")
 _MOST_CELLS = 25_000
-_PAUSE = 1.0
-# The share of the training time that updates may take.
+# Updates may take this share of the training time, but one slow update must not silence the dashboard.
 _BUDGET = 0.01
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 4.0
 
 
 class Dashboard(anywidget.AnyWidget):
@@ -41,7 +41,7 @@ class Dashboard(anywidget.AnyWidget):
         start = time.perf_counter()
         if urgent or start >= self._due:
             self._data = pack(self._read())
-            self._due = start + max(_PAUSE, (time.perf_counter() - start) / _BUDGET)
+            self._due = start + min(max((time.perf_counter() - start) / _BUDGET, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 def export(path: str | os.PathLike[str], title: str, data: dict[str, Any]) -> Path:

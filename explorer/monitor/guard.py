@@ -73,7 +73,7 @@ class Guard:
         if given is output:
             # A layer that works in place has changed its input once. Any more, and something else did too.
             before = _NOTHING_NEW if given is last and 0 <= changes <= self._last_version + 1 else _UNKNOWN
-        elif given is None or (given is last and 0 <= version(given) == self._last_version):
+        elif given is None or (0 <= version(given) == self._last_version and given is last):
             before = _NOTHING_NEW
         else:
             before = self._note(given, version(given), False)

@@ -211,7 +211,7 @@ class _Hook:
 class _Before(_Hook):
     __slots__ = ()
 
-    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:  # type: ignore[override]
+    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if is_compiling() or (hooks := self.hooks) is None:
             return
         if module is hooks._root:
@@ -223,7 +223,7 @@ class _Before(_Hook):
 class _After(_Hook):
     __slots__ = ()
 
-    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:  # type: ignore[override]
+    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:
         if is_compiling() or (hooks := self.hooks) is None:
             return
         if hooks._detailed:

@@ -123,7 +123,10 @@ export function curves(run, pick, dark) {
     const scale = low > 0 && high / low > 100 ? { type: "log", tickformat: ".0e" } : { type: "linear" };
     return [
       [`xaxis${id(index)}`, { ...axis, exponentformat: "SI", nticks: 5 }],
-      [`yaxis${id(index)}`, { ...axis, tickformat: ".8~g", nticks: 4, ...scale }],
+      [
+        `yaxis${id(index)}`,
+        { ...axis, tickformat: ".8~g", nticks: 4, rangemode: low < 0 ? "normal" : "nonnegative", ...scale },
+      ],
     ];
   });
   return {

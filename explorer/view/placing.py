@@ -27,8 +27,13 @@ class Placer:
     def copy(self) -> "Placer":
         return Placer(self._source, self._placed.copy())
 
-    def place(self, request: Request, coordinates: NDArray[np.float32], *, final: bool = True) -> NDArray[np.uint16]:
-        """(dimensions, rows), centered, at one scale for all axes, with `LEFT_OUT` for a row that has no place."""
+    def place(
+        self, request: Request, coordinates: NDArray[np.float32], *, final: bool, step: int
+    ) -> NDArray[np.uint16]:
+        """(dimensions, rows), centered, at one scale for all axes, with `LEFT_OUT` for a row that has no place.
+
+        Values are multiples of `step`, which is 1, 2 or 4.
+        """
         if (nearest := self._nearest(request, coordinates.shape[1])) is not None:
             reference = np.full((len(coordinates), self._placed[nearest].shape[1]), np.nan, np.float32)
             reference[self._rows] = self._placed[nearest]
@@ -38,7 +43,7 @@ class Placer:
             self._placed[request] = coordinates[self._rows]
             if len(self._placed) > _REMEMBERED:
                 del self._placed[next(iter(self._placed))]
-        grid = np.round((coordinates.T + 1) * ((LEFT_OUT - 1) / 2))
+        grid = np.round((coordinates.T + 1) * ((LEFT_OUT - 3) / 2 / step)) * step
         return np.ascontiguousarray(np.nan_to_num(grid, nan=LEFT_OUT), np.uint16)
 
     def _nearest(self, request: Request, dimensions: int) -> Request | None:

@@ -42,6 +42,8 @@ class Supplier:
         self.compared = main_layers(study.source)
         """The layers of the similarity map."""
         self.subsets: dict[str, Sequence[int]] = {}
+        # 14 bits place a point to within a pixel at 20 times zoom, and make a file's layouts an eighth smaller.
+        self._step = 4 if for_file else 1
         self._others: dict[str, Study] = {}
         self._lock = threading.Lock()
 
@@ -152,7 +154,7 @@ class Supplier:
             if rows is not None:
                 coordinates, few = np.full((len(points), coordinates.shape[1]), np.nan, np.float32), coordinates
                 coordinates[rows] = few
-            grid = self.placer.place(request, coordinates, final=final)
+            grid = self.placer.place(request, coordinates, final=final, step=self._step)
             return {"grid": grid, "dimensions": len(grid), "features": points.shape[1], "forming": not final}
 
         def offer(coordinates: NDArray[np.float32]) -> None:

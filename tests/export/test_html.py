@@ -78,7 +78,7 @@ def test_the_file_opens_as_the_latest_view_stands(session, tmp_path):
     }
     assert expected.items() <= data["state"].items()
     in_file = coordinates(held(data, "layout", "checkpoint", "layer")["step=25", "second.0"])
-    np.testing.assert_allclose(in_file, coordinates(sent(view, "layout", layer="second.0")[0]), atol=3)
+    np.testing.assert_allclose(in_file, coordinates(sent(view, "layout", layer="second.0")[0]), atol=5)
 
     state = contents(session.export_html(tmp_path / "view.html", layers=["first"], methods="pca"))["state"]
     assert (state["layer"], state["compare"], state["selection"]) == ("first", None, [4, 1])

@@ -167,8 +167,10 @@ def test_scores_and_other_checkpoints_are_computed_when_asked_for(notebook, scre
 
 
 def test_keys_in_the_view_do_not_reach_the_notebook(notebook, screen):
-    for key in "ddaa":
+    for key in "ddaaxb":
         screen.plot.press(key)
+    screen.control("Step back (←)").press("Enter")
+    screen.settle("first")
     assert notebook.page.locator(".jp-Cell").count() == 1
 
 

@@ -53,8 +53,9 @@ function restocker(host, feed) {
  * @param {Widget} feed
  * @param {string} plotly
  * @param {Listen} listen
+ * @param {AbortSignal} signal
  */
-async function liveHost(view, feed, plotly, listen) {
+async function liveHost(view, feed, plotly, listen, signal) {
   const read = (/** @type {string} */ field) => {
     return field === "selection" ? rowsFromWire(view.get(field)) : view.get(traitOf(field));
   };
@@ -74,10 +75,10 @@ async function liveHost(view, feed, plotly, listen) {
       for (const [field, value] of Object.entries(changes)) {
         view.set(traitOf(field), field === "selection" ? rowsToWire(/** @type {number[]} */ (value)) : value);
       }
-      view.save_changes();
+      if (host.connected()) view.save_changes();
     },
     changed() {},
-    connected: () => view.comm_live !== false,
+    connected: () => view.comm_live !== false && !signal.aborted,
     plotly: () => carriedPlotly(view, plotly),
   };
   for (const field of FIELDS) {
@@ -92,7 +93,7 @@ async function liveHost(view, feed, plotly, listen) {
   listen(view, "comm_live_update", () => host.changed());
   // Python cannot tell that a view inside another widget is displayed.
   view.set("_shown", true);
-  view.save_changes();
+  if (host.connected()) view.save_changes();
   await restock();
   return host;
 }
@@ -163,7 +164,7 @@ async function start(model, el, signal) {
     source.on(event, listener);
     signal.addEventListener("abort", () => source.off(event, listener));
   };
-  const host = await liveHost(view, feed, links.plotly, listen);
+  const host = await liveHost(view, feed, links.plotly, listen, signal);
   const shows = /** @type {const} */ (["layer", "method", "color"]).map((field, i) =>
     linkPicker(host, field, pickers[i], listen),
   );

@@ -41,19 +41,17 @@ export function listenToKeys(context, { depth, training }, rig) {
 
   /** @param {KeyboardEvent} event */
   function act(event) {
-    const target = /** @type {HTMLElement} */ (event.target);
-    if (event.ctrlKey || event.metaKey || event.altKey || event.defaultPrevented || !Object.hasOwn(actions, event.key))
-      return;
-    if (target.matches("input, select, .xv-sheet *")) return;
-    if ((event.key === " " || event.key === "Enter") && target.matches("button")) return;
-    if (event.key === "Enter" && event.shiftKey) return;
-    event.preventDefault();
+    const { key, target } = event;
+    if (event.ctrlKey || event.metaKey || event.altKey || (key === "Enter" && event.shiftKey)) return;
+    // JupyterLab would read plain keys as commands: X cuts the cell, and Enter edits it in place of pressing a button.
     event.stopPropagation();
-    actions[event.key](event);
+    if (event.defaultPrevented || !Object.hasOwn(actions, key) || !(target instanceof Element)) return;
+    if (target.matches("input, select, .xv-sheet *")) return;
+    if ((key === " " || key === "Enter") && target.matches("button")) return;
+    event.preventDefault();
+    actions[key](event);
   }
 
   const { root, host, signal } = context;
-  // JupyterLab would read these keys as commands, such as D D to delete the cell.
-  root.dataset.lmSuppressShortcuts = "true";
   (host.live ? root : document.body).addEventListener("keydown", act, { signal });
 }

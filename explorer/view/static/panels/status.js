@@ -51,7 +51,7 @@ export function status({ host }) {
   const [doingDiffers, factsDiffer, notesDiffer] = [changes(), changes(), changes()];
   let message = "";
   return {
-    element: h("div", { class: "xv-status", "data-testid": "status" }, h("div", {}, bar, doing, figures), notes),
+    element: h("div", { class: "xv-status", "data-testid": "status" }, bar, doing, notes, figures),
     /** @param {string} text Stays until the next one. */
     tell(text) {
       message = text;

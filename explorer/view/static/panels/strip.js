@@ -7,6 +7,9 @@ import { count, percent } from "../words.js";
 
 /** @import { Context, Entry, Part, Scene } from "../types.js" */
 
+const SHORT_NAME = 13;
+const KEPT_END = 4;
+
 /** @type {Record<string, string>} */
 const SCORES = {
   knn_accuracy: "Neighbor accuracy",
@@ -22,6 +25,20 @@ const SCORES = {
 function scoreText(score, value) {
   if (value == null) return "–";
   return score === "intrinsic_dimension" ? value.toFixed(1) : percent(value, 1);
+}
+
+/**
+ * The end of a name that tells it from the others, in two parts so that CSS can cut it in the middle.
+ * @param {string} name
+ * @param {string[]} names
+ */
+function halves(name, names) {
+  const parts = name.split(".");
+  const endings = parts.map((_, i) => parts.slice(-1 - i).join("."));
+  const shared = (/** @type {string} */ end) =>
+    names.some((other) => other !== name && `.${other}`.endsWith(`.${end}`));
+  const brief = name.length > SHORT_NAME ? (endings.find((end) => !/^\d/.test(end) && !shared(end)) ?? name) : name;
+  return [brief.slice(0, -KEPT_END), brief.slice(-KEPT_END)];
 }
 
 /**
@@ -63,14 +80,15 @@ export function strip(context) {
       return main || parcel || name === state.layer ? [{ name, parcel, failure: host.shelf.failure(address) }] : [];
     });
     picker.show(offered, score);
-    if (layersDiffer(...layers.map(({ name }) => name))) {
+    const names = layers.map(({ name }) => name);
+    if (layersDiffer(...names)) {
       const buttons = layers.map(({ name }) => {
         const column = h("span", {}, h("i", {}, h("b")));
         return h(
           "button",
           { onclick: () => host.set({ layer: name }), "data-name": name },
           column,
-          h("small", {}, h("bdi", {}, name)),
+          h("small", {}, ...halves(name, names).map((half) => h("bdi", {}, half))),
         );
       });
       fill(bars, ...buttons);

@@ -3,7 +3,7 @@
     pip install rinnd manifolds-rs
     python -m benchmarks.projections --mnist FOLDER --fashion FOLDER [--only umap-10k ...]
 
-Each contender runs in a fresh process. All of it takes about 25 minutes on two cores.
+Each contender runs in a fresh process. All of it takes about half an hour on two cores.
 """
 
 import argparse
@@ -145,7 +145,7 @@ def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def runs_of(work: Work, contender: Contender, data: Path, repeats: int, resume: bool) -> list[dict[str, float]]:
-    """The contender's runs, which are saved as they are made."""
+    """The contender's runs, which are saved whenever one of its processes ends."""
     log = data.with_name(f"{work.name} {data.stem} {contender.name}.json")
     runs = json.loads(log.read_text()) if resume and log.exists() else []
     while len(runs) < repeats:

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.activations import read_idx
-from tests.browser.chromium import SOFTWARE_WEBGL, chromium, new_page
+from tests.browser.chromium import NO_WEBGL, SOFTWARE_WEBGL, chromium, new_page
 from tests.browser.jupyterlab import Notebook, jupyterlab
 
 TOOLS = ("explorer", "FigureWidget", "jupyter-scatter")
-HOVERS, SWITCHES, BUSY_SECONDS = 20, 4, 8
+HOVERS, SWITCHES, BUSY_SECONDS = 20, 4, 7
 
 PROBE = """() => {
     window.probe = { asked: 0, shown: [], draws: [] };
-    for (const type of ["pointermove", "change"]) {
+    for (const type of ["pointerrawupdate", "change"]) {
         addEventListener(type, (event) => { probe = { asked: event.timeStamp, shown: [], draws: [] } }, true);
     }
     const isPicture = ({ attributeName: name, target, oldValue }) =>
@@ -179,7 +179,9 @@ def speed(folder: Path, tools: list[str], sizes: list[int]) -> None:
         for rows in sizes:
             work, measure = ("Switch", _switches) if rows == 70_000 else ("Hover", _hovers)
             for tool in tools:
-                with chromium(SOFTWARE_WEBGL) as browser, _opened(browser, lab, tool, folder, rows) as notebook:
+                # Without a GPU, WebGL is emulated, and that slows the whole page. Only the peers need it.
+                graphics = NO_WEBGL if tool == "explorer" else SOFTWARE_WEBGL
+                with chromium(graphics) as browser, _opened(browser, lab, tool, folder, rows) as notebook:
                     idle = measure(notebook, busy=False)
                     notebook.start(f"import time\nend = time.time() + {BUSY_SECONDS}\nwhile time.time() < end: pass")
                     busy = measure(notebook, busy=True)

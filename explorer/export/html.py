@@ -143,7 +143,8 @@ def _contents(plan: Plan, supplier: Supplier, parcels: list[dict[str, Any]], tit
     """What static/file.js reads."""
     study, state = supplier.study, plan.state
     described = catalog.describe(study, state, supplier.atlas)
-    colors = [color for color in described["colors"] if color != catalog.FIRST_UNIT]
+    absent = {catalog.FIRST_UNIT, *([] if plan.depth else ["prediction_depth"])} - set(described["metadata"])
+    colors = [color for color in described["colors"] if color not in absent]
     layers = [layer for layer in catalog.known_layers(study.source, plan.layers) if layer.name in plan.layers]
     return {
         "format": FORMAT,

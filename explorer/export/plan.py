@@ -35,6 +35,8 @@ class Plan:
     checkpoints: list[str]
     neighbors: list[str]
     units: list[int]
+    depth: bool
+    """Whether to hold prediction depth, which needs every main layer."""
 
     def requests(self, supplier: Supplier) -> list[Request]:
         """In the order to make them in: each layout after the one that it is turned to face."""
@@ -58,7 +60,7 @@ class Plan:
                     requests.append(at.neighbors(layer))
             if len(self.layers) > 1:
                 requests.append(Request("similarity", checkpoint))
-            if not study.why_not("prediction_depth"):
+            if self.depth:
                 requests.append(Request("prediction_depth", checkpoint))
         return list(dict.fromkeys([*requests, *wants.color_requests(study, state)]))
 
@@ -107,7 +109,9 @@ def make_plan(
     if (shown := catalog.unit_of(supplier.study, state.color)) is not None:
         numbers.append(shown)
     in_file = [name for name in METHODS if name in kept_methods]
-    return Plan(state, in_order, in_file, epochs, near, sorted({int(unit) for unit in numbers}))
+    at_hand = set(catalog.main_layers(source)) <= set(in_order) or state.color == "prediction_depth"
+    depth = at_hand and not supplier.study.why_not("prediction_depth")
+    return Plan(state, in_order, in_file, epochs, near, sorted({int(unit) for unit in numbers}), depth)
 
 
 def check_size(plan: Plan, supplier: Supplier, max_mb: float) -> None:

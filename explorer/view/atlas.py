@@ -11,6 +11,8 @@ from PIL import Image
 
 # A page this small decodes well within a frame, so a hover never needs all of them in memory.
 _PAGE_SIDE = 448
+# Too many pixels to keep decoded mean a decode for each hover. A file takes large pages anyway, which pack tighter.
+_SMALL_PAGE_SIDE, _KEPT_PIXELS = 160, 16_000_000
 _PART_BYTES = 16 << 20
 _LOSSLESS_BYTES = {"live": 16 << 20, "file": 2 << 20}
 _LOSSLESS_TILE = 16 * 16
@@ -37,8 +39,9 @@ class Atlas:
     @classmethod
     def of(cls, thumbnails: NDArray[np.uint8], *, for_file: bool) -> "Atlas":
         rows, height, width, channels = thumbnails.shape
-        across = max(1, _PAGE_SIDE // width)
-        per_page = across * max(1, _PAGE_SIDE // height)
+        side = _PAGE_SIDE if for_file or rows * height * width <= _KEPT_PIXELS else _SMALL_PAGE_SIDE
+        across = max(1, side // width)
+        per_page = across * max(1, side // height)
         per_part = max(1, _PART_BYTES // (per_page * height * width * channels))
         # In a tiny tile each pixel is shown as a large square, and so would be each error.
         lossless = (

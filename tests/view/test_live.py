@@ -105,6 +105,18 @@ def test_a_busy_kernel_delays_neither_hover_nor_a_layout_that_was_sent(notebook,
     expect(screen.control("Layer")).to_have_value("first")
 
 
+def test_a_capture_asked_for_by_another_thread_waits_for_the_cell_and_says_so(notebook, screen, lab):
+    notebook.start(
+        f"import threading; threading.Thread(target=setattr, args=(view, 'layer', 'second:input')).start()\n{HOLD}"
+    )
+    try:
+        expect(screen.status).to_contain_text("Waiting for the running cell")
+    finally:
+        (lab.root / "released").touch()
+        notebook.finish()
+    screen.settle("second:input")
+
+
 def test_settings_reach_the_projection_and_an_error_keeps_the_last_good_plot(notebook, screen):
     screen.pick("Projection", "UMAP")
     screen.press("Settings")

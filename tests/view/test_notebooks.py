@@ -42,6 +42,8 @@ def test_the_quickstart_ends_in_a_view_whose_pickers_work_and_whose_hover_is_tha
         row, _ = screen.settle("fc", "tsne").hover_any()
         assert np.array_equal(screen.thumbnail()[..., 0], digits.images[row])
         expect(screen.card).to_contain_text(f"label {digits.labels[row]} prediction ")
+        cut = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.textContent)"
+        assert screen.card.locator("dt").evaluate_all(cut) == [], "the notebook's styles squeeze the card"
         assert page.errors == page.outside == []
 
 

@@ -42,6 +42,7 @@ export function mount({ root, into, host, signal, showPickers }) {
   let theme = applyTheme(root, false);
   let scene = makeScene(theme);
   let due = false;
+  let hoveredAt = 0;
 
   /** @type {Context} */
   const context = {
@@ -51,6 +52,7 @@ export function mount({ root, into, host, signal, showPickers }) {
     thumbnails: new Thumbnails(host.catalog.atlas, host.shelf),
     scene: () => scene,
     hover(row, x = 0, y = 0, pane = 0) {
+      hoveredAt = root.getBoundingClientRect().top;
       panes.ring(row);
       if (row < 0) card.hide();
       else card.show(scene, row, x, y, pane);
@@ -68,7 +70,13 @@ export function mount({ root, into, host, signal, showPickers }) {
   into.append(...controls.elements, body, profile.element, line.element, card.element);
   Object.assign(root.dataset, { explorer: "", state: "loading" });
   listenToKeys(context, controls, panes.rig);
-  window.addEventListener("scroll", () => context.hover(-1), { capture: true, passive: true, signal });
+  root.addEventListener("pointerenter", () => context.thumbnails.warm(), { signal });
+  const hideIfMoved = () => root.getBoundingClientRect().top !== hoveredAt && context.hover(-1);
+  window.addEventListener("scroll", hideIfMoved, { capture: true, passive: true, signal });
+  // A tile that is replaced under the pointer never hears that it left.
+  panels.element.addEventListener("pointerover", ({ target }) => {
+    if (target instanceof Element && !target.closest(".xv-tile")) context.hover(-1);
+  });
 
   function render() {
     due = false;

@@ -29,6 +29,7 @@ export interface Atlas {
   height: number;
   across: number;
   per_page: number;
+  pages: number;
   per_part: number;
   format: string;
 }

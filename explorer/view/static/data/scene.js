@@ -4,7 +4,7 @@
 // old picture that stays on screen is never dressed in a new one's values.
 
 import { memo } from "../memo.js";
-import { layoutAddress, metricOf, ofRows } from "./addresses.js";
+import { keyOf, layoutAddress, metricOf, ofRows } from "./addresses.js";
 import { applyFilter } from "./filter.js";
 import { paintOf, scaleOf } from "./paint.js";
 import { maskOf } from "./rows.js";
@@ -29,6 +29,15 @@ function pictureOf({ state, shelf, live, catalog }, layer, method) {
     }
   }
   return null;
+}
+
+/**
+ * Whether two layouts differ at most in their method's settings. Then one is a better stand-in for the other than PCA.
+ * @param {Address} a
+ * @param {Address} b
+ */
+function differInSettings(a, b) {
+  return keyOf({ ...a, options: undefined }) === keyOf({ ...b, options: undefined });
 }
 
 /**
@@ -102,6 +111,7 @@ export function sceneMaker(host) {
   );
   const slots = [0, 1].map(() => ({
     last: /** @type {Picture | null} */ (null),
+    finished: /** @type {Picture | null} */ (null),
     table: memo(tableOf),
     column: memo(computedColumn),
     paint: memo(paintOf),
@@ -117,7 +127,9 @@ export function sceneMaker(host) {
       ([layer, method], i) => {
         const slot = slots[i];
         const wanted = layoutAddress(state, layer, method);
-        const found = pictureOf(host, layer, method);
+        const retuned = !shelf.parcel(wanted) && slot.finished && differInSettings(slot.finished.address, wanted);
+        const found = retuned ? slot.finished : pictureOf(host, layer, method);
+        if (found && !found.layout.forming) slot.finished = found;
         slot.last = found ?? slot.last;
         const address = slot.last?.address ?? wanted;
         const own = slot.table(samples, predictionsAt(address)).get(state.color);

@@ -3,7 +3,7 @@
  * @import { Shelf } from "./shelf.js"
  */
 
-const DECODED_PAGES = 80;
+const DECODED_PIXELS = 16e6;
 const CUT_TILES = 3000;
 
 /**
@@ -28,6 +28,7 @@ export class Thumbnails {
   #tiles = new Map();
   #shelf;
   #cutting = 0;
+  #mostPages;
 
   /**
    * @param {Atlas | null} atlas
@@ -36,6 +37,13 @@ export class Thumbnails {
   constructor(atlas, shelf) {
     this.atlas = atlas;
     this.#shelf = shelf;
+    this.#mostPages = atlas ? DECODED_PIXELS / (atlas.per_page * atlas.width * atlas.height) : 0;
+  }
+
+  /** Decode every page ahead of the pointer, if they all fit in memory. */
+  async warm() {
+    const { pages = 0, per_page = 0 } = this.atlas ?? {};
+    for (let page = 0; page < pages && pages <= this.#mostPages; page++) await this.#page(page * per_page);
   }
 
   /** A canvas of one thumbnail's size, which CSS enlarges. */
@@ -52,7 +60,8 @@ export class Thumbnails {
    */
   async paint(canvas, row, wanted = () => true) {
     const page = await this.#page(row);
-    const context = canvas.getContext("2d");
+    // On a GPU canvas, the whole page would be uploaded for the sake of one tile.
+    const context = canvas.getContext("2d", { willReadFrequently: true });
     if (!context || !wanted()) return;
     context.clearRect(0, 0, canvas.width, canvas.height);
     if (page) context.drawImage(page, ...this.#box(row), 0, 0, canvas.width, canvas.height);
@@ -95,7 +104,7 @@ export class Thumbnails {
       if (!part) return null;
       page = createImageBitmap(new Blob([part.pages[number % per_part]], { type: `image/${format}` }));
     }
-    remember(this.#pages, number, page, DECODED_PAGES);
+    remember(this.#pages, number, page, this.#mostPages);
     return page;
   }
 

@@ -2,6 +2,7 @@
 
 import { fill, h } from "../../../browser/static/dom.js";
 import { categoryColor, cssOf } from "../data/paint.js";
+import { changes } from "../memo.js";
 import { percent, valueText } from "../words.js";
 
 /** @import { Column, Context, Scene } from "../types.js" */
@@ -37,6 +38,7 @@ export function hoverCard({ host, root, thumbnails }) {
   const element = h("div", { class: "xv-card", popover: "manual", role: "tooltip", "data-testid": "hover-card" });
   fill(element, atlas && canvas, details);
   let turn = 0;
+  const differs = changes();
 
   /**
    * @param {Scene} scene
@@ -64,6 +66,7 @@ export function hoverCard({ host, root, thumbnails }) {
     element,
     hide() {
       turn++;
+      differs();
       delete element.dataset.row;
       if (element.isConnected) element.togglePopover(false);
     },
@@ -75,6 +78,7 @@ export function hoverCard({ host, root, thumbnails }) {
      * @param {number} pane
      */
     async show(scene, row, x, y, pane) {
+      if (!differs(scene, row, x, y, pane)) return;
       const mine = ++turn;
       // The words wait for the picture, so the two never belong to different rows.
       await thumbnails.paint(canvas, row, () => mine === turn);

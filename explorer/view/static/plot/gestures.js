@@ -65,6 +65,11 @@ export function listenToGestures(context, pane, rig) {
     event.stopPropagation();
     surface.focus({ preventScroll: true });
   });
+  // Where it exists, this comes before the next frame and not with it, which leaves time to decode a thumbnail.
+  surface.addEventListener(
+    "pointerrawupdate",
+    (event) => drag || pane.point(spot(/** @type {PointerEvent} */ (event))),
+  );
   surface.addEventListener("pointermove", (event) => {
     const here = spot(event);
     if (!drag) return pane.point(here);

@@ -117,8 +117,8 @@ export class Pane {
     this.#pointer = spot;
     const row = spot ? this.rowAt(spot) : -1;
     const { left, top } = this.surface.getBoundingClientRect();
-    this.surface.classList.toggle("xv-pointing", row >= 0);
     this.#context.hover(row, left + this.places.x[row], top + this.places.y[row], this.#index);
+    this.surface.classList.toggle("xv-pointing", row >= 0);
   }
 
   /** @param {[number, number]} spot */
@@ -182,7 +182,7 @@ export class Pane {
     const marks = { layer: address.layer, method: address.method, tiles: this.#tiles.rows.length };
     Object.assign(this.surface.dataset, marks, { settled: own.settled && !this.moving && !cutting });
     this.surface.ariaLabel = `Scatter plot: ${pictureText(host.catalog, address)}, ${counted(morph.to.drawn, "point")}`;
-    root.dataset.state = "ready";
+    if (root.dataset.state !== "ready") root.dataset.state = "ready";
     if (this.#pointer) this.point(this.#pointer);
     if (this.moving) this.redraw();
   }

@@ -73,7 +73,9 @@ export class PointCanvas {
 
   /** @param {HTMLCanvasElement} canvas */
   constructor(canvas) {
-    this.context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
+    this.context = /** @type {CanvasRenderingContext2D} */ (
+      canvas.getContext("2d", { alpha: false, willReadFrequently: true })
+    );
   }
 
   /**

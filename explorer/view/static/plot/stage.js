@@ -31,8 +31,8 @@ function caveat({ catalog, live }, { picture, wanted, current, failure }) {
   if (keyOf(picture.address) === keyOf(wanted)) return "";
   if (!current || failure) return failure ? "the last good picture" : "the previous picture";
   const method = catalog.methods[wanted.method ?? ""];
-  if (live) return `while ${method} computes`;
-  return picture.address.method === wanted.method ? "all rows" : `this file has no ${method} here`;
+  if (picture.address.method === wanted.method) return live ? "with the previous settings" : "all rows";
+  return live ? `while ${method} computes` : `this file has no ${method} here`;
 }
 
 /** @param {Context} context */

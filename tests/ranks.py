@@ -135,7 +135,13 @@ def _rank(folder, rank, ranks, timeout, environment):
 
 
 def _teach_old_fsdp_the_cpu():
-    """FSDP in torch 2.1 needs streams, events and two collectives that only CUDA and NCCL had."""
+    """FSDP in torch 2.1 needs streams, events and two collectives that only CUDA and NCCL had.
+
+    The Lightning of its day also refuses even a subclass of FSDPStrategy without a GPU.
+    """
+    from lightning.pytorch.trainer.connectors.accelerator_connector import _AcceleratorConnector
+
+    _AcceleratorConnector._check_strategy_and_fallback = lambda connector: None
 
     class Idle:
         def __init__(self, *args, **kwargs):

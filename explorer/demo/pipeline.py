@@ -15,6 +15,8 @@ from explorer.session import Session
 _PAGE = "explorer.html"
 
 _MOST_ROWS = 10_000
+# Each costs a layout for every method and epoch, so the page has one for each stage and no more.
+_LAYERS = ("(input)", "layer1", "layer2", "layer3", "global_pool", "fc")
 
 
 def run(data: str, out: Path, epochs: int | None) -> Path:
@@ -37,11 +39,13 @@ def run(data: str, out: Path, epochs: int | None) -> Path:
         model,
         shown,
         checkpoint=checkpoints,
+        layers=_LAYERS,
         limit=_MOST_ROWS,
         class_names=shown.classes,
         metadata={"split": np.where(shown.held_out, "held out", "training")},
     ) as session:
-        session.export_html(out / _PAGE)
+        print(f"Projecting and scoring {len(_LAYERS)} layers at each of {len(session.checkpoints)} checkpoints")
+        session.export_html(out / _PAGE, layer="global_pool")
     print(f"Wrote {out / _PAGE}. Open it in a browser: it needs no network.")
     return out / _PAGE
 

@@ -62,9 +62,10 @@ def share_out(ranks: Ranks, runner: RankRunner, plan: Plan, *, steady: bool) -> 
     with ranks.together():
         mates = _tensor_parallel_mates(runner, plan.feed.probes()[0]) | {ranks.rank}
     seen = {name: plan.survey.sightings[name] for name in (*plan.main, OUTPUT) if name in plan.survey.sightings}
-    teams, glimpses = zip(*ranks.share((mates, {name: one.glimpse for name, one in seen.items()})), strict=True)
-    if any(other.keys() != glimpses[0].keys() for other in glimpses):
-        raise different_models("their layers differ")
+    mine = mates, {name: one.glimpse for name, one in seen.items()}, plan.feed.batch_size
+    teams, glimpses, batch_sizes = zip(*ranks.share(mine), strict=True)
+    if len(set(batch_sizes)) > 1 or any(other.keys() != glimpses[0].keys() for other in glimpses):
+        raise different_models("their layers differ, or treat a batch differently")
     differing = [
         name
         for name, one in seen.items()

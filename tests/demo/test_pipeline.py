@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from explorer.demo import build_model, load_digits, run, train
 from explorer.demo.pipeline import _load_and_check
 from explorer.errors import ExplorerError
+from tests.demo.pages import page_data
 
 EPOCHS = 3
 
@@ -50,6 +51,16 @@ def test_the_printed_accuracy_is_that_on_the_held_out_digits(demo):
     assert accuracy > 0.85
     assert f"did not train on: {accuracy:.2%}" in printed
     assert re.findall(r"epoch (\d) of 3", printed) == ["1", "2", "3"]
+
+
+def test_the_page_holds_every_epoch_method_and_score(demo):
+    page = page_data(demo[0] / "explorer.html")
+    assert page["catalog"]["checkpoints"] == ["epoch=1", "epoch=2", "epoch=3"]
+    assert list(page["catalog"]["methods"]) == ["pca", "umap", "tsne"]
+    assert [parcel for parcel in page["parcels"] if "failure" in parcel] == []
+    held = {(parcel["address"]["kind"], parcel["address"].get("checkpoint")) for parcel in page["parcels"]}
+    for kind in ("layout", "trust", "predictions", "profile", "similarity", "prediction_depth", "suspects", "outliers"):
+        assert {(kind, name) for name in page["catalog"]["checkpoints"]} <= held
 
 
 def test_the_check_tells_other_shards_from_the_gathered_weights(demo):

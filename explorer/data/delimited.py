@@ -16,7 +16,9 @@ import pandas as pd
 from explorer.errors import DataError
 
 _DELIMITERS = "\t;,|"
-_MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "-", "—", "–"})
+_MISSING = frozenset(
+    {"", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "-", "—", "–"}
+)
 _GROUP = "[ '\u2019\u00a0\u202f]"
 _POINT = re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}((,|{_GROUP})\d{{3}})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf", re.I)
 _COMMA = re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}((\.|{_GROUP})\d{{3}})+)(,\d*)?|,\d+)(e[+-]?\d+)?|[+-]?inf", re.I)

@@ -19,7 +19,7 @@ from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
 from explorer.data.tree import describe, first_tensor, leaves, map_leaves, own_copy, shape_of
 from explorer.errors import DataError
-from explorer.hashing import digest
+from explorer.hashing import Hashed, array_digest, digest
 
 _PROBE = -1
 
@@ -146,6 +146,7 @@ class IndexedFeed:
 
     @functools.cached_property
     def _small_batches(self) -> tuple[list[Batch], list[Batch]]:
+        self._refuse_self_changing()
         size, spread = self.batch_size, self._spread
         chunks = [spread[at : at + size] for at in range(0, len(spread), size)]
         varied = np.concatenate([spread[start::8] for start in range(8)])
@@ -168,6 +169,21 @@ class IndexedFeed:
             return False, False
         found: tuple[bool, bool] = next(self._run(functools.partial(_examine_collate, source), [(self._spread,)]))
         return found
+
+    def _refuse_self_changing(self) -> None:
+        """The sampled items are read more than once, so reading must not change them. In a worker it cannot last."""
+        source, item = self._source, self._items[:1]
+        if not isinstance(source, Items) or (self._loader is not None and self._loader.num_workers):
+            return
+        if digest(source.load(_PROBE, item).content) != digest(source.load(_PROBE, item).content):
+            before: Hashed = {}
+            digest(source.dataset, hashed=before)
+            source.load(_PROBE, item)
+            if any(array.ndim and array_digest(array) != was for array, was in before.values()):
+                raise DataError(
+                    f"reading item {item[0]} changes the data set's own array, so every reading gives other values. "
+                    "Copy the item in __getitem__ before working on it in place, and build the data set again."
+                )
 
     def _load(self, jobs: Sequence[tuple[int, NDArray[np.int64]]]) -> Iterator[Batch]:
         return self._run(self._source.load, jobs)

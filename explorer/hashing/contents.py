@@ -25,7 +25,7 @@ Children = list[tuple[Any, Any]]
 def children(value: Any) -> Children:
     """The named parts of anything but a plain value, a tensor or a numeric array."""
     if isinstance(value, list | tuple):
-        return [*enumerate(value), *([("files", stamps)] if (stamps := file_stamps(value)) else [])]
+        return list(enumerate(value))
     if isinstance(value, dict):
         return [(key if is_plain(key) else at, item) for at, (key, item) in enumerate(value.items())]
     if isinstance(value, types.CodeType):
@@ -57,7 +57,7 @@ def file_stamps(entries: Sequence[Any], folder: Any = "") -> str:
 
 
 def stamp(path: Any, folder: Any = "") -> str:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or "." not in str(path)[-12:]:
         return ""
     try:
         file = Path(folder, path)
@@ -126,8 +126,8 @@ def _methods(kind: type) -> Children:
 
 def _files_under_root(fields: Iterable[Any]) -> Children:
     """The files of a data set that keeps a folder and a list or a table of names in it."""
-    fields = list(fields)
-    roots = [part for part in fields if isinstance(part, str | os.PathLike) and os.path.isdir(part)]  # noqa: PTH112
+    fields = [part for part in fields if hasattr(part, "__class__")]  # Some proxies break even isinstance.
+    roots = [part for part in fields if isinstance(part, str | Path) and os.path.isdir(part)]  # noqa: PTH112
     tables = [[column for _, column in part.items()] for part in fields if roots and is_a(part, "pandas", "DataFrame")]
     lists = [part for part in fields if isinstance(part, list) or is_a(part, "pandas", "Series")]
     stamps = [file_stamps(names, root) for root in roots for names in sum(tables, lists)]

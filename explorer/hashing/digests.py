@@ -1,5 +1,6 @@
 """Hashing a value by walking all that it holds."""
 
+import io
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -26,11 +27,14 @@ def digest(*values: Any, hashed: Hashed | None = None) -> str:
 
 
 def steady_digest(value: Any, use: Callable[[], object], *, hashed: Hashed | None = None) -> str:
-    """Like `digest`, without the parts of `value` that `use()` changes, such as a counter or an open file."""
+    """Like `digest`, with the sizes and times of the files that `value` names, and without what `use()` changes.
+
+    That leaves out counters, logs and handles that are opened on first use.
+    """
     arrays = {} if hashed is None else hashed
-    before = dict(_Walk(arrays).parts(value, "", _DEPTH))
+    before = dict(_Walk(arrays, stamps=True).parts(value, "", _DEPTH))
     use()
-    after = dict(_Walk(arrays).parts(value, "", _DEPTH))
+    after = dict(_Walk(arrays, stamps=True).parts(value, "", _DEPTH))
     # A container that grew is dropped with all that it holds.
     changed = {path for path in before.keys() & after.keys() if before[path] != after[path]}
     within = tuple(f"{path}/" for path in changed)
@@ -67,8 +71,8 @@ def array_digest(array: Any) -> str:
 class _Walk:
     """Lists what an object holds as (path, text) pairs. Addresses never appear, since they differ by process."""
 
-    def __init__(self, arrays: Hashed) -> None:
-        self._arrays = arrays
+    def __init__(self, arrays: Hashed, *, stamps: bool = False) -> None:
+        self._arrays, self._stamps = arrays, stamps
         self._seen: dict[int, tuple[Any, str]] = {}
 
     def parts(self, value: Any, path: str, depth: int) -> Iterator[tuple[str, str]]:
@@ -100,7 +104,9 @@ class _Walk:
 
     def _leaf(self, value: Any) -> str | None:
         if isinstance(value, PLAIN) or is_a(value, "torch", "dtype"):
-            return repr(value)
+            return repr(value) + (stamp(value) if self._stamps else "")
+        if isinstance(value, io.IOBase) or is_a(value, "h5py", "HLObject"):
+            return stamp(value.file.filename if hasattr(value, "file") else getattr(value, "name", None))
         if isinstance(value, np.memmap) and value.filename:
             return f"{value.dtype}{value.shape}{value.strides}{value.offset}{stamp(value.filename)}"
         if is_a(value, "torch", "Tensor") or (isinstance(value, np.ndarray) and value.dtype.kind not in "OT"):
@@ -108,7 +114,7 @@ class _Walk:
                 self._arrays[id(value)] = value, array_digest(value)
             return self._arrays[id(value)][1]
         if isinstance(value, list | tuple) and len(value) > _FEW and all(map(is_plain, value)):
-            return xxhash.xxh3_128_hexdigest(repr((value, file_stamps(value))).encode())
+            return xxhash.xxh3_128_hexdigest(repr((value, self._stamps and file_stamps(value))).encode())
         if isinstance(value, set | frozenset):
             return repr(sorted(repr(item) for item in value if is_plain(item)))
         if isinstance(value, type | types.BuiltinFunctionType | types.ModuleType):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.overrides import BaseTorchFunctionMode
 
 from explorer.data.feed import Batch
 from explorer.data.roles import Signature, arguments, main_input
@@ -46,7 +47,7 @@ class Runner:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
-            stack.enter_context(_unfused())
+            stack.enter_context(_unfused(self.model))
             if not self._sharded:  # FSDP casts buffers when it first runs, and that must last.
                 stack.enter_context(_keeping_buffers(self.model))
             stack.enter_context(_eval_mode(self.model))
@@ -132,12 +133,19 @@ def _keeping_buffers(model: nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _unfused() -> Iterator[None]:
+def _unfused(model: nn.Module) -> Iterator[None]:
     """Turn off the paths that skip hooks: fused transformer layers and compiled graphs."""
     with contextlib.ExitStack() as stack:
         if attention := getattr(torch.backends, "mha", None):
             stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
             attention.set_fastpath_enabled(False)
-        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        else:  # Before torch 2.2 there is no switch, but the fused path gives way to any function mode.
+            stack.enter_context(BaseTorchFunctionMode())
+        if not hasattr(torch.compiler, "set_stance"):  # Before torch 2.6.
+            for module in model.modules():
+                if "_orig_mod" in module._modules:
+                    stack.callback(setattr, module, "forward", module.forward)
+                    module.forward = module.get_submodule("_orig_mod").__call__
+        elif "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
@@ -161,6 +162,8 @@ class _Pass:
 
 
 def _why_silent(name: str, module: nn.Module, called: set[str]) -> str:
+    if isinstance(module, torch.jit.ScriptModule):
+        return "is TorchScript, which takes no hooks. Pass the model as it was before scripting or tracing."
     children = [other for other in called if other.rpartition(".")[0] == name]
     if children:
         return (

@@ -3,6 +3,7 @@
 import array
 import collections
 import itertools
+import os
 
 import numpy as np
 import pandas as pd
@@ -150,3 +151,21 @@ def test_a_changed_file_under_a_data_sets_root_is_noticed(tmp_path):
     Session(mlp(), Files())
     np.save(tmp_path / "3.npy", X[4])
     assert_rows(Session(mlp(), Files()).activations("2")[3:4], mlp()(X[4:5]))
+
+
+@pytest.mark.parametrize("opened", [False, True])
+def test_a_rewritten_file_that_the_data_set_names_or_holds_open_is_noticed(tmp_path, opened):
+    path, x = tmp_path / "x.npz", X.numpy().copy()
+    for at, value in enumerate((0, 7)):
+        x[3] = value
+        np.savez(path, x=x)
+        os.utime(path, (at, at))
+        held = np.load(path) if opened else str(path)
+        data = Lazy(203, lambda at, held=held: (held if opened else np.load(held))["x"][at])
+        assert Session(mlp(), data).activations("(input)")[3, 0] == value
+
+
+def test_a_data_set_that_changes_its_items_by_reading_them_is_refused():
+    x = X.clone()
+    with pytest.raises(ExplorerError, match="in place"):
+        Session(mlp(), Lazy(203, lambda at: x[at].sub_(1)))

@@ -150,7 +150,7 @@ def test_transformer_encoder_is_hooked_past_its_fused_path_and_averaged_under_it
         assert_rows(session.activations(layer), torch.stack(alone))
     with pytest.raises(ExplorerError, match="never called"):
         session.activations("encoder.layers.0.self_attn.out_proj")
-    assert torch.backends.mha.get_fastpath_enabled()
+    assert not hasattr(torch.backends, "mha") or torch.backends.mha.get_fastpath_enabled()
 
 
 def test_hugging_face_rows_do_not_depend_on_how_their_batch_was_padded():

@@ -66,6 +66,8 @@ def test_a_scripted_model_has_its_input_and_output():
     session = Session(torch.jit.script(mlp()), X)
     assert session.layers == ["(input)", "(output)"]
     assert_rows(session.activations("(output)"), mlp()(X))
+    with pytest.raises(ExplorerError, match="TorchScript"):
+        session.activations("1")
 
 
 @pytest.mark.parametrize("way", ["patched", "global"])

@@ -62,6 +62,8 @@ def test_structured_outputs_give_their_main_tensor(wrap):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_other_precisions_are_captured_as_float32(dtype):
+    if dtype == torch.float16 and torch.__version__ < "2.2":
+        pytest.skip("this torch has no float16 on the CPU")
     model, (x, _) = mlp().to(dtype), vectors()
     assert_rows(Session(model, x).activations("1"), model[:2](x.to(dtype)), 1e-2)
 

@@ -29,7 +29,7 @@ def test_a_checkpoint_goes_into_a_private_copy(run, device):
 def test_tied_and_derived_weights_survive_the_copy(tmp_path):
     def build(seed):
         torch.manual_seed(seed)
-        with pytest.warns(FutureWarning):
+        with pytest.warns(match="deprecated"):
             model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6), nn.utils.weight_norm(nn.Linear(6, 2)))
         model[1].weight = model[0].weight
         return model

@@ -1,7 +1,9 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -47,7 +49,12 @@ def test_layouts_travel_with_the_folder_and_it_opens_without_torch(tmp_path):
         "layout = explorer.Session.open('saved', cache='empty').project('1', 'pca')\n"
         "assert (layout == numpy.load('pca.npy')).all() and 'torch' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        check=True,
+    )
     assert not (tmp_path / "empty").exists()
 
 

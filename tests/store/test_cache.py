@@ -150,8 +150,8 @@ def test_a_changed_file_of_an_image_folder_is_noticed(tmp_path):
 
 def test_refresh_captures_what_the_checks_cannot_see(tmp_path):
     np.save(file := tmp_path / "x.npy", X.numpy())
-    model, name = mlp(), str(file)
-    data = Lazy(500, lambda at: np.load(name, mmap_mode="r")[at].copy())
+    model, folder = mlp(), str(tmp_path)
+    data = Lazy(500, lambda at: np.load(f"{folder}/x.npy", mmap_mode="r")[at].copy())
     session = Session(model, data)
     np.load(file, mmap_mode="r+")[1] = 9
     session.refresh()

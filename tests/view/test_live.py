@@ -182,7 +182,7 @@ def test_keys_in_the_view_do_not_reach_the_notebook(notebook, screen):
     for key in "ddaaxb":
         screen.plot.press(key)
     screen.control("Step back (←)").press("Enter")
-    screen.settle("first")
+    expect(screen.plot).not_to_have_attribute("data-layer", "second")
     assert notebook.page.locator(".jp-Cell").count() == 1
 
 

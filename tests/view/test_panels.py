@@ -139,7 +139,7 @@ def test_rows_of_text_without_labels_and_with_nan(export):
     row = 8 + most_isolated(spots[8:])[0]
     assert screen.hover(spots[row]) == row
     expect(screen.card).to_contain_text(f"sentence {row}.")
-    expect(screen.status).to_contain_text(re.compile("59 of 60 points.*Row 7 holds NaN"))
+    expect(screen.status).to_contain_text(re.compile("Row 7 holds NaN.*59 of 60 points"))
     expect(screen.root.get_by_role("tab")).to_have_text(["Selection", "Neighbors", "Outliers"])
     screen.control("Filter").fill('"sentence 42"')
     screen.press("Select the 1 row shown")

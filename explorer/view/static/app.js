@@ -23,10 +23,10 @@ import { stage } from "./plot/stage.js";
 function applyTheme(root, dark) {
   root.dataset.theme = dark ? "dark" : "light";
   const style = getComputedStyle(root);
-  const [page, ink, soft, line, font] = ["page", "ink", "soft", "line", "font"].map((name) => {
+  const [page, ink, soft, font] = ["page", "ink", "soft", "font"].map((name) => {
     return style.getPropertyValue(`--xv-${name}`).trim();
   });
-  return { dark, page, ink, soft, line, font };
+  return { dark, page, ink, soft, font };
 }
 
 /**

@@ -201,7 +201,6 @@ export interface Theme {
   page: string;
   ink: string;
   soft: string;
-  line: string;
   font: string;
 }
 

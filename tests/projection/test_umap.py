@@ -119,7 +119,7 @@ class TestUmapLearnEngine:
     def test_tiny_values_do_not_all_look_alike_to_it(self):
         labels = np.arange(40) % 2
         points = 1e-30 * (with_spectrum(40, 3, 0) + 50 * labels[:, None])
-        layout = project(points, "umap", engine="umap-learn", n_neighbors=5, n_epochs=5)
+        layout = project(points, "umap", engine="umap-learn", n_neighbors=5, n_epochs=50)
         assert vote_accuracy(layout.coordinates, labels) == 1
 
     def test_the_complaint_of_the_library_is_passed_on(self, points):

@@ -14,6 +14,7 @@ import numpy as np
 from explorer.data.thumbnails import text_card, to_image
 from explorer.errors import DataError, ExplorerError
 from explorer.naming import find_checkpoint
+from explorer.progress import shown
 from explorer.projection import Settings
 from explorer.sources.arrays import ArraySource
 from explorer.sources.saved import open_saved
@@ -184,11 +185,15 @@ class Session:
 
     def profile(self, layers: _Layers = None) -> pd.DataFrame:
         """By layer: neighbor accuracy, linear-probe accuracy, intrinsic dimension and the share of dead units."""
-        return self._study.profile(self._main_or(layers))
+        names = self._main_or(layers)
+        with shown("Scoring the layers") as progress:
+            return self._study.profile(names, progress)
 
     def similarity(self, layers: _Layers = None) -> pd.DataFrame:
         """Linear CKA between each two layers."""
-        return self._study.similarity(self._main_or(layers))
+        names = self._main_or(layers)
+        with shown("Comparing the layers") as progress:
+            return self._study.similarity(names, progress)
 
     def suspects(self, layer: str | None = None) -> pd.DataFrame:
         """The rows, likeliest wrong label first, each with a suggested label."""

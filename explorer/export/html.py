@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from explorer import __version__
 from explorer.browser.page import check_destination, write_page
 from explorer.errors import ExplorerError
 from explorer.export.plan import Plan, check_size, listed, make_plan
-from explorer.progress import Progress
+from explorer.progress import Progress, shown
 from explorer.study import Study
 from explorer.view import View, catalog
 from explorer.view.assets import STATIC, stylesheet
@@ -66,7 +64,7 @@ def export_html(
             supplier, state, layers=layers, methods=methods, checkpoints=checkpoints, neighbors=neighbors, units=units
         )
         check_size(plan, supplier, max_mb)
-        with _bar(progress) as report:
+        with shown("Exporting", progress) as report:
             parcels = _make_parcels(plan, supplier, report, _run_model)
         data = _contents(plan, supplier, parcels, title)
     if progress is None:
@@ -160,13 +158,3 @@ def _contents(plan: Plan, supplier: Supplier, parcels: list[dict[str, Any]], tit
         "state": vars(state) | {"selection": rows_to_wire(state.selection)},
         "parcels": parcels,
     }
-
-
-@contextmanager
-def _bar(progress: Progress | None) -> Iterator[Progress]:
-    if progress is not None:
-        yield progress
-        return
-    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}"
-    with tqdm(total=1.0, desc="Exporting", bar_format=layout, leave=False, disable=None, delay=1) as bar:
-        yield lambda _, done: bar.update(max(0, min(done, 1) - bar.n))

@@ -135,7 +135,7 @@ def _rank(folder, rank, ranks, timeout, environment):
 
 
 def _teach_old_fsdp_the_cpu():
-    """FSDP in torch 2.1 needs streams, events and two collectives that only CUDA and NCCL had.
+    """FSDP in torch 2.1 needs streams, events, collectives and bfloat16 that only CUDA and NCCL had.
 
     The Lightning of its day also refuses even a subclass of FSDPStrategy without a GPU.
     """
@@ -149,13 +149,17 @@ def _teach_old_fsdp_the_cpu():
 
         wait_stream = wait_event = record = synchronize = __init__
 
-    def all_gather(output, part, group=None):
-        dist.all_gather(list(output.chunk(dist.get_world_size(group))), part, group)
+    def all_gather_bytes(outputs, part, group=None, all_gather=dist.all_gather):
+        all_gather([output.view(torch.uint8) for output in outputs], part.view(torch.uint8), group)
+
+    def all_gather_into_tensor(output, part, group=None):
+        all_gather_bytes(output.chunk(dist.get_world_size(group)), part, group)
 
     def reduce_scatter(output, whole, group=None):
-        total = whole.clone()
+        total = whole.to(torch.float32, copy=True)
         dist.all_reduce(total, group=group)
         output.copy_(total.chunk(dist.get_world_size(group))[dist.get_rank(group)])
 
     torch.cpu.Stream = torch.cpu.Event = torch.cpu.current_stream = Idle
-    dist.all_gather_into_tensor, dist.reduce_scatter_tensor = all_gather, reduce_scatter
+    dist.all_gather, dist.all_gather_into_tensor = all_gather_bytes, all_gather_into_tensor
+    dist.reduce_scatter_tensor = reduce_scatter

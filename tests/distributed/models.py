@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import apply_activation_checkpointing
+from torch.distributed.algorithms._checkpoint import checkpoint_wrapper as checkpointing
 from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecision, ShardingStrategy
 
 needs_fsdp2 = pytest.mark.skipif(torch.__version__ < "2.6", reason="fully_shard is public from torch 2.6")
@@ -104,7 +104,8 @@ def fsdp1(net, **options):
 
 def fsdp1_checkpointed(net):
     model = fsdp1(net, use_orig_params=True)
-    apply_activation_checkpointing(model, check_fn=lambda module: isinstance(module, nn.Conv2d | nn.Linear))
+    wrap = partial(checkpointing.checkpoint_wrapper, checkpoint_impl=checkpointing.CheckpointImpl.NO_REENTRANT)
+    checkpointing.apply_activation_checkpointing(model, wrap, lambda module: isinstance(module, nn.Conv2d | nn.Linear))
     return model
 
 

@@ -9,8 +9,9 @@ demo: .venv/.installed
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb
 
+# Two workers share the cores, so idle OpenMP threads must not spin.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: .venv/.installed node_modules/.installed
 	$(BIN)/ruff check .

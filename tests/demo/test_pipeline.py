@@ -14,7 +14,8 @@ from explorer.demo.pipeline import _load_and_check
 from explorer.errors import ExplorerError
 from tests.demo.pages import page_data
 
-EPOCHS = 3
+EPOCHS = 5
+EACH = range(1, EPOCHS + 1)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def demo(tmp_path_factory):
 def test_each_epoch_is_saved_by_two_ranks_and_the_earlier_run_is_gone(demo):
     out, _ = demo
     shards = sorted(path.relative_to(out).as_posix() for path in out.rglob("*.distcp"))
-    assert shards == [f"checkpoints/epoch={epoch}/__{rank}_0.distcp" for epoch in (1, 2, 3) for rank in (0, 1)]
+    assert shards == [f"checkpoints/epoch={epoch}/__{rank}_0.distcp" for epoch in EACH for rank in (0, 1)]
     assert len(list((out / "checkpoints").iterdir())) == EPOCHS
 
 
@@ -48,14 +49,14 @@ def test_the_printed_accuracy_is_that_on_the_held_out_digits(demo):
     model.load_state_dict(torch.load(out / "gathered.pt"))
     predictions = model(torch.tensor(digits.images[digits.held_out, None]) / 255).argmax(1).numpy()
     accuracy = (predictions == digits.labels[digits.held_out]).mean()
-    assert accuracy > 0.5  # Chance is 0.1, and this run is shorter than the default.
+    assert accuracy > 0.95
     assert f"did not train on: {accuracy:.2%}" in printed
-    assert re.findall(r"epoch (\d) of 3", printed) == ["1", "2", "3"]
+    assert re.findall(r"epoch (\d) of 5", printed) == [str(epoch) for epoch in EACH]
 
 
 def test_the_page_holds_every_epoch_method_and_score(demo):
     page = page_data(demo[0] / "explorer.html")
-    assert page["catalog"]["checkpoints"] == ["epoch=1", "epoch=2", "epoch=3"]
+    assert page["catalog"]["checkpoints"] == [f"epoch={epoch}" for epoch in EACH]
     assert list(page["catalog"]["methods"]) == ["pca", "umap", "tsne"]
     assert [parcel for parcel in page["parcels"] if "failure" in parcel] == []
     held = {(parcel["address"]["kind"], parcel["address"].get("checkpoint")) for parcel in page["parcels"]}

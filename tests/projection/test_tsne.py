@@ -3,6 +3,7 @@ import openTSNE
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
+from sklearn.neighbors import NearestNeighbors
 
 from explorer.progress import silent
 from explorer.projection import Space
@@ -21,7 +22,10 @@ def links_of(points, k, perplexity):
 @pytest.mark.parametrize("scale", [1, 1e25, 1e-25])
 def test_affinities_are_those_of_opentsne_at_any_scale(scale):
     points = with_spectrum(1600, 10, 0)
-    expected = openTSNE.affinity.PerplexityBasedNN(points, perplexity=15, method="exact").P
+    # Given its neighbors, since openTSNE's own search imports pynndescent, which compiles for half a minute.
+    distances, indices = NearestNeighbors(n_neighbors=45).fit(points).kneighbors()
+    nearest = openTSNE.nearest_neighbors.PrecomputedNeighbors(indices, distances)
+    expected = openTSNE.affinity.PerplexityBasedNN(perplexity=15, knn_index=nearest).P
     assert_allclose(links_of(points * scale, 45, 15).toarray(), expected.toarray(), atol=1e-3 * expected.max())
 
 

@@ -1,5 +1,8 @@
 """A small trained network on real digits, with awkward metadata, for the view's and the exports' tests."""
 
+import os
+import tempfile
+
 import numpy as np
 import pandas as pd
 import torch
@@ -57,4 +60,6 @@ def train(folder):
 
 def open_session(run, **options):
     options = {"layers": ["first", "second", "fc"], "class_names": NAMES, "metadata": metadata(), **options}
-    return explorer.Session(Net(), digits(), checkpoint=run, **options)
+    # A cache of its own, since what other tests have captured would count as captured here.
+    cache = tempfile.mkdtemp(dir=os.environ["EXPLORER_CACHE"])
+    return explorer.Session(Net(), digits(), checkpoint=run, cache=cache, **options)

@@ -114,7 +114,7 @@ def _predictions(
             raise DataError(f"task={task!r} does not fit: {why}. Pass task=None to go without predictions.") from None
         advice = ""
         if "outputs and the labels" in str(why):
-            advice = " If the scores are another of its results, return those from forward=; if these, pass task=."
+            advice = " If they are class scores, pass task=."
         return None, f"No predictions: {why}.{advice}"
 
 

@@ -87,3 +87,6 @@ def save(path, content, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(content, path, **options)
     return path
+
+
+needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.6", reason="saving this needs a newer torch")

@@ -15,7 +15,16 @@ from safetensors.torch import save_file, save_model
 from explorer import ExplorerError, read_checkpoint
 from tests.checkpoints.fuzzing import rezip
 from tests.checkpoints.imitations import fairscale_rank, save_deepspeed, save_fairscale
-from tests.checkpoints.models import Net, assert_loads, assert_refused, assert_same, save, trained, weights
+from tests.checkpoints.models import (
+    Net,
+    assert_loads,
+    assert_refused,
+    assert_same,
+    needs_recent_torch,
+    save,
+    trained,
+    weights,
+)
 
 FORMATS = {
     "zip": {},
@@ -80,6 +89,7 @@ def test_dtypes_and_views_come_back_as_saved(tmp_path, format):
     assert_same(read_checkpoint(save(tmp_path / "views.pt", state, **FORMATS[format])), state)
 
 
+@needs_recent_torch
 def test_float8_keeps_its_bits(tmp_path):
     state = {"fc.weight": torch.linspace(-2, 2, 9).to(torch.float8_e4m3fn)}
     save_file(state, tmp_path / "a.safetensors")
@@ -102,6 +112,7 @@ def test_an_archive_that_was_zipped_again_opens(tmp_path):
     assert_loads(path)
 
 
+@needs_recent_torch
 def test_an_archive_without_checksums_opens(tmp_path):
     torch.serialization.set_crc32_options(False)
     try:

@@ -8,7 +8,17 @@ from torch import nn
 
 from explorer import Checkpoint, ExplorerError, load_checkpoint, read_checkpoint
 from explorer.checkpoints.tensors import Stored
-from tests.checkpoints.models import Holder, Net, assert_loads, assert_refused, assert_same, save, trained, weights
+from tests.checkpoints.models import (
+    Holder,
+    Net,
+    assert_loads,
+    assert_refused,
+    assert_same,
+    needs_recent_torch,
+    save,
+    trained,
+    weights,
+)
 
 
 @pytest.fixture
@@ -252,6 +262,7 @@ class Stateful(nn.Linear):
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 @pytest.mark.parametrize("distributed", [False, True])
+@needs_recent_torch
 def test_extra_state_and_hooks_reach_the_module(file, tmp_path, distributed):
     import torch.distributed.checkpoint as dcp
 

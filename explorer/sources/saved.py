@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from explorer.naming import find_checkpoint
 from explorer.progress import Progress
 from explorer.source import Arrays, Pool
 from explorer.sources.fixed import FixedLayers
+from explorer.sources.series import first_sound
 from explorer.sources.session_format import SERIES, SESSION, Held, read_session
 from explorer.store import Cache, CacheMemo, Damaged, Record, is_record
 
@@ -107,17 +107,8 @@ def series_parts(record: Record) -> dict[str, Path]:
 
 
 def _open_series(series: Mapping[str, Path], current: str, cache: Cache) -> SavedSource:
-    failures: dict[str, StoreError] = {}
-    for name in dict.fromkeys([current, *reversed(list(series))]):
-        try:
-            source = SavedSource(series[name], cache, series, name)
-        except Damaged as error:
-            failures[name] = error
-            continue
-        for skipped, why in failures.items():
-            warnings.warn(f"Starting at checkpoint {name}, since {skipped} does not open: {why}", stacklevel=4)
-        return source
-    raise failures[current]
+    names = list(dict.fromkeys([current, *reversed(list(series))]))
+    return first_sound(names, lambda name: SavedSource(series[name], cache, series, name), Damaged)[1]
 
 
 def _training_order(folder: Path) -> tuple[bool, list[int], str]:

@@ -1,6 +1,5 @@
 """From `Session`'s arguments to a live source at the right checkpoint."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from explorer.data.opening import open_feed
 from explorer.errors import CheckpointError, DataError
 from explorer.sources.live import LiveSource, Subject
 from explorer.sources.plan import Options
+from explorer.sources.series import first_sound
 from explorer.sources.weights import Weights
 from explorer.store import Cache
 
@@ -35,22 +35,8 @@ class Recipe:
         checkpoints = {} if self.checkpoint is None else dict(find_series(self.checkpoint))
         weights = Weights(self.model, self.options.forward, self.device, checkpoints)
         # Loaded before the data is touched, so that a bad checkpoint does not use up a generator.
-        name = at if at in checkpoints else _latest_sound(weights)
+        name = at if at in checkpoints else None
+        if name is None and checkpoints:
+            name, _ = first_sound(list(reversed(checkpoints)), weights.runner, CheckpointError)
         feed = open_feed(self.data, limit=self.limit, batch_size=self.batch_size)
         return LiveSource(Subject(weights, feed, self.options, Cache(self.cache), fresh=fresh), name)
-
-
-def _latest_sound(weights: Weights) -> str | None:
-    failures: dict[str, CheckpointError] = {}
-    for name in reversed(list(weights.checkpoints)):
-        try:
-            weights.runner(name)
-        except CheckpointError as error:
-            failures[name] = error
-            continue
-        for skipped, why in failures.items():
-            warnings.warn(f"Starting at checkpoint {name}, since {skipped} does not load: {why}", stacklevel=4)
-        return name
-    if failures:
-        raise next(iter(failures.values()))
-    return None

@@ -119,6 +119,15 @@ def test_a_folder_of_sessions_opens_as_checkpoints_in_numeric_order(tmp_path):
         session.at("epoch=0")
 
 
+def test_a_series_whose_latest_is_damaged_starts_at_the_one_before(tmp_path):
+    for epoch in (1, 2):
+        Session(mlp(seed=epoch), X).save(tmp_path / f"epoch={epoch}")
+    next((tmp_path / "epoch=2").glob("*.npy")).unlink()
+    with pytest.warns(UserWarning, match="since epoch=2 does not load"):
+        session = Session.open(tmp_path)
+    assert_rows(session.activations("2"), mlp(seed=1)(X))
+
+
 def test_arrays_are_copied_and_checked():
     array = X.clone()
     session = Session.from_arrays({"a": array, "b": X.numpy().reshape(23, 2, 3)}, labels=Y, images=pictures(23))

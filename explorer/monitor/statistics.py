@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from explorer.errors import ExplorerError
+from explorer.monitor.medians import Values, median, stride, thin
 
 Metric = Callable[[Tensor], float | Tensor]
 
@@ -32,7 +32,7 @@ class Summary:
     low: float = math.nan
     high: float = math.nan
     median: float = math.nan
-    sample: NDArray[np.floating] = field(default_factory=lambda: np.empty(0, np.float32))
+    sample: Values = field(default_factory=lambda: np.empty(0, np.float32))
     metrics: Mapping[str, float] = field(default_factory=dict)
     estimated: frozenset[str] = frozenset()
 
@@ -48,36 +48,36 @@ class Summary:
 
     def thinned(self, size: int) -> "Summary":
         """The same, with at most `size` values kept for medians."""
-        return replace(self, sample=_thin(self.sample, size))
+        return self if len(self.sample) <= size else replace(self, sample=thin(self.sample, size))
 
 
 def summarize(tensor: Tensor, metrics: Mapping[str, Metric], whole: bool = False) -> Summary:
     """Describe a dense tensor with at least one element. Unless it is `whole`, keep what `merge` needs."""
-    tensor = tensor.detach()
     measured = {name: _measure(name, metric, tensor) for name, metric in metrics.items()}
-    values = tensor.abs() if tensor.is_complex() else tensor
-    values = (values if values.dtype == torch.float64 else values.float()).reshape(-1)
-    count = values.numel()
-    low, high = map(float, torch.aminmax(values))
+    if tensor.dtype not in (torch.float32, torch.float64):
+        tensor = tensor.abs() if tensor.is_complex() else tensor
+        tensor = tensor if tensor.dtype == torch.float64 else tensor.float()
+    values = tensor.detach().ravel()
+    count = finite = values.numel()
+    low, high = map(Tensor.item, values.aminmax())
     if not (math.isfinite(low) and math.isfinite(high)):
         values = values[values.isfinite()]
-        if not values.numel():
+        if not (finite := values.numel()):
             return Summary(count, metrics=measured)
-        low, high = map(float, torch.aminmax(values))
-    finite = values.numel()
+        low, high = map(Tensor.item, values.aminmax())
     mean, spread = _moments(values, max(-low, high))
+    step = stride(finite, SAMPLE_SIZE)
     if values.is_cpu:
         array = values.numpy()
         zeros = int(np.count_nonzero(array == 0))
-        sample = array[:: _stride(finite, SAMPLE_SIZE)]
+        sample = array[::step]
+        ranked = array if finite <= _EXACT_ON_CPU else sample.copy()
     else:
         zeros = finite - int(torch.count_nonzero(values))
-        sample = values[:: _stride(finite, SAMPLE_SIZE)].cpu().numpy()
-    exact = finite <= (_EXACT_ON_CPU if values.is_cpu else SAMPLE_SIZE)
-    median = _median(array, zeros) if exact and values.is_cpu else _median(sample)
+        ranked = sample = values[::step].cpu().numpy()
     sample = (sample[:0] if whole else sample).copy()
-    estimated = frozenset([] if exact else ["median"])
-    return Summary(count, finite, zeros, mean, spread, low, high, median, sample, measured, estimated)
+    estimated = frozenset([] if len(ranked) == finite else ["median"])
+    return Summary(count, finite, zeros, mean, spread, low, high, median(ranked), sample, measured, estimated)
 
 
 def merge(a: Summary, b: Summary) -> Summary:
@@ -93,12 +93,12 @@ def merge(a: Summary, b: Summary) -> Summary:
     )
     # Each part must weigh in the joint sample as it does in the whole.
     density = min(len(a.sample) / a.finite, len(b.sample) / b.finite, SAMPLE_SIZE / finite)
-    sample = np.concatenate([_thin(part.sample, max(1, round(part.finite * density))) for part in (a, b)])
+    sample = np.concatenate([thin(part.sample, max(1, round(part.finite * density))) for part in (a, b)])
     estimated = frozenset(metrics).union(["median"] if len(sample) < finite else [])
     mean = a.mean * share_a + b.mean * share_b
     low, high = min(a.low, b.low), max(a.high, b.high)
     return Summary(
-        count, finite, a.zeros + b.zeros, mean, spread, low, high, _median(sample), sample, metrics, estimated
+        count, finite, a.zeros + b.zeros, mean, spread, low, high, median(sample), sample, metrics, estimated
     )
 
 
@@ -121,46 +121,11 @@ def _moments(values: Tensor, largest: float) -> tuple[float, float]:
         root = math.sqrt(largest)
         mean, spread = _moments(values / root / root, 1.0)
         return mean * largest, spread * largest
-    mean = float(values.sum()) / len(values)
-    if values.is_cpu and len(values) <= _EXACT_ON_CPU:
+    count = values.numel()
+    mean = values.sum().item() / count
+    if values.is_cpu and count <= _EXACT_ON_CPU:
         # One pass and no copy. It loses digits only in a long sum, or if the mean is large beside the spread.
-        variance = float(values.dot(values)) / len(values) - mean * mean
+        variance = values.dot(values).item() / count - mean * mean
         if mean * mean <= 4 * variance:
             return mean, math.sqrt(variance)
     return mean, math.sqrt(float((values - mean).square_().mean()))
-
-
-def _stride(length: int, most: int) -> int:
-    """A step that leaves at most `most` values and shares no factor with any dimension, so it meets every unit."""
-    stride = math.ceil(length / most)
-    while math.gcd(stride, length) > 1:
-        stride += 1
-    return stride
-
-
-def _thin(sample: NDArray[np.floating], size: int) -> NDArray[np.floating]:
-    if len(sample) <= size:
-        return sample
-    return np.sort(sample)[((np.arange(size) + 0.5) * len(sample) / size).astype(np.intp)]
-
-
-def _median(values: NDArray[np.floating], zeros: int | None = None) -> float:
-    """The lower of the two middle values, as `torch.median` gives. `zeros` is how many there are, if known."""
-    middle = (len(values) - 1) // 2
-    if zeros is None:
-        zeros = int(np.count_nonzero(values == 0))
-    # A partition is ten times slower among many equal values, which is what a ReLU leaves.
-    tied = zeros > len(values) // 16
-    if tied and 0 <= middle - np.count_nonzero(values < 0) < zeros:
-        return 0.0
-    if len(values) > (4096 if tied else SAMPLE_SIZE):
-        # A sample brackets the median, and two comparisons then rule out nearly all the values.
-        scouts = np.sort(values[:: _stride(len(values), round(2 * len(values) ** (2 / 3)))])
-        margin = 3 * math.isqrt(len(scouts)) // 2
-        below = values < scouts[len(scouts) // 2 - margin]
-        within = values <= scouts[len(scouts) // 2 + margin]
-        within ^= below
-        rank, places = middle - int(np.count_nonzero(below)), np.flatnonzero(within)
-        if 0 <= rank < len(places):
-            values, middle = values.take(places), rank
-    return float(np.partition(values, middle)[middle])

@@ -26,6 +26,18 @@ class Judge:
         self._canary: Parameter | None = None
         self._bad_gradient: tuple[int, str, bool] | None = None
 
+    def acquit(self, loss: float) -> bool:
+        """End the guard's step if all is plainly well with this process. Otherwise leave it to `judge`."""
+        gradient = self._canary and self._canary.leaf.grad
+        if gradient is not None:
+            if type(gradient) is not Tensor:
+                return False
+            loss += gradient.sum().item()
+        if cmath.isfinite(loss):
+            self._guard.reset()
+            return True
+        return False
+
     def judge(self, iteration: int, phase: str, loss: float, trains: bool, parameters: Parameters) -> Event | None:
         """End the guard's step. Every rank calls this, and gets the same answer."""
         # A GradScaler overflows on purpose, and skips those steps.

@@ -17,6 +17,9 @@ Key = tuple[str, str]
 
 # A cell that a loop calls once a token would otherwise fill the table.
 _CALLS_APART = 8
+# Small tensors are copied and described together: between two layers, that code is never in the CPU's cache.
+_SMALL = 2**17
+_MOST_WAITING = 2**21
 
 
 class Collector(Listener):
@@ -25,15 +28,18 @@ class Collector(Listener):
     def __init__(
         self, layers: Collection[str], metrics: Mapping[str, Metric], scale: Callable[[], float], training: bool
     ) -> None:
-        self._layers = layers
+        self.layers: Collection[str] = layers
         self._metrics = metrics
         self._scale = scale
         self._training = training
         self._found: dict[tuple[str, str, int], Summary] = {}
+        self._waiting: list[tuple[tuple[str, str, int], Tensor]] = []
+        self._waiting_size = 0
         self._awaiting_recomputation: defaultdict[str, list[str]] = defaultdict(list)
 
     def result(self) -> dict[Key, Summary]:
         """In the order that layers ran. Of a tuple, the gradient is that of the first tensor that got one."""
+        self._describe()
         first: dict[Key, int] = {}
         for layer, tensor, index in self._found:
             first[layer, tensor] = min(index, first.get((layer, tensor), index))
@@ -45,13 +51,14 @@ class Collector(Listener):
         if call.parent is None:
             if call.module.training and not self._training:
                 # What came before was a validation that left gradients on.
+                self._describe()
                 self._found.clear()
             self._training |= call.module.training
-        if call.name in self._layers and (tensor := first_input(call.args, call.kwargs)) is not None:
+        if call.name in self.layers and (tensor := first_input(call.args, call.kwargs)) is not None:
             self._add((_row_name(call), "input", 0), tensor)
 
     def leave(self, call: Call, output: Any) -> None:
-        if call.evaluating or call.name not in self._layers or not (outputs := tensors(output)):
+        if call.evaluating or call.name not in self.layers or not (outputs := tensors(output)):
             return
         layer = _row_name(call)
         self._add((layer, "output", 0), outputs[0])
@@ -76,10 +83,20 @@ class Collector(Listener):
 
     def _add(self, key: tuple[str, str, int], tensor: Tensor) -> None:
         values = local(tensor)
-        if values.numel():
-            with unobserved():
+        if not (size := values.numel()):
+            return
+        with unobserved():
+            self._waiting.append((key, values.clone() if size <= _SMALL else values))
+        self._waiting_size += size
+        if size > _SMALL or self._waiting_size > _MOST_WAITING:
+            self._describe()
+
+    def _describe(self) -> None:
+        waiting, self._waiting, self._waiting_size = self._waiting, [], 0
+        with unobserved():
+            for key, values in waiting:
                 summary = summarize(values.to_dense() if values.is_sparse else values, self._metrics)
-            self._found[key] = merge(self._found[key], summary) if key in self._found else summary
+                self._found[key] = merge(self._found[key], summary) if key in self._found else summary
 
 
 def _row_name(call: Call) -> str:

@@ -23,6 +23,9 @@ class Freezer:
         for name in freeze:
             self._check_separable(name, parameters)
 
+    def holds(self, iteration: int) -> bool:
+        return any(iteration < until for until in self._until.values())
+
     def apply(self, iteration: int) -> None:
         for parameter, until in self._until.items():
             if iteration < until:

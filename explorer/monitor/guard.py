@@ -52,7 +52,8 @@ class Guard:
     def __init__(self, model: nn.Module) -> None:
         self.ignores_evaluation = True
         self.learning = True
-        """Whether this step tests everything at once, and finds out what is usual for this model."""
+        """Whether this step finds out what is usual for this model."""
+        self._has_learned = False
         self._model = model
         self._calls: list[tuple[str, _Note, _Note]] = []
         self._held = 0
@@ -63,7 +64,7 @@ class Guard:
         self._early: Fault | None = None
 
     def see(self, name: str, given: Any, output: Any) -> None:
-        if self.ignores_evaluation and not (torch.is_grad_enabled() or self._model.training):
+        if not self._model.training and self.ignores_evaluation and not torch.is_grad_enabled():
             return
         given = given if type(given) is Tensor else next(iter(tensors(given)), None)
         output = output if type(output) is Tensor else next(iter(tensors(output)), None)
@@ -99,7 +100,8 @@ class Guard:
 
     def passed(self) -> None:
         """End a step whose loss was finite."""
-        if self.learning:
+        if self.learning and self._calls:
+            self._has_learned = True
             self._overwritten.update(name for name, _, after in self._calls if _is_overwritten(after))
             # An attention mask or a masked logit is infinite by design, and must not take the blame later.
             self._harmless = {layer for layer, _, after in self._numbered() if math.isinf(_read(after) or 0)}
@@ -118,7 +120,7 @@ class Guard:
         self._held += size
         # Outside training no backward pass will free the graph, so it must not be held.
         held = tensor if self._model.training else tensor.detach()
-        return probe(tensor) if at_once or self.learning else None, held, changes
+        return probe(tensor) if at_once or not self._has_learned else None, held, changes
 
     def _numbered(self) -> Iterator[tuple[str, _Note, _Note]]:
         counts: Counter[str] = Counter()

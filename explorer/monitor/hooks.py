@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,9 @@ class Call:
 
 
 class Listener:
+    layers: Collection[str] | None = None
+    """The modules that it must hear of, or None for all. It may hear of others too."""
+
     def enter(self, call: Call) -> None:
         """A module is about to run."""
 
@@ -59,9 +62,13 @@ class Hooks:
         self._root = next(iter(modules.values()))
         self._has_fusable = any(isinstance(module, nn.TransformerEncoderLayer) for module in self._names)
         self._listeners: list[Listener] = []
-        self._registered = self._detailed = False
-        self._handles: dict[nn.Module, list[RemovableHandle]] = {}
-        self._hook_counts: list[int] = []
+        self._registered = self.is_detailed = False
+        self._guarded: set[nn.Module] = set()
+        self._heard: set[nn.Module] = set()
+        self._before: dict[nn.Module, RemovableHandle] = {}
+        self._after: dict[nn.Module, RemovableHandle] = {}
+        self._others: list[int] = []
+        self._next_id = -1
         self._lifted: list[nn.Module] = []
         self._counts: Counter[str] = Counter()
         self._current: Call | None = None
@@ -69,9 +76,11 @@ class Hooks:
     def register(self, listeners: list[Listener]) -> None:
         """Put the hooks on, or change who listens."""
         self._listeners = listeners
-        detailed = bool(listeners) or self._has_fusable or _has_compiled()
-        if not self._registered or detailed != self._detailed:
-            self._registered, self._detailed = True, detailed
+        self.is_detailed = bool(listeners) or self._has_fusable or _has_compiled()
+        if self._registered and not self._is_overtaken():
+            self._arrange()
+        else:
+            self._registered = True
             self._renew()
 
     def remove(self) -> None:
@@ -89,33 +98,60 @@ class Hooks:
 
     def stay_last(self) -> None:
         """A hook that was added after ours may change an output, and what counts is what the next layer gets."""
-        if self._registered and self._count_hooks() != self._hook_counts:
+        if self._registered and self._is_overtaken():
             self._renew()
 
-    def _count_hooks(self) -> list[int]:
-        return [len(module._forward_hooks) for module in self._names]
+    def _is_overtaken(self) -> bool:
+        # Every hook that anyone adds, to a module or to a tensor, takes the next id.
+        unchanged, self._next_id = self._next_id == RemovableHandle.next_id, RemovableHandle.next_id
+        return not unchanged and self._find_others() != self._others
+
+    def _find_others(self) -> list[int]:
+        tables = [self._root._forward_pre_hooks, *(module._forward_hooks for module in self._names)]
+        return [key for table in tables for key, hook in table.items() if not isinstance(hook, _Hook)]
 
     def _renew(self) -> None:
         self._detach(self._names)
+        self._others = self._find_others()
+        self._guarded = {module for module in self._names if module is self._root or not _is_harmless(module)}
+        self._arrange()
+
+    def _arrange(self) -> None:
+        """Add and remove only the hooks that differ from what is needed now."""
+        if any(listener.layers is None for listener in self._listeners) or self._has_fusable or _has_compiled():
+            self._heard = set(self._names)
+        elif self._listeners:
+            self._heard = {
+                module
+                for module, name in self._names.items()
+                if module in self._guarded
+                or module._modules
+                or any(name in (listener.layers or ()) for listener in self._listeners)
+            }
+        else:
+            self._heard = set()
         self._attach(self._names)
-        self._hook_counts = self._count_hooks()
 
     def _attach(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
-            if module in self._handles or isinstance(module, torch.jit.ScriptModule):
+            if isinstance(module, torch.jit.ScriptModule):
                 continue
-            name, handles = self._names[module], self._handles.setdefault(module, [])
-            guarded = self.guard and (module is self._root or not _is_harmless(module))
-            if self._detailed or (guarded and module is self._root):
-                handles.append(module.register_forward_pre_hook(_Before(self, name), with_kwargs=True))
-            if self._detailed or guarded:
+            name, heard = self._names[module], module in self._heard
+            guarded = self.guard is not None and module in self._guarded
+            if not (heard or (guarded and module is self._root)):
+                _drop(self._before, module)
+            elif module not in self._before:
+                self._before[module] = module.register_forward_pre_hook(_Before(self, name), with_kwargs=True)
+            if not (heard or guarded):
+                _drop(self._after, module)
+            elif module not in self._after:
                 after = _After(self, name)
-                handles.append(module.register_forward_hook(after, with_kwargs=True, always_call=self._detailed))
+                self._after[module] = module.register_forward_hook(after, with_kwargs=True, always_call=True)
 
     def _detach(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
-            for handle in self._handles.pop(module, ()):
-                handle.remove()
+            _drop(self._before, module)
+            _drop(self._after, module)
 
     def _put_back(self) -> None:
         self._attach(self._lifted)
@@ -144,7 +180,7 @@ class Hooks:
         if isinstance(module, nn.TransformerEncoderLayer) and may_be_fused(module):
             # It leaves its fused kernel, which rounds differently, if it finds a hook on itself or on a child.
             self._leave(name, module, args, kwargs)
-            self._lifted = [part for part in module.modules() if part in self._handles]
+            self._lifted = [part for part in module.modules() if part in self._after]
             self._detach(self._lifted)
 
     def _leave(self, name: str, module: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:
@@ -162,6 +198,11 @@ class Hooks:
             listener.leave(call, output)
         if call.evaluating and not call.parent:
             self._counts.clear()
+
+
+def _drop(handles: dict[nn.Module, RemovableHandle], module: nn.Module) -> None:
+    if module in handles:
+        handles.pop(module).remove()
 
 
 def will_be_recomputed() -> bool:
@@ -214,9 +255,9 @@ class _Before(_Hook):
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if is_compiling() or (hooks := self.hooks) is None:
             return
-        if module is hooks._root:
+        if module is hooks._root and hooks._next_id != RemovableHandle.next_id:
             hooks.stay_last()
-        if hooks._detailed:
+        if hooks.is_detailed:
             hooks._enter(self.name, module, args, kwargs)
 
 
@@ -226,7 +267,7 @@ class _After(_Hook):
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:
         if is_compiling() or (hooks := self.hooks) is None:
             return
-        if hooks._detailed:
+        if hooks.is_detailed:
             hooks._leave(self.name, module, args, kwargs, output)
         if hooks.guard and _graph_task() == -1:
             hooks.guard(self.name, args[0] if args else kwargs, output)

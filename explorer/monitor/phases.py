@@ -38,7 +38,8 @@ class Clock:
     def tick(self) -> None:
         now = perf_counter()
         self.batches += 1
-        self.slowest = max(self.slowest, now - self._last)
+        if now - self._last > self.slowest:
+            self.slowest = now - self._last
         self._last = now
 
 

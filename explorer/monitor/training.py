@@ -97,6 +97,8 @@ class Monitor(Report):
         self._collector: Collector | None = None
         self._round = Round(PhaseTotals("train"))
         self._epochs = Epochs()
+        self._routine_until = 0
+        """Steps before this iteration have nothing to do but guard. A small model feels each further call."""
         self._registered = self._in_with = self._warned_of_blindness = False
 
     @staticmethod
@@ -162,9 +164,12 @@ class Monitor(Report):
 
     def _step(self, loss: float | None) -> None:
         now, iteration = self._round, self._iteration
+        now.stepped.tick()
+        if iteration < self._routine_until and (self._judge is None or self._judge.acquit(loss or 0)):
+            self._iteration += 1
+            return
         if now.trains is None:
             now.trains = torch.is_grad_enabled() and self._modules[""].training
-        now.stepped.tick()
         snapshot = self._sample(loss, self._collector) if now.trains and self._collector else None
         failure = self._judge and self._judge.judge(iteration, now.name, loss or 0, now.trains, self._parameters)
         if now.trains:
@@ -184,6 +189,8 @@ class Monitor(Report):
             self._epochs.check()
         if self._inputs:
             self._inputs.check_fed()
+        if now.trains and not (self._hooks.is_detailed or self._freezer.holds(self._iteration) or self._ranks.size > 1):
+            self._routine_until = self._iteration + (-self._iteration - 1) % self._every
 
     def _sample(self, loss: float | None, collector: Collector) -> Snapshot:
         self._collector = None
@@ -226,6 +233,7 @@ class Monitor(Report):
 
     def _listen(self) -> None:
         """Choose who hears of the coming passes."""
+        self._routine_until = 0
         may_train = self._registered and self._round.trains is not False
         due = self._iteration % self._every == 0 or not self._sampled
         if may_train and due and not self._collector:

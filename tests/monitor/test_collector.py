@@ -2,6 +2,7 @@
 
 import copy
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,12 +11,16 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 from explorer import ExplorerError, Monitor
+from explorer.monitor import collector
 from tests.monitor.loops import assert_describes, assert_table_describes, batches, mlp, mlp_tensors, row, train
 
 
 @pytest.mark.parametrize("shape", [(8, 6), (4, 5, 6)], ids=["matrix", "linear returns a view"])
 @pytest.mark.parametrize("inplace", [False, True])
-def test_all_five_tensors_are_described(inplace, shape):
+@pytest.mark.parametrize("limits", [{}, {"_SMALL": 60}, {"_MOST_WAITING": 100}], ids=["small", "some large", "many"])
+def test_all_five_tensors_are_described(limits, inplace, shape, monkeypatch):
+    for name, limit in limits.items():
+        monkeypatch.setattr(collector, name, limit)
     model, data = mlp(inplace), batches(3, shape)
     with Monitor(model, every=2) as monitor:
         first = mlp_tensors(model, data[0])
@@ -25,6 +30,17 @@ def test_all_five_tensors_are_described(inplace, shape):
     assert set(monitor.table().step) == {0, 2}
     assert_table_describes(monitor.table(), first)
     assert_table_describes(monitor.table(), third, step=2)
+
+
+def test_two_monitors_share_a_model():
+    model, data = mlp(inplace=True), batches(7)
+    with Monitor(model, every=2) as one, Monitor(model, every=3) as other:
+        for step, batch in enumerate(data):
+            expected = mlp_tensors(model, batch)
+            train(model, SimpleNamespace(step=lambda loss: (one.step(loss), other.step(loss))), [batch])
+            for monitor, every in ((one, 2), (other, 3)):
+                if step % every == 0:
+                    assert_table_describes(monitor.table(), expected, step)
 
 
 def test_accumulated_passes_count_as_one_batch_and_validation_not_at_all():

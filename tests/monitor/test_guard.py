@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from explorer import Monitor
-from explorer.monitor import guard, hooks
+from explorer.monitor import guard
 from tests.monitor.loops import Apply, batches, hook_count, mlp, train
 
 
@@ -23,8 +23,6 @@ def from_call(number, spoil):
 @pytest.fixture(params=["small", "large"], autouse=True)
 def probing(request, monkeypatch):
     """The guard holds small tensors and tests large ones at once. Both ways must give the same answers."""
-    # Another test in this process may have compiled something.
-    monkeypatch.setattr(hooks, "_has_compiled", lambda: False)
     if request.param == "large":
         monkeypatch.setattr(guard, "_SMALL", 0)
 
@@ -54,6 +52,26 @@ def test_a_nan_planted_by_a_later_hook_is_that_layer_s(layer, inplace, spoil):
             FloatingPointError, match=f"iteration 3. The first layer whose output went bad is '{layer}'"
         ):
             train(model, monitor, batches(1))
+
+
+def test_a_hook_that_takes_another_s_place_is_noticed():
+    model = mlp()
+    spy = model.fc2.register_forward_hook(lambda *_: None)
+    with Monitor(model) as monitor:
+        train(model, monitor, batches(3))
+        spy.remove()
+        model.fc2.register_forward_hook(lambda module, inputs, output: output * torch.nan)
+        with pytest.raises(FloatingPointError, match="output went bad is 'fc2'"):
+            train(model, monitor, batches(1))
+
+
+@pytest.mark.parametrize("iteration", range(7))
+def test_every_step_of_an_interval_is_guarded(iteration):
+    spoil = from_call(iteration, lambda x: x * torch.nan)
+    model = mlp(fault=Apply(lambda x: spoil(x + 1)), relu=nn.ReLU(inplace=True))
+    message = f"at iteration {iteration}. .* is 'fault'"
+    with Monitor(model, every=4) as monitor, pytest.raises(FloatingPointError, match=message):
+        train(model, monitor, batches(7))
 
 
 def test_a_branch_that_is_added_in_place_does_not_frame_the_main_path():

@@ -6,6 +6,8 @@ from functools import partial
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -153,6 +155,31 @@ def test_freezing_holds_against_momentum_and_decay_and_then_lets_go():
         assert still() == ["fc3.weight"]
         train(model, monitor, batches(1), optimizer)
     assert still() == []
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(
+    every=st.integers(1, 7),
+    start=st.integers(0, 9),
+    frozen=st.integers(0, 15),
+    guard=st.booleans(),
+    rounds=st.lists(st.integers(1, 9), min_size=1, max_size=3),
+)
+def test_each_iteration_is_counted_frozen_and_recorded_in_its_turn(every, start, frozen, guard, rounds):
+    model, dropped = mlp(), []
+    with Monitor(model, every=every, start=start, freeze={"fc3.bias": frozen}, guard=guard) as monitor:
+        for length in rounds:
+            for batch in monitor.phase("train", batches(length)):
+                train(model, monitor, [batch])
+                dropped.append(model.fc3.bias.grad is None)
+            for batch in monitor.phase("test", batches(2)):
+                monitor.step(model(batch).sum())
+    iterations = range(start, start + sum(rounds))
+    recorded = [iteration for iteration in iterations if iteration == start or iteration % every == 0]
+    assert dropped == [iteration < frozen for iteration in iterations]
+    assert monitor.table().groupby("step").size().to_dict() == dict.fromkeys(recorded, 15)
+    assert monitor.iterations == iterations.stop
+    assert monitor.phases().batches.to_dict() == {"train": sum(rounds), "test": 2 * len(rounds)}
 
 
 def test_a_resumed_run_does_not_freeze_again():

@@ -5,14 +5,17 @@ python -m benchmarks.monitor [mlp] [resnet18] [memory]
 
 import argparse
 import contextlib
+import itertools
+import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import psutil
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 from explorer import Monitor
 
@@ -34,38 +37,52 @@ class Case:
     model: Callable[[], nn.Module]
     shape: tuple[int, ...]
     optimizer: type[torch.optim.SGD | torch.optim.Adam]
-    intervals: int
-    turn: int
+    loader: bool = False
+    """Whether batches come from a shuffling DataLoader, or lie ready."""
+    processes: int = 6
+    intervals: int = 20
+    turn: int = INTERVAL
     """How many steps each run takes before the other's turn."""
 
 
 CASES = [
-    Case(mlp, (64, 784), torch.optim.SGD, 14, 10),
-    Case(mlp, (64, 784), torch.optim.Adam, 10, 10),
-    Case(mlp, (128, 784), torch.optim.Adam, 10, 10),
-    Case(mlp, (256, 784), torch.optim.Adam, 8, 10),
-    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, 1, 1),
+    Case(mlp, (64, 784), torch.optim.Adam, loader=True),
+    Case(mlp, (64, 784), torch.optim.SGD, loader=True),
+    Case(mlp, (64, 784), torch.optim.Adam),
+    Case(mlp, (64, 784), torch.optim.SGD),
+    Case(mlp, (128, 784), torch.optim.Adam),
+    Case(mlp, (128, 784), torch.optim.SGD),
+    Case(mlp, (256, 784), torch.optim.Adam, intervals=10),
+    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=3, intervals=1, turn=1),
 ]
 
 
-def overhead(case: Case) -> None:
-    """One model trains in short turns: plain, monitored, and plain again to show the noise.
+def inputs(case: Case) -> Iterator[torch.Tensor]:
+    size, *item = case.shape
+    if not case.loader:
+        yield from itertools.cycle(torch.randn(8, *case.shape))
+    loader = DataLoader(TensorDataset(torch.randn(200 * size, *item), torch.zeros(200 * size)), size, shuffle=True)
+    while True:
+        yield from (images for images, _ in loader)
+
+
+def time_turns(case: Case) -> np.ndarray:
+    """Seconds for each interval of one model that trains in shuffled turns: plain, monitored, and plain again.
 
     Two models would not do. Where each happens to lie in memory changes its speed by more than the monitor does.
     """
-    torch.manual_seed(0)
     model = case.model()
     optimizer = case.optimizer(model.parameters(), lr=1e-4)
-    monitor = Monitor(model)
-    inputs = torch.randn(8, *case.shape)
+    # The recorded step falls in the middle of a turn, so that the turn also has the slower steps that follow it.
+    monitor = Monitor(model, start=INTERVAL // 2)
+    batches = inputs(case)
 
     def train(steps: int, monitored: bool) -> float:
         with monitor if monitored else contextlib.nullcontext():
             start = time.perf_counter()
-            for step in range(steps):
+            for batch in itertools.islice(batches, steps):
                 # Labels are drawn anew, so that the model cannot fit them and slow down on denormal gradients.
-                labels = torch.randint(10, case.shape[:1])
-                loss = nn.functional.cross_entropy(model(inputs[step % len(inputs)]), labels)
+                loss = nn.functional.cross_entropy(model(batch), torch.randint(10, case.shape[:1]))
                 optimizer.zero_grad()
                 loss.backward()
                 if monitored:
@@ -73,18 +90,35 @@ def overhead(case: Case) -> None:
                 optimizer.step()
             return time.perf_counter() - start
 
-    train(2, monitored=True)
+    train(max(2, case.turn), monitored=True)
     seconds = np.zeros((case.intervals, 3))
     for interval in seconds:
         for _ in range(INTERVAL // case.turn):
             for arm in torch.randperm(3).tolist():
                 interval[arm] += train(case.turn, monitored=arm == 1)
-    _, monitored, noise = np.median(seconds / seconds[:, :1], axis=0) - 1
-    plain = np.median(seconds[:, 0]) / INTERVAL * 1000
+    return seconds
+
+
+def overhead(case: Case) -> None:
+    """In several processes, since in some the allocator gives memory back on every step and in others never."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        seconds = np.array(pool.map(time_turns, [case] * case.processes, chunksize=1))
+    plain, monitored, again = seconds.reshape(-1, 3).T
     print(
-        f"{case.model.__name__} {case.shape} {case.optimizer.__name__}: {plain:.2f} ms a step, "
-        f"monitored {monitored:+.1%}, plain again {noise:+.1%}"
+        f"{case.model.__name__} {case.shape} {case.optimizer.__name__}{' from a loader' * case.loader}: "
+        f"{np.median(plain) / INTERVAL * 1000:.2f} ms a step, "
+        f"monitored {with_interval(2 * monitored / (plain + again) - 1)}, "
+        f"in all {2 * monitored.sum() / (plain + again).sum() - 1:+.1%}, "
+        f"plain again {with_interval(again / plain - 1)}",
+        flush=True,
     )
+
+
+def with_interval(shares: np.ndarray) -> str:
+    """The median, and its 95% bootstrap interval."""
+    medians = np.median(np.random.default_rng(0).choice(shares, (2000, len(shares))), axis=1)
+    low, high = np.quantile(medians, [0.025, 0.975])
+    return f"{np.median(shares):+.1%} ({low:+.1%} to {high:+.1%})"
 
 
 def memory() -> None:

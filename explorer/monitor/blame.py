@@ -47,7 +47,7 @@ class Judge:
         state = _FINE if math.isfinite(loss) else _BAD_LOSS
         # A bad gradient flows back to the first layer, so one small tensor there tells of all.
         gradient = self._canary.leaf.grad if self._canary and checks_gradients else None
-        if gradient is not None and not _is_finite(gradient):
+        if gradient is not None and not math.isfinite(probe(gradient)):
             state = max(state, _BAD_GRADIENT)
         state = self._ranks.most(state)
         if state == _BAD_LOSS:
@@ -109,14 +109,9 @@ class Judge:
         return f"{layer!r} ({kind})" if layer else "the model itself"
 
 
-def _is_finite(tensor: Tensor) -> bool:
-    # The first test is the short way, for the canary on every step.
-    return (type(tensor) is Tensor and cmath.isfinite(tensor.sum().item())) or math.isfinite(probe(tensor))
-
-
 def _bad_among(parameters: Mapping[str, Parameter], gradient: bool) -> list[str]:
     wholes = ((name, parameter.whole(gradient)) for name, parameter in parameters.items())
-    return [name for name, whole in wholes if whole is not None and not _is_finite(whole)]
+    return [name for name, whole in wholes if whole is not None and not math.isfinite(probe(whole))]
 
 
 def _bad_losses(losses: Sequence[float]) -> str:

@@ -4,16 +4,18 @@ Testing each tensor would cost a small model a tenth of its time. So small tenso
 and looked at if its loss is bad. Large ones, whose making dwarfs a sum, are tested at once.
 """
 
+import cmath
 import math
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from explorer.monitor.chains import Chain, find_chains
 from explorer.monitor.tensors import is_readable, local, tensors, unobserved, version
 
 _SMALL = 2**19
@@ -49,12 +51,20 @@ class Evidence:
 
 
 class Guard:
-    def __init__(self, model: nn.Module) -> None:
+    """`modules` has the model itself under the empty name."""
+
+    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
+        self.chains = find_chains(modules)
+        self.on_trial: list[Chain] = []
+        """The chains whose layers have hooks now, but may lose them."""
         self.ignores_evaluation = True
         self.learning = True
         """Whether this step finds out what is usual for this model."""
         self._has_learned = False
-        self._model = model
+        self._model = modules[""]
+        self._all_fine = {
+            name: [(call, _NOTHING_NEW, _NOTHING_NEW) for call in chain.calls] for name, chain in self.chains.items()
+        }
         self._calls: list[tuple[str, _Note, _Note]] = []
         self._held = 0
         self._last: Callable[[], Tensor | None] = lambda: None
@@ -70,6 +80,23 @@ class Guard:
         output = output if type(output) is Tensor else next(iter(tensors(output)), None)
         if output is None:
             return
+        if (chain := self.chains.get(name)) and not chain.is_folded:
+            # Testing the output at once would make an accelerator wait.
+            chain.is_suitable &= output.is_cpu
+        if not (chain and chain.is_folded):
+            self._add(name, given, output)
+        elif _adds_up(output):
+            self._calls += self._all_fine[name]
+        else:
+            inside = chain.repeat(given) if given is not None and is_readable(given) else []
+            for call in (*inside, (name, given, output)):
+                self._add(*call)
+        if len(self._calls) > _MOST_CALLS:
+            fault = self._first_fault()
+            self.reset()
+            self._early = fault
+
+    def _add(self, name: str, given: Tensor | None, output: Tensor) -> None:
         last, changes = self._last(), version(output)
         if given is output:
             # A layer that works in place has changed its input once. Any more, and something else did too.
@@ -84,16 +111,16 @@ class Guard:
             after = self._note(output, changes, name in self._overwritten)
             self._last, self._last_version = weakref.ref(output), changes
         self._calls.append((name, before, after))
-        if len(self._calls) > _MOST_CALLS:
-            fault = self._first_fault()
-            self.reset()
-            self._early = fault
 
     def order(self) -> list[str]:
         """This step's modules, in the order that they first returned."""
         return list(dict.fromkeys(name for name, _, _ in self._calls))
 
     def reset(self) -> None:
+        if self.on_trial and self._calls:
+            calls = Counter(name for name, _, _ in self._calls)
+            for chain in self.on_trial:
+                chain.audit(calls)
         self._calls.clear()
         self._held = 0
         self._early = None
@@ -148,14 +175,23 @@ class Guard:
 
 def probe(tensor: Tensor) -> float | Tensor:
     """A number that is finite only if the whole tensor is. An accelerator is not made to wait for it."""
+    if not tensor.is_floating_point() or (tensor.is_cpu and _adds_up(tensor)):
+        return 0.0
     values = tensor._values() if tensor.is_sparse else tensor
-    if not (values.is_floating_point() and is_readable(values) and (values := local(values)).numel()):
+    if not (is_readable(values) and (values := local(values)).numel()):
         return 0.0
     with unobserved():
-        # Large finite values can add up to infinity, so a bad sum proves nothing.
-        if values.is_cpu and math.isfinite(values.sum().item()):
-            return 0.0
         return torch.linalg.vector_norm(values, math.inf)
+
+
+def _adds_up(tensor: Tensor) -> bool:
+    """The quickest proof that a tensor is finite. False proves nothing: large values can add up to infinity."""
+    try:
+        with unobserved():
+            return type(tensor) is Tensor and cmath.isfinite(tensor.sum().item())
+    except RuntimeError:
+        # Under vmap, for example. Asking first would cost more than the sum.
+        return False
 
 
 def _is_overwritten(note: _Note) -> bool:

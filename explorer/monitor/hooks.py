@@ -10,9 +10,12 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
+from explorer.monitor.chains import HARMLESS
+from explorer.monitor.guard import Guard
+
 is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 _graph_task = torch._C._current_graph_task_id
-_HARMLESS = (nn.Sequential, nn.Identity, nn.Flatten, nn.ReLU, nn.ReLU6, nn.Tanh, nn.Sigmoid, nn.MaxPool2d)
+_GLOBAL_HOOKS = nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks
 
 
 @dataclass(slots=True)
@@ -53,9 +56,8 @@ class Hooks:
     Most steps have no listener. They get only what the guard needs, since a small model feels every hook.
     """
 
-    def __init__(self, modules: Mapping[str, nn.Module], guard: Callable[[str, Any, Any], None] | None) -> None:
+    def __init__(self, modules: Mapping[str, nn.Module], guard: Guard | None) -> None:
         self.guard = guard
-        """Gets a call's name, first input and output."""
         self.is_detour: Callable[[nn.Module], bool] = lambda module: False
         """Whether this call of the model is a trainer's way into something other than `forward`."""
         self._names = {module: name for name, module in modules.items()}
@@ -63,6 +65,7 @@ class Hooks:
         self._has_fusable = any(isinstance(module, nn.TransformerEncoderLayer) for module in self._names)
         self._listeners: list[Listener] = []
         self._registered = self.is_detailed = False
+        self._risky: set[nn.Module] = set()
         self._guarded: set[nn.Module] = set()
         self._heard: set[nn.Module] = set()
         self._before: dict[nn.Module, RemovableHandle] = {}
@@ -104,16 +107,12 @@ class Hooks:
     def _is_overtaken(self) -> bool:
         # Every hook that anyone adds, to a module or to a tensor, takes the next id.
         unchanged, self._next_id = self._next_id == RemovableHandle.next_id, RemovableHandle.next_id
-        return not unchanged and self._find_others() != self._others
-
-    def _find_others(self) -> list[int]:
-        tables = [self._root._forward_pre_hooks, *(module._forward_hooks for module in self._names)]
-        return [key for table in tables for key, hook in table.items() if not isinstance(hook, _Hook)]
+        return not unchanged and _foreign_hooks(self._names) != self._others
 
     def _renew(self) -> None:
         self._detach(self._names)
-        self._others = self._find_others()
-        self._guarded = {module for module in self._names if module is self._root or not _is_harmless(module)}
+        self._others = _foreign_hooks(self._names)
+        self._risky = {module for module in self._names if module is self._root or not _is_harmless(module)}
         self._arrange()
 
     def _arrange(self) -> None:
@@ -124,20 +123,32 @@ class Hooks:
             self._heard = {
                 module
                 for module, name in self._names.items()
-                if module in self._guarded
+                if module in self._risky
                 or module._modules
                 or any(name in (listener.layers or ()) for listener in self._listeners)
             }
         else:
             self._heard = set()
+        if self.guard:
+            self._fold_chains(self.guard)
         self._attach(self._names)
+
+    def _fold_chains(self, guard: Guard) -> None:
+        self._guarded = self._risky.copy()
+        for chain in guard.chains.values():
+            chain.is_folded = not self._heard and chain.may_fold() and not _foreign_hooks(chain.layers)
+            if chain.is_suitable:
+                self._guarded.add(chain.module)
+            if chain.is_folded:
+                self._guarded.difference_update(chain.layers)
+        guard.on_trial = [chain for chain in guard.chains.values() if chain.is_suitable and not chain.is_folded]
 
     def _attach(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
             if isinstance(module, torch.jit.ScriptModule):
                 continue
             name, heard = self._names[module], module in self._heard
-            guarded = self.guard is not None and module in self._guarded
+            guarded = module in self._guarded
             if not (heard or (guarded and module is self._root)):
                 _drop(self._before, module)
             elif module not in self._before:
@@ -205,6 +216,12 @@ def _drop(handles: dict[nn.Module, RemovableHandle], module: nn.Module) -> None:
         handles.pop(module).remove()
 
 
+def _foreign_hooks(modules: Iterable[nn.Module]) -> list[int]:
+    """The ids of other people's hooks that run with these modules."""
+    tables = [table for module in modules for table in (module._forward_pre_hooks, module._forward_hooks) if table]
+    return [key for table in (*_GLOBAL_HOOKS, *tables) for key, hook in table.items() if not isinstance(hook, _Hook)]
+
+
 def will_be_recomputed() -> bool:
     """Whether this runs inside an autograd Function, as the first pass of reentrant checkpointing does."""
     return not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
@@ -218,7 +235,7 @@ def _has_compiled() -> bool:
 
 def _is_harmless(module: nn.Module) -> bool:
     """Whether the module cannot turn a finite input into anything else."""
-    return type(module) in _HARMLESS and not module._forward_hooks and "forward" not in vars(module)
+    return type(module) in HARMLESS and not module._forward_hooks and "forward" not in vars(module)
 
 
 def may_be_fused(module: nn.Module) -> bool:
@@ -270,4 +287,4 @@ class _After(_Hook):
         if hooks.is_detailed:
             hooks._leave(self.name, module, args, kwargs, output)
         if hooks.guard and _graph_task() == -1:
-            hooks.guard(self.name, args[0] if args else kwargs, output)
+            hooks.guard.see(self.name, args[0] if args else kwargs, output)

@@ -88,9 +88,9 @@ class Monitor(Report):
         self._ranks = Ranks(group)
         self._sampler = Sampler(self._modules, chosen, metrics, limits, options.check_scaler(scaler), self._ranks)
         self._recorder = Recorder(self._record, None if log is None else locate(log), tensorboard)
-        self._guard = Guard(self._modules[""])
+        self._guard = Guard(self._modules)
         self._judge = Judge(self._guard, self._modules, self._ranks, self._sampler.is_scaled) if guard else None
-        self._hooks = Hooks(self._modules, self._guard.see if guard else None)
+        self._hooks = Hooks(self._modules, self._guard if guard else None)
         self._inputs = InputCheck(self._report_input) if check_inputs else None
         self._counter = CostCounter(model)
         self._logs, self._sampled = log is not None, False

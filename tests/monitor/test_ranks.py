@@ -67,6 +67,15 @@ def scenarios(kind, folder):
         train(model, Monitor(model).register(), data)
     found["error"], found["hooks left"] = str(caught.value), hook_count(model) - before
 
+    # By then a plain Sequential has no hooks inside.
+    late = mine(batches(35))
+    if dist.get_rank():
+        late[34][0, 0] = torch.nan
+    model = wrap(kind, mlp())
+    with pytest.raises(FloatingPointError) as caught, Monitor(model, every=32) as monitor:
+        train(model, monitor, late)
+    found["late error"] = str(caught.value)
+
     spoiled = mlp()
     spoiled.fc2.weight.data[-1, -1] = torch.nan
     model = wrap(kind, spoiled)
@@ -139,6 +148,7 @@ def test_one_rank_s_nan_stops_all_with_one_message(ranks, kind):
     first, second = (rank[kind] for rank in ranks)
     assert (first["error"], first["weight error"]) == (second["error"], second["weight error"])
     assert "nan on rank 1 at iteration 2. The first layer whose output went bad is 'fc1'" in first["error"]
+    assert first["late error"] == second["late error"] == first["error"].replace("iteration 2", "iteration 34")
     assert "on ranks 0, 1 at iteration 0" in first["weight error"]
     assert "'fc2' (Linear). Its weight is not finite" in first["weight error"]
     assert first["gradient error"] == second["gradient error"]

@@ -1,12 +1,13 @@
 """How much longer training takes under the monitor, and how its memory grows.
 
-python -m benchmarks.monitor [mlp] [resnet18] [memory]
+python -m benchmarks.monitor [mlp] [ClassMLP] [resnet18] [memory]
 """
 
 import argparse
-import contextlib
+import copy
 import itertools
 import multiprocessing
+import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,17 @@ def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
 
 
+class ClassMLP(nn.Module):
+    """The same MLP with a `forward` of its own, where the guard needs a hook on each layer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fc1, self.fc2, self.fc3 = nn.Linear(784, 512), nn.Linear(512, 512), nn.Linear(512, 10)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.fc3(self.fc2(self.fc1(x).relu()).relu())
+
+
 def resnet18() -> nn.Module:
     from torchvision.models import resnet18
 
@@ -40,20 +52,17 @@ class Case:
     loader: bool = False
     """Whether batches come from a shuffling DataLoader, or lie ready."""
     processes: int = 6
-    intervals: int = 20
-    turn: int = INTERVAL
-    """How many steps each run takes before the other's turn."""
+    intervals: int = 12
+    turn: int = 10
+    """How many steps each run takes before the next one's turn."""
 
 
+OPTIMIZERS = torch.optim.Adam, torch.optim.SGD
 CASES = [
-    Case(mlp, (64, 784), torch.optim.Adam, loader=True),
-    Case(mlp, (64, 784), torch.optim.SGD, loader=True),
-    Case(mlp, (64, 784), torch.optim.Adam),
-    Case(mlp, (64, 784), torch.optim.SGD),
-    Case(mlp, (128, 784), torch.optim.Adam),
-    Case(mlp, (128, 784), torch.optim.SGD),
-    Case(mlp, (256, 784), torch.optim.Adam, intervals=10),
-    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=3, intervals=1, turn=1),
+    *(Case(mlp, (size, 784), optimizer, loader=True) for size in (64, 128) for optimizer in OPTIMIZERS),
+    *(Case(mlp, (64, 784), optimizer) for optimizer in OPTIMIZERS),
+    *(Case(ClassMLP, (64, 784), optimizer, loader=True) for optimizer in OPTIMIZERS),
+    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=3, intervals=2, turn=2),
 ]
 
 
@@ -67,35 +76,35 @@ def inputs(case: Case) -> Iterator[torch.Tensor]:
 
 
 def time_turns(case: Case) -> np.ndarray:
-    """Seconds for each interval of one model that trains in shuffled turns: plain, monitored, and plain again.
+    """Seconds for each interval of three runs that train in shuffled turns: plain, monitored, and plain again.
 
-    Two models would not do. Where each happens to lie in memory changes its speed by more than the monitor does.
+    They share their parameters. Where those happen to lie in memory changes the speed by more than the monitor does.
     """
-    model = case.model()
-    optimizer = case.optimizer(model.parameters(), lr=1e-4)
-    # The recorded step falls in the middle of a turn, so that the turn also has the slower steps that follow it.
-    monitor = Monitor(model, start=INTERVAL // 2)
+    first = case.model()
+    models = [first, *(copy.deepcopy(first, {id(one): one for one in first.parameters()}) for _ in range(2))]
+    optimizer = case.optimizer(first.parameters(), lr=1e-4)
     batches = inputs(case)
 
-    def train(steps: int, monitored: bool) -> float:
-        with monitor if monitored else contextlib.nullcontext():
-            start = time.perf_counter()
-            for batch in itertools.islice(batches, steps):
-                # Labels are drawn anew, so that the model cannot fit them and slow down on denormal gradients.
-                loss = nn.functional.cross_entropy(model(batch), torch.randint(10, case.shape[:1]))
-                optimizer.zero_grad()
-                loss.backward()
-                if monitored:
-                    monitor.step(loss)
-                optimizer.step()
-            return time.perf_counter() - start
+    def train(run: int, steps: int) -> float:
+        start = time.perf_counter()
+        for batch in itertools.islice(batches, steps):
+            # Labels are drawn anew, so that the model cannot fit them and slow down on denormal gradients.
+            loss = nn.functional.cross_entropy(models[run](batch), torch.randint(10, case.shape[:1]))
+            optimizer.zero_grad()
+            loss.backward()
+            if run == 1:
+                monitor.step(loss)
+            optimizer.step()
+        return time.perf_counter() - start
 
-    train(max(2, case.turn), monitored=True)
     seconds = np.zeros((case.intervals, 3))
-    for interval in seconds:
-        for _ in range(INTERVAL // case.turn):
-            for arm in torch.randperm(3).tolist():
-                interval[arm] += train(case.turn, monitored=arm == 1)
+    with Monitor(models[1]) as monitor:
+        # From here a recorded step starts its turn, which so includes the slower steps that follow it.
+        train(1, INTERVAL)
+        for interval in seconds:
+            for _ in range(INTERVAL // case.turn):
+                for run in random.sample(range(3), 3):
+                    interval[run] += train(run, case.turn)
     return seconds
 
 
@@ -136,7 +145,7 @@ def memory() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["mlp", "resnet18", "memory"])
+    parser.add_argument("parts", nargs="*", default=["mlp", "ClassMLP", "resnet18", "memory"])
     parts = parser.parse_args().parts
     for case in CASES:
         if case.model.__name__ in parts:

@@ -11,12 +11,13 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import psutil
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from explorer import Monitor
 
@@ -49,8 +50,8 @@ class Case:
     model: Callable[[], nn.Module]
     shape: tuple[int, ...]
     optimizer: type[torch.optim.SGD | torch.optim.Adam]
-    loader: bool = False
-    """Whether batches come from a shuffling DataLoader, or lie ready."""
+    source: Literal["images", "tensors", "ready"] = "ready"
+    """A shuffling DataLoader of images or of tensors, or batches that lie ready."""
     processes: int = 6
     intervals: int = 12
     turn: int = 10
@@ -59,20 +60,36 @@ class Case:
 
 OPTIMIZERS = torch.optim.Adam, torch.optim.SGD
 CASES = [
-    *(Case(mlp, (size, 784), optimizer, loader=True) for size in (64, 128) for optimizer in OPTIMIZERS),
-    *(Case(mlp, (64, 784), optimizer) for optimizer in OPTIMIZERS),
-    *(Case(ClassMLP, (64, 784), optimizer, loader=True) for optimizer in OPTIMIZERS),
+    *(Case(mlp, (64, 784), optimizer, "images") for optimizer in OPTIMIZERS),
+    *(Case(mlp, (64, 784), optimizer, "tensors") for optimizer in OPTIMIZERS),
+    *(Case(mlp, (size, 784), optimizer) for size in (64, 128) for optimizer in OPTIMIZERS),
+    *(Case(ClassMLP, (64, 784), optimizer, "images") for optimizer in OPTIMIZERS),
+    *(Case(ClassMLP, (64, 784), optimizer, "tensors") for optimizer in OPTIMIZERS),
     Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=3, intervals=2, turn=2),
 ]
 
 
 def inputs(case: Case) -> Iterator[torch.Tensor]:
     size, *item = case.shape
-    if not case.loader:
+    if case.source == "ready":
         yield from itertools.cycle(torch.randn(8, *case.shape))
-    loader = DataLoader(TensorDataset(torch.randn(200 * size, *item), torch.zeros(200 * size)), size, shuffle=True)
+    count = 200 * size
+    dataset = images(count) if case.source == "images" else TensorDataset(torch.randn(count, *item), torch.zeros(count))
     while True:
-        yield from (images for images, _ in loader)
+        yield from (batch.view(case.shape) for batch, _ in DataLoader(dataset, size, shuffle=True))
+
+
+def images(count: int) -> Dataset[tuple[torch.Tensor, int]]:
+    """torchvision's Fashion-MNIST dataset with ToTensor, holding random pixels so that nothing need be downloaded."""
+    from torchvision.datasets import FashionMNIST
+    from torchvision.transforms import ToTensor
+
+    class Noise(FashionMNIST):  # type: ignore[misc]
+        def __init__(self) -> None:
+            self.data, self.targets = torch.randint(256, (count, 28, 28), dtype=torch.uint8), torch.zeros(count)
+            self.transform, self.target_transform = ToTensor(), None
+
+    return Noise()
 
 
 def time_turns(case: Case) -> np.ndarray:
@@ -114,7 +131,7 @@ def overhead(case: Case) -> None:
         seconds = np.array(pool.map(time_turns, [case] * case.processes, chunksize=1))
     plain, monitored, again = seconds.reshape(-1, 3).T
     print(
-        f"{case.model.__name__} {case.shape} {case.optimizer.__name__}{' from a loader' * case.loader}: "
+        f"{case.model.__name__} {case.shape} {case.optimizer.__name__} {case.source}: "
         f"{np.median(plain) / INTERVAL * 1000:.2f} ms a step, "
         f"monitored {with_interval(2 * monitored / (plain + again) - 1)}, "
         f"in all {2 * monitored.sum() / (plain + again).sum() - 1:+.1%}, "

@@ -52,8 +52,8 @@ class Case:
     optimizer: type[torch.optim.SGD | torch.optim.Adam]
     source: Literal["images", "tensors", "ready"] = "ready"
     """A shuffling DataLoader of images or of tensors, or batches that lie ready."""
-    processes: int = 6
-    intervals: int = 12
+    processes: int = 24
+    intervals: int = 3
     turn: int = 10
     """How many steps each run takes before the next one's turn."""
 
@@ -65,7 +65,7 @@ CASES = [
     *(Case(mlp, (size, 784), optimizer) for size in (64, 128) for optimizer in OPTIMIZERS),
     *(Case(ClassMLP, (64, 784), optimizer, "images") for optimizer in OPTIMIZERS),
     *(Case(ClassMLP, (64, 784), optimizer, "tensors") for optimizer in OPTIMIZERS),
-    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=3, intervals=2, turn=2),
+    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=6, intervals=1, turn=2),
 ]
 
 
@@ -93,7 +93,7 @@ def images(count: int) -> Dataset[tuple[torch.Tensor, int]]:
 
 
 def time_turns(case: Case) -> np.ndarray:
-    """Seconds for each interval of three runs that train in shuffled turns: plain, monitored, and plain again.
+    """Seconds a step for three runs that train in shuffled turns: plain, monitored, and plain again.
 
     They share their parameters. Where those happen to lie in memory changes the speed by more than the monitor does.
     """
@@ -114,25 +114,25 @@ def time_turns(case: Case) -> np.ndarray:
             optimizer.step()
         return time.perf_counter() - start
 
-    seconds = np.zeros((case.intervals, 3))
+    seconds = np.zeros(3)
     with Monitor(models[1]) as monitor:
         # From here a recorded step starts its turn, which so includes the slower steps that follow it.
         train(1, INTERVAL)
-        for interval in seconds:
-            for _ in range(INTERVAL // case.turn):
-                for run in random.sample(range(3), 3):
-                    interval[run] += train(run, case.turn)
-    return seconds
+        for _ in range(case.intervals * INTERVAL // case.turn):
+            for run in random.sample(range(3), 3):
+                seconds[run] += train(run, case.turn)
+    return seconds / (case.intervals * INTERVAL)
 
 
 def overhead(case: Case) -> None:
-    """In several processes, since in some the allocator gives memory back on every step and in others never."""
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        seconds = np.array(pool.map(time_turns, [case] * case.processes, chunksize=1))
-    plain, monitored, again = seconds.reshape(-1, 3).T
+    """In many processes: how often the allocator gives memory back is a matter of chance, and lasts for a process."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torchvision", "torch._dynamo", "explorer.monitor"])
+    with context.Pool(1, maxtasksperchild=1) as pool:
+        plain, monitored, again = np.array(pool.map(time_turns, [case] * case.processes, chunksize=1)).T
     print(
         f"{case.model.__name__} {case.shape} {case.optimizer.__name__} {case.source}: "
-        f"{np.median(plain) / INTERVAL * 1000:.2f} ms a step, "
+        f"{np.median(plain) * 1000:.2f} ms a step, "
         f"monitored {with_interval(2 * monitored / (plain + again) - 1)}, "
         f"in all {2 * monitored.sum() / (plain + again).sum() - 1:+.1%}, "
         f"plain again {with_interval(again / plain - 1)}",

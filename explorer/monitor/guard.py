@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from explorer.monitor.chains import Chain, find_chains
 from explorer.monitor.tensors import is_readable, local, tensors, unobserved, version
+from explorer.recording.calls import module_of
 
 _SMALL = 2**19
 _MOST_HELD = 2**23
@@ -132,6 +133,8 @@ class Guard:
             self._overwritten.update(name for name, _, after in self._calls if _is_overwritten(after))
             # An attention mask or a masked logit is infinite by design, and must not take the blame later.
             self._harmless = {layer for layer, _, after in self._numbered() if math.isinf(_read(after) or 0)}
+            for chain in self.on_trial:
+                chain.is_suitable &= not any(module_of(layer) in chain.calls for layer in self._harmless)
         self.reset()
 
     def failed(self) -> Evidence:

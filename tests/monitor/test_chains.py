@@ -136,3 +136,12 @@ def test_gradients_for_each_item_still_work():
         train(model, monitor, data)
         found = gradients(data[0])
     assert torch.equal(found, gradients(data[0]))
+
+
+def test_a_class_that_is_always_masked_takes_no_blame():
+    model, data = mlp(), batches(SETTLED)
+    model.fc3.bias.data[0] = -torch.inf
+    with Monitor(model) as monitor:
+        train(model, monitor, data, loss=lambda output: output.softmax(1).square().mean())
+        with pytest.raises(FloatingPointError, match="No layer's output went bad"):
+            train(model, monitor, data, loss=lambda output: nan(output.softmax(1)).mean())

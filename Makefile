@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Compiling every installed file takes minutes, so Python compiles and keeps only those that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo lab test lint
 
 demo: .venv/.installed
@@ -22,7 +25,7 @@ lint: .venv/.installed node_modules/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 node_modules/.installed: package.json package-lock.json

@@ -28,6 +28,7 @@ class Judge:
 
     def acquit(self, loss: float) -> bool:
         """End the guard's step if all is plainly well with this process. Otherwise leave it to `judge`."""
+        # Not `probe`: this runs on every step, and outside any pass that its precautions protect.
         gradient = self._canary and self._canary.leaf.grad
         if gradient is not None:
             if type(gradient) is not Tensor:

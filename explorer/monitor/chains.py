@@ -1,7 +1,7 @@
 """Sequentials that the guard can watch as one layer.
 
 torch's own stateless layers give the same result when they run again. So a Sequential of them needs no hooks inside:
-its output is tested, and only a bad one is worked out again layer by layer. That halves what a small MLP pays a step.
+its output is tested, and only a bad one is worked out again layer by layer. That halves the guard's cost on an MLP.
 """
 
 from collections import Counter

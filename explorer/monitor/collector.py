@@ -51,8 +51,8 @@ class Collector(Listener):
         if call.parent is None:
             if call.module.training and not self._training:
                 # What came before was a validation that left gradients on.
-                self._describe()
                 self._found.clear()
+                self._waiting, self._waiting_size = [], 0
             self._training |= call.module.training
         if call.name in self.layers and (tensor := first_input(call.args, call.kwargs)) is not None:
             self._add((_row_name(call), "input", 0), tensor)

@@ -38,8 +38,7 @@ class Clock:
     def tick(self) -> None:
         now = perf_counter()
         self.batches += 1
-        if now - self._last > self.slowest:
-            self.slowest = now - self._last
+        self.slowest = max(self.slowest, now - self._last)
         self._last = now
 
 

@@ -16,12 +16,12 @@ class Ranks:
     def __init__(self, group: "dist.ProcessGroup | Literal['local'] | None") -> None:
         if isinstance(group, str) and group != "local":
             raise ExplorerError(f"group={group!r} is unknown. Pass a process group, 'local' or None.")
-        self._alone = group == "local" or not dist.is_available()
+        self._alone = group == "local"
         self._group = None if isinstance(group, str) else group
 
     @property
     def size(self) -> int:
-        if self._alone or dist.group.WORLD is None:
+        if self._alone or not (dist.is_available() and dist.is_initialized()):
             return 1
         return dist.get_world_size(self._group)
 

@@ -41,6 +41,13 @@ def test_the_median_is_exact_among_many_zeros(shift):
     assert not summary.estimated
 
 
+def test_the_median_is_exact_when_a_sample_misleads():
+    for period in range(16, 24):
+        tensor = torch.rand(100_003, generator=torch.Generator().manual_seed(0))
+        tensor[::period] += 10
+        assert summarize(tensor, {}).median == tensor.median().item()
+
+
 @pytest.mark.parametrize("size", [1_000_000, 3_000_000])
 @pytest.mark.parametrize("mean", [0, 1.9, 1000])
 def test_long_tensors_keep_their_digits(size, mean):

@@ -3,13 +3,16 @@
 import io
 import stat
 import struct
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, BinaryIO, Self
+
+import xxhash
 
 from explorer.errors import CheckpointError
 
@@ -28,6 +31,8 @@ _MALFORMED = (
     zlib.error,
 )
 _MAX_OPEN_FILES = 64
+_BLOCK_BYTES = 2**18
+_RECENT_SECONDS = 2  # The coarsest timestamps in use, FAT's.
 
 
 def damaged(path: Path, cause: str) -> CheckpointError:
@@ -73,6 +78,10 @@ class File:
     path: Path
     size: int
     modified: int
+    status_changed: int
+    """Unlike `modified`, a writer cannot set it back."""
+    recent: bool = field(compare=False)
+    """Whether it was written so lately that more could be written without its timestamps showing it."""
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -80,38 +89,69 @@ class File:
             status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # Opening a pipe would block for ever.
             raise CheckpointError(f"{path} is not a regular file. Give the path of a checkpoint's file or folder.")
-        return cls(path, status.st_size, status.st_mtime_ns)
+        recent = time.time() - status.st_mtime < _RECENT_SECONDS
+        return cls(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, recent)
+
+    def check_unchanged(self) -> None:
+        if File.at(self.path) != self:
+            raise self.changed()
 
     def changed(self) -> CheckpointError:
         return CheckpointError(f"{self.path} changed while it was being read. Try again once it has been written.")
 
 
 class Reader:
-    """Keeps a few files open for the length of one job. Not for sharing between threads."""
+    """Keeps a few files open for the length of one job, which fails at its end if one of them has changed.
+
+    Nothing is mapped, since touching a mapped file that has been truncated kills the process with SIGBUS.
+    Not for sharing between threads.
+    """
 
     def __init__(self) -> None:
         self._streams: dict[File, BinaryIO] = {}
+        self._opened: set[File] = set()
+        self._recent_reads: list[tuple[File, int, int, int]] = []
         self.verified: set[object] = set()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        while self._streams:
-            self._streams.popitem()[1].close()
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        try:
+            if kind is None:
+                self.check_unchanged()
+        finally:
+            self._close()
 
-    def stream(self, file: File) -> BinaryIO:
-        if file not in self._streams:
-            if len(self._streams) == _MAX_OPEN_FILES:
-                self._streams.popitem()[1].close()
-            if File.at(file.path) != file:
+    def check_unchanged(self) -> None:
+        """Raise unless all that was read since the last check is still what the files hold."""
+        # A write sets the timestamps as it begins, so one that was already under way shows only in the data.
+        while self._recent_reads:
+            file, start, length, expected = self._recent_reads.pop()
+            state = xxhash.xxh3_64()
+            for block in self.blocks(file, start, length):
+                state.update(block)
+            if state.intdigest() != expected:
                 raise file.changed()
-            with parsing(file.path):
-                self._streams[file] = file.path.open("rb", buffering=0)
-        return self._streams[file]
+        self._close()
+        while self._opened:
+            self._opened.pop().check_unchanged()
 
     def read_into(self, file: File, start: int, buffer: memoryview) -> None:
-        stream: Any = self.stream(file)
+        self._fill(file, start, buffer)
+        if file.recent:
+            self._recent_reads.append((file, start, len(buffer), xxhash.xxh3_64_intdigest(buffer)))
+
+    def blocks(self, file: File, start: int, length: int) -> Iterator[memoryview]:
+        """A range in pieces, for a checksum. Each piece overwrites the one before."""
+        buffer = memoryview(bytearray(min(length, _BLOCK_BYTES)))
+        for offset in range(0, length, _BLOCK_BYTES):
+            block = buffer[: length - offset]
+            self._fill(file, start + offset, block)
+            yield block
+
+    def _fill(self, file: File, start: int, buffer: memoryview) -> None:
+        stream: Any = self._stream(file)
         with parsing(file.path):
             stream.seek(start)
             while len(buffer):
@@ -119,6 +159,20 @@ class Reader:
                 if not count:
                     raise file.changed()
                 buffer = buffer[count:]
+
+    def _stream(self, file: File) -> BinaryIO:
+        if file not in self._streams:
+            if len(self._streams) == _MAX_OPEN_FILES:
+                self._streams.popitem()[1].close()
+            file.check_unchanged()
+            with parsing(file.path):
+                self._streams[file] = file.path.open("rb", buffering=0)
+            self._opened.add(file)
+        return self._streams[file]
+
+    def _close(self) -> None:
+        while self._streams:
+            self._streams.popitem()[1].close()
 
 
 class Window(io.RawIOBase):

@@ -2,6 +2,9 @@
 
 import copy
 import dataclasses
+import enum
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,14 +22,23 @@ from explorer.checkpoints.wording import some
 from explorer.errors import CheckpointError
 
 
+class _Unset(enum.Enum):
+    """An option that was not passed. None cannot mean that, since `key=None` overrides a `Checkpoint`'s key."""
+
+    UNSET = enum.auto()
+
+    def __repr__(self) -> str:
+        return "<unset>"
+
+
 def load_checkpoint(
     model: nn.Module,
     path: Any,
     *,
-    key: str | None = None,
-    rename: Rename | None = None,
-    strict: bool = True,
-    allow_pickle: bool = False,
+    key: str | _Unset | None = _Unset.UNSET,
+    rename: Rename | _Unset | None = _Unset.UNSET,
+    strict: bool | _Unset = _Unset.UNSET,
+    allow_pickle: bool | _Unset = _Unset.UNSET,
 ) -> Report:
     """Load a checkpoint of any layout into `model`, in one process, and report what was done.
 
@@ -35,6 +47,7 @@ def load_checkpoint(
     `path` is a file, a folder, one rank's file, a glob or a `Checkpoint`. `key` chooses among several sets of
     weights, such as a model and its EMA. `rename` maps prefixes, or is a function of a name. `strict=False` loads
     what fits and reports the rest. `allow_pickle=True` lets a file that holds a whole pickled module run its code.
+    An option that is left out is the `Checkpoint`'s, or for a plain path: no key, no renaming, strict, no pickle.
 
     Everything is checked before the model changes. Tensors keep the model's dtypes and devices, and those on the
     meta device come to the CPU.
@@ -49,6 +62,7 @@ def load_checkpoint(
         direct = {target: source for target, source in plan.sources.items() if target.direct}
         fresh = {target: _materialize(target, source, reader) for target, source in direct.items() if _is_meta(target)}
         fresh |= {target: torch.zeros_like(target.value, device="cpu") for target in plan.uncounted if _is_meta(target)}
+        reader.check_unchanged()
         _load_through_hooks(model, plan, reader)
         _overwrite({target: source for target, source in direct.items() if target not in fresh}, reader)
         _replace(model, fresh)
@@ -60,9 +74,9 @@ def read_checkpoint(
     path: Any,
     *,
     model: nn.Module | None = None,
-    key: str | None = None,
-    rename: Rename | None = None,
-    allow_pickle: bool = False,
+    key: str | _Unset | None = _Unset.UNSET,
+    rename: Rename | _Unset | None = _Unset.UNSET,
+    allow_pickle: bool | _Unset = _Unset.UNSET,
 ) -> dict[str, torch.Tensor]:
     """A checkpoint's full state dict, on the CPU and in the dtypes that it was saved in.
 
@@ -79,11 +93,10 @@ def read_checkpoint(
 
 
 def _options(path: Any, **options: Any) -> Checkpoint:
-    """Keywords that differ from their defaults override those of a `Checkpoint`."""
-    if not isinstance(path, Checkpoint):
-        return Checkpoint(path, **options)
-    defaults = Checkpoint("")
-    return dataclasses.replace(path, **{n: value for n, value in options.items() if value != getattr(defaults, n)})
+    """Every keyword that was passed overrides a `Checkpoint`'s."""
+    checkpoint = path if isinstance(path, Checkpoint) else Checkpoint(path)
+    passed = {name: value for name, value in options.items() if value is not _Unset.UNSET}
+    return dataclasses.replace(checkpoint, **passed)
 
 
 def _run_post_hooks(model: nn.Module) -> None:
@@ -136,6 +149,7 @@ def _load_through_hooks(model: nn.Module, plan: Plan, reader: Reader) -> None:
     if not indirect:
         return
     values = {name: source.read(reader) for target, source in indirect.items() for name in target.names}
+    reader.check_unchanged()
     before = {name: copy.deepcopy(_detached(target.value)) for target in indirect for name in target.names}
     try:
         model.load_state_dict(values, strict=False)
@@ -153,10 +167,12 @@ def _detached(value: Any) -> Any:
 
 def _overwrite(sources: dict[Target, Lazy], reader: Reader) -> None:
     """Read straight into the model's memory. A first Ctrl-C waits for the end, as there is no copy to go back to."""
-    pending, interrupt = list(sources.items())[::-1], None
+    steps = [functools.partial(_fill, target, source, reader) for target, source in sources.items()]
+    pending: list[Callable[[], None]] = [reader.check_unchanged, *reversed(steps)]
+    interrupt = None
     while pending:
         try:
-            _fill(*pending[-1], reader)
+            pending[-1]()
             pending.pop()
         except KeyboardInterrupt as error:
             if interrupt:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import mmap
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,6 @@ from explorer.errors import CheckpointError
 
 Shape = tuple[int, ...]
 
-_CHECKSUM_STEP = 2**23
 _MAX_SPLIT_DIMENSIONS = 6
 
 
@@ -67,9 +65,9 @@ class Storage:
     def verify(self, reader: Reader) -> None:
         if self in reader.verified:
             return
-        if File.at(self.file.path) != self.file:
-            raise self.file.changed()
+        self.file.check_unchanged()
         if self.crc is not None and self._checksum(reader) != self.crc:
+            self.file.check_unchanged()
             raise damaged(self.file.path, f"the data at byte {self.start:,} fails its checksum")
         reader.verified.add(self)
 
@@ -85,21 +83,9 @@ class Storage:
     def _checksum(self, reader: Reader) -> int:
         if self.deflated is not None:
             return zlib.crc32(self._inflate(reader))
-        crc, end = 0, self.start + self.nbytes
-        for start in range(self.start, end, _CHECKSUM_STEP):
-            length = min(_CHECKSUM_STEP, end - start)
-            skip = start % mmap.ALLOCATIONGRANULARITY
-            try:  # Mapping a step at a time spares a copy of the data and keeps memory flat.
-                mapped = mmap.mmap(
-                    reader.stream(self.file).fileno(), skip + length, offset=start - skip, access=mmap.ACCESS_READ
-                )
-            except (OSError, ValueError):  # Some mounted file systems cannot map.
-                buffer = memoryview(bytearray(length))
-                reader.read_into(self.file, start, buffer)
-                crc = zlib.crc32(buffer, crc)
-            else:
-                with mapped, memoryview(mapped) as view:
-                    crc = zlib.crc32(view[skip:], crc)
+        crc = 0
+        for block in reader.blocks(self.file, self.start, self.nbytes):
+            crc = zlib.crc32(block, crc)
         return crc
 
 

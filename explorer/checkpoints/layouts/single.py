@@ -80,6 +80,7 @@ def read(paths: Sequence[Path]) -> Contents:
 
 def unpickle(path: Path) -> Contents:
     """Load the file as torch would, running its code."""
+    file = File.at(path)
     try:
         with warnings.catch_warnings(), path.open("rb") as stream:
             warnings.simplefilter("ignore")  # torch warns as it hands a TorchScript archive on to torch.jit.load.
@@ -87,7 +88,9 @@ def unpickle(path: Path) -> Contents:
             stream.seek(0)
             root = torch.load(stream, map_location="cpu", weights_only=False) if from_torch else pickle.load(stream)
     except Exception as error:
+        file.check_unchanged()
         raise CheckpointError(
             f"Unpickling {path} failed with {error!r}. The classes in it must be importable as when it was saved."
         ) from error
+    file.check_unchanged()
     return contents_of(Parsed(path, "unpickled", root, open_live_envelope(path, root)))

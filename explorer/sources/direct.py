@@ -8,9 +8,9 @@ import pandas as pd
 
 from explorer.sources.collector import Collector, staged_name
 from explorer.sources.plan import Plan
-from explorer.sources.saving import check_target, saved_layers
+from explorer.sources.saving import saved_layers
 from explorer.sources.session_format import Contents, Held, publish_session
-from explorer.store import Staging, remove_record
+from explorer.store import Staging, saving_in
 
 
 @contextlib.contextmanager
@@ -19,21 +19,16 @@ def writing_session(
 ) -> Iterator[Collector]:
     """Add every chunk to what this yields, in order. The session appears when the block ends without an error."""
     feed, options = plan.feed, plan.options
-    old_parts = check_target(folder, overwrite=overwrite)
     annotations = None if feed.total is None else options.annotations(feed, feed.total)
-    with Staging(folder) as staging:
+    with saving_in(folder, overwrite=overwrite), Staging(folder) as staging:
         collector = Collector(staging, plan)
         yield collector
         samples = options.samples(feed, collector.rows(), annotations)
         names = collector.activations.layers
-        layers, unsaved = saved_layers(
-            plan.layers, names, [staging.array(staged_name(name)).shape[1] for name in names]
-        )
+        layers, unsaved = saved_layers(plan.layers, names, [staging.shape(staged_name(name))[1] for name in names])
         pool = options.pool_name
         held = [Held(name, pool, staged_name(name)) for name in names]
         default = plan.default_layer if plan.default_layer in names else names[-1]
         publish_session(
             staging, folder, Contents(plan.title, layers, unsaved, default, pool, checkpoint, held, samples, summary)
         )
-    for part in old_parts:
-        remove_record(part)

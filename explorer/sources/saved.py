@@ -2,9 +2,10 @@
 
 import contextlib
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,21 +14,31 @@ from numpy.typing import NDArray
 from explorer.errors import StoreError
 from explorer.naming import find_checkpoint
 from explorer.progress import Progress
-from explorer.source import Arrays, Pool
+from explorer.source import Arrays, Pool, Source
 from explorer.sources.fixed import FixedLayers
-from explorer.sources.series import first_sound
+from explorer.sources.series import Origin, first_sound, training_order
 from explorer.sources.session_format import SERIES, SESSION, Held, read_session
-from explorer.store import Cache, CacheMemo, Damaged, Record, is_record
+from explorer.store import Cache, CacheMemo, Damaged, Record, is_part, is_record, series_parts
 
 _UNSAVED = "was not saved in this session. Save it again from the model, with that name in layers=."
 
 
+@dataclass(frozen=True)
+class Part:
+    """Where one checkpoint is saved. `identity` stays the same when the same weights are saved to a new `folder`."""
+
+    folder: Path
+    identity: str
+
+
 class SavedSource(FixedLayers):
-    """The folder is only read. New results go to the cache."""
+    """The folder is only read. New results go to the cache. `root` is the folder that the user opened."""
 
     def __init__(
-        self, folder: Path, cache: Cache, series: Mapping[str, Path] | None = None, name: str | None = None
+        self, root: Path, cache: Cache, series: Mapping[str, Part] | None = None, name: str | None = None
     ) -> None:
+        folder = root if series is None or name is None else series[name].folder
+        self.root = root
         self._record = Record(folder)
         if self._record.kind != SESSION:
             raise StoreError(
@@ -39,29 +50,41 @@ class SavedSource(FixedLayers):
         super().__init__(contents.layers, contents.pool, self._arrays, dict.fromkeys(contents.unsaved, _UNSAVED))
         self.title, self.default_layer, self.samples = contents.title, contents.default_layer, contents.samples
         self.checkpoint = name or contents.checkpoint
-        self._series = series or ({} if self.checkpoint is None else {self.checkpoint: folder})
+        self._series = series or ({} if self.checkpoint is None else {self.checkpoint: Part(folder, folder.name)})
         self.checkpoints = list(self._series)
         self._cache, self._summary = cache, contents.summary
+        origin = self._record.facts.get("origin")
+        self.origin = None if origin is None else Origin(origin["path"], origin["modified"])
+
+    @property
+    def folder(self) -> Path:
+        return self._record.folder
 
     @property
     def thumbnails(self) -> NDArray[np.uint8] | None:
-        return self._record.array("thumbnails") if "thumbnails" in self._record.files else None
+        return self._read(Record.array, "thumbnails") if "thumbnails" in self._record.files else None
 
     def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
-        return self._record.array(self._arrays[self._key(layer, pool)].array)
+        return self._read(Record.array, self._arrays[self._key(layer, pool)].array)
 
     def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo:
-        return _SavedMemo(self._cache, self._record, self._arrays[self._key(layer, pool)])
+        held = self._arrays[self._key(layer, pool)]
+        digest = held.digest or self._record.digest(held.array)
+        return _SavedMemo(self._cache, digest, held, lambda name: self._read(Record.read_array, name))
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> "SavedSource":
         name = find_checkpoint(checkpoint, self.checkpoints)
         if name == self.checkpoint:
             return self
-        other = SavedSource(self._series[name], self._cache, self._series, name)
-        ours, theirs = (source.samples.table.filter(["item", "label"]).astype(str) for source in (self, other))
-        if not ours.equals(theirs):
+        part = self._series[name]
+        if not is_record(part.folder) and (moved := self._saved_now(name)) != part:
+            if moved is None or moved.identity != part.identity:
+                raise self._replaced(name)
+            part = moved
+        other = SavedSource(self.root, self._cache, {**self._series, name: part}, name)
+        if not same_rows(self, other):
             raise StoreError(
-                f"{self._series[name]} holds other items or labels than {self._record.folder}, so their rows cannot be "
+                f"{other.folder} holds other items or labels than {self.folder}, so their rows cannot be "
                 "compared. Open it on its own with Session.open."
             )
         return other
@@ -69,48 +92,104 @@ class SavedSource(FixedLayers):
     def summary(self) -> pd.DataFrame:
         return self._summary.copy()
 
+    def _read(self, read: Callable[[Record, str], NDArray[Any]], name: str) -> NDArray[Any]:
+        """A later save may have moved the file. Its name is its checksum, so it cannot be mistaken for another."""
+        try:
+            return read(self._record, name)
+        except Damaged:
+            file = self._record.files[name]
+            if (self.folder / file).exists():
+                raise
+            part = self._saved_now(self.checkpoint)
+            if part is not None and (part.folder / file).exists():
+                self._record.folder = part.folder
+                return read(self._record, name)
+            if is_record(self.folder) and file in Record(self.folder).files.values():
+                raise
+            raise self._replaced(self.checkpoint) from None
+
+    def _saved_now(self, name: str | None) -> Part | None:
+        return None if name is None else saved_parts(self.root).get(name)
+
+    def _replaced(self, name: str | None) -> Damaged:
+        what = "the session" if name is None else f"checkpoint {name}"
+        return Damaged(
+            f"{what} in {self.root} was replaced or deleted after it was opened. "
+            "Call session.refresh() to read what is there now."
+        )
+
 
 class _SavedMemo(CacheMemo):
-    def __init__(self, cache: Cache, record: Record, held: Held) -> None:
-        super().__init__(cache, held.digest or record.digest(held.array))
-        self._record, self._results = record, held.results
+    def __init__(self, cache: Cache, digest: str, held: Held, read: Callable[[str], NDArray[Any]]) -> None:
+        super().__init__(cache, digest)
+        self._read, self._results = read, held.results
 
     def get(self, key: str) -> Arrays | None:
         with contextlib.suppress(KeyError, Damaged):
-            return {name: self._record.read_array(array) for name, array in self._results[key].items()}
+            return {name: self._read(array) for name, array in self._results[key].items()}
         return super().get(key)
 
     def stored_keys(self) -> list[str]:
         return sorted({*self._results, *super().stored_keys()})
 
 
+def same_rows(first: Source, second: Source) -> bool:
+    """Whether two checkpoints have the same items and labels, as those of one series must."""
+    ours, theirs = (source.samples.table.filter(["item", "label"]).astype(str) for source in (first, second))
+    return ours.equals(theirs)
+
+
 def open_saved(path: str | os.PathLike[str], cache: Cache) -> SavedSource:
     folder = Path(path).expanduser().absolute()
-    if is_record(folder) and (record := Record(folder)).kind == SERIES:
-        return _open_series(series_parts(record), record.facts["current"], cache)
-    if is_record(folder) or (folder / "manifest.json").exists():
-        return SavedSource(folder, cache)
+    if (folder / "manifest.json").exists():
+        if (record := Record(folder)).kind != SERIES:
+            return SavedSource(folder, cache)
+        return _open_series(folder, _listed_parts(record), record.facts["current"], cache)
     if not folder.is_dir():
         raise StoreError(f"there is no folder {folder}. Give one that session.save or explorer.capture wrote.")
-    parts = [part for part in folder.iterdir() if (part / "manifest.json").exists() and not part.name.startswith(".")]
-    if not parts:
+    if not (series := _subfolder_sessions(folder)):
         raise StoreError(
             f"{folder} is not a saved session: it has no manifest.json, so it is another folder or an unfinished "
             "save. Give one that session.save or explorer.capture wrote."
         )
-    series = {part.name: part for part in sorted(parts, key=_training_order)}
-    return _open_series(series, list(series)[-1], cache)
+    return _open_series(folder, series, list(series)[-1], cache)
 
 
-def series_parts(record: Record) -> dict[str, Path]:
-    return {name: record.folder / Path(part).name for name, part in record.facts["checkpoints"]}
+def saved_parts(folder: Path) -> dict[str, Part]:
+    """The checkpoints that a folder holds now, in training order. Behind a damaged manifest, they name themselves."""
+    if not is_record(folder):
+        return _subfolder_sessions(folder)
+    if (record := _readable(folder)) is not None and record.kind == SERIES:
+        return _listed_parts(record)
+    records = [record] if record else [_readable(path) for path in folder.iterdir() if is_part(path)]
+    folders = {name: found.folder for found in records if found and (name := found.facts.get("checkpoint"))}
+    return {name: Part(folders[name], folders[name].name) for name in sorted(folders, key=training_order)}
 
 
-def _open_series(series: Mapping[str, Path], current: str, cache: Cache) -> SavedSource:
+def _listed_parts(record: Record) -> dict[str, Part]:
+    identities = record.facts.get("identities", {})
+    return {name: Part(path, identities.get(name, path.name)) for name, path in series_parts(record).items()}
+
+
+def _subfolder_sessions(folder: Path) -> dict[str, Part]:
+    """As the Lightning callback writes them. The parts of a series whose save did not finish are not among them."""
+    paths = [manifest.parent for manifest in folder.glob("*/manifest.json")]
+    names = [path.name for path in paths if not (path.name.startswith(".") or is_part(path) or _is_series(path))]
+    return {name: Part(folder / name, name) for name in sorted(names, key=training_order)}
+
+
+def _is_series(folder: Path) -> bool:
+    record = _readable(folder) if any(folder.glob("checkpoint-*")) else None
+    return record is not None and record.kind == SERIES
+
+
+def _readable(folder: Path) -> Record | None:
+    try:
+        return Record(folder)
+    except Damaged:
+        return None
+
+
+def _open_series(root: Path, series: Mapping[str, Part], current: str, cache: Cache) -> SavedSource:
     names = list(dict.fromkeys([current, *reversed(list(series))]))
-    return first_sound(names, lambda name: SavedSource(series[name], cache, series, name), Damaged)[1]
-
-
-def _training_order(folder: Path) -> tuple[bool, list[int], str]:
-    numbers = [int(number) for number in re.findall(r"\d+", folder.name)]
-    return not numbers, numbers, folder.name
+    return first_sound(names, lambda name: SavedSource(root, cache, series, name), Damaged)[1]

@@ -1,9 +1,10 @@
 """Folders of plain arrays under a versioned manifest: the cache and saved sessions. See docs/capture.md."""
 
 from explorer.store.cache import Cache, CacheMemo
-from explorer.store.record import Damaged, Record, is_record, remove_record
+from explorer.store.record import Damaged, Record, copy_record, is_record
+from explorer.store.save_folder import check_target, is_part, new_part, saving_in, series_parts
 from explorer.store.sizes import format_size
-from explorer.store.staging import Staging, is_leftover
+from explorer.store.staging import Staging, cannot_write
 
 __all__ = [
     "Cache",
@@ -11,8 +12,13 @@ __all__ = [
     "Damaged",
     "Record",
     "Staging",
+    "cannot_write",
+    "check_target",
+    "copy_record",
     "format_size",
-    "is_leftover",
+    "is_part",
     "is_record",
-    "remove_record",
+    "new_part",
+    "saving_in",
+    "series_parts",
 ]

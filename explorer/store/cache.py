@@ -86,7 +86,8 @@ class Cache:
                         break
                     if not _is_saved_session(folder):
                         remove_record(folder)
-                        used, free = used - taken, free + taken
+                        freed = taken - sum(status.st_size for status in _file_stats(folder))
+                        used, free = used - freed, free + freed
         except OSError as error:
             raise StoreError(
                 f"cannot use {self.folder} as the cache: {error.strerror or error}. "
@@ -107,11 +108,8 @@ class Cache:
         found = []
         for folder in self._records.iterdir():
             if _RECORD_NAME.fullmatch(folder.name) and not folder.is_symlink():
-                with contextlib.suppress(OSError):
-                    stats = [path.stat() for path in (*own_files(folder), *folder.glob(MANIFEST))]
-                    found.append(
-                        (max((s.st_mtime_ns for s in stats), default=0), folder, sum(s.st_size for s in stats))
-                    )
+                stats = _file_stats(folder)
+                found.append((max((s.st_mtime_ns for s in stats), default=0), folder, sum(s.st_size for s in stats)))
         return [(folder, size) for _, folder, size in sorted(found)]
 
 
@@ -143,6 +141,13 @@ class CacheMemo:
 
     def _name(self, key: str) -> str:
         return f"{self.digest}-{digest(key)}"
+
+
+def _file_stats(folder: Path) -> list[os.stat_result]:
+    try:
+        return [path.stat() for path in (*own_files(folder), *folder.glob(MANIFEST))]
+    except OSError:
+        return []
 
 
 def _is_saved_session(folder: Path) -> bool:

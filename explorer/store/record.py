@@ -4,6 +4,8 @@ import contextlib
 import io
 import json
 import re
+import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ HEADER_BYTES = 256
 """Every .npy header is padded to this length, so that it can be written after the rows."""
 OWN_FILE = re.compile(r"[0-9a-f]{32}\.(npy|json|parquet)")
 _BLOCK = 1 << 20
+_Mapped = tuple[tuple[int, int] | None, NDArray[Any]]
 
 
 class Damaged(StoreError):
@@ -35,7 +38,7 @@ class Record:
         self.kind: str = manifest["kind"]
         self.facts: dict[str, Any] = manifest["facts"]
         self.files: dict[str, str] = manifest["files"]
-        self._mapped: dict[str, tuple[tuple[int, int] | None, NDArray[Any]]] = {}
+        self._mapped: dict[str, _Mapped] = {}
 
     def digest(self, name: str) -> str:
         return self.files[name].partition(".")[0]
@@ -43,10 +46,14 @@ class Record:
     def array(self, name: str) -> NDArray[Any]:
         """The array, mapped and read-only. A mapping outlives its file, so eviction takes nothing from a session."""
         path = self.folder / self.files[name]
-        if name not in self._mapped or _stamp(path) not in (None, self._mapped[name][0]):
-            self._check(path)
-            self._map(name)
-        return self._mapped[name][1]
+        mapped = self._mapped.get(name)
+        if mapped is None or _stamp(path) not in (None, mapped[0]):
+            # Windows could not replace a damaged file that is still mapped.
+            self._mapped.pop(name, None)
+            del mapped
+            _check(path)
+            mapped = self._map(name)
+        return mapped[1]
 
     def read_array(self, name: str) -> NDArray[Any]:
         """The array in memory. Unlike a mapping, it holds no file open."""
@@ -65,32 +72,28 @@ class Record:
 
     def read_bytes(self, name: str) -> bytes:
         path = self.folder / self.files[name]
-        self._check(path)
+        _check(path)
         try:
             return path.read_bytes()
         except OSError as error:  # Evicted just now.
             raise _damaged(path, str(error)) from error
 
-    def _map(self, name: str) -> None:
+    def _map(self, name: str) -> _Mapped:
         path = self.folder / self.files[name]
         try:
-            self._mapped[name] = _stamp(path), np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+            self._mapped[name] = mapped = _stamp(path), np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
         except (OSError, ValueError) as error:
             raise _damaged(path, str(error)) from error
+        return mapped
 
-    def _check(self, path: Path) -> None:
-        state = xxhash.xxh3_128()
-        try:
-            with path.open("rb", buffering=0) as file:
-                header = file.read(HEADER_BYTES) if path.suffix == ".npy" else b""
-                block = memoryview(bytearray(_BLOCK))
-                while count := file.readinto(block):
-                    state.update(block[:count])
-        except OSError as error:
-            raise _damaged(path, error.strerror or str(error)) from error
-        state.update(header)
-        if state.hexdigest() != path.stem:
-            raise _damaged(path, "its checksum is wrong")
+
+def is_intact(path: Path) -> bool:
+    """Whether a file holds what its name says, which no other program's file does."""
+    try:
+        _check(path)
+    except Damaged:
+        return False
+    return True
 
 
 def manifest_text(kind: str, facts: dict[str, Any], files: dict[str, str]) -> str:
@@ -111,13 +114,42 @@ def remove_record(folder: Path) -> None:
     """Delete a record's own files, manifest first, and the folder if nothing else is in it."""
     with contextlib.suppress(OSError):
         (folder / MANIFEST).unlink(missing_ok=True)
-        for path in own_files(folder):
-            path.unlink()
+        remove_files(folder)
         folder.rmdir()
+
+
+def remove_files(folder: Path, keep: Collection[str] = ()) -> None:
+    """Windows cannot delete a mapped file. It stays, named by no manifest, until the folder is next cleaned."""
+    for path in own_files(folder):
+        if path.name not in keep:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def copy_record(folder: Path, target: Path) -> None:
+    """Copy a record as it is, sound or not, manifest last."""
+    target.mkdir()
+    for path in (*own_files(folder), folder / MANIFEST):
+        shutil.copyfile(path, target / path.name)
 
 
 def own_files(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if OWN_FILE.fullmatch(path.name)]
+
+
+def _check(path: Path) -> None:
+    state = xxhash.xxh3_128()
+    try:
+        with path.open("rb", buffering=0) as file:
+            header = file.read(HEADER_BYTES) if path.suffix == ".npy" else b""
+            block = memoryview(bytearray(_BLOCK))
+            while count := file.readinto(block):
+                state.update(block[:count])
+    except OSError as error:
+        raise _damaged(path, error.strerror or str(error)) from error
+    state.update(header)
+    if state.hexdigest() != path.stem:
+        raise _damaged(path, "its checksum is wrong")
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from explorer.errors import StoreError
-from explorer.store.record import HEADER_BYTES, MANIFEST, Record, manifest_text, own_files
+from explorer.store.record import HEADER_BYTES, MANIFEST, Record, is_intact, manifest_text, remove_files
 
-_PREFIX = ".explorer-partial-"
+PARTIAL = ".explorer-partial-"
 _SLAB_BYTES = 1 << 24
 
 
@@ -30,7 +30,7 @@ class Staging:
 
     def __init__(self, parent: Path) -> None:
         self._parent = parent
-        self._folder = parent / f"{_PREFIX}{uuid.uuid4().hex}"
+        self._folder = parent / f"{PARTIAL}{uuid.uuid4().hex}"
         self._alive = FileLock(f"{self._folder}.lock", thread_local=False)
         self._growing: dict[str, _GrowingArray] = {}
         self._finished: dict[str, tuple[Path, str]] = {}
@@ -39,7 +39,7 @@ class Staging:
     def __enter__(self) -> Self:
         with self._writing():
             self._parent.mkdir(parents=True, exist_ok=True)
-            _sweep(self._parent)
+            remove_leftovers(self._parent)
             self._alive.acquire()
             self._folder.mkdir()
         return self
@@ -68,8 +68,12 @@ class Staging:
         self._finished[name] = path, xxhash.xxh3_128_hexdigest(content) + suffix
 
     def array(self, name: str) -> NDArray[Any]:
-        """End this array and map it."""
+        """End this array and map it. Windows cannot publish it while the mapping is in use."""
         return np.asarray(np.load(self._finish(name)[0], mmap_mode="r"))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Of the rows appended under this name so far."""
+        return self._growing[name].shape
 
     def publish(self, folder: Path, kind: str, facts: dict[str, Any], names: Mapping[str, str]) -> Record:
         """Move staged files into `folder` as a record, replacing the one there. `names` maps new names to staged."""
@@ -79,13 +83,12 @@ class Staging:
             manifest = self._folder / MANIFEST
             manifest.write_text(manifest_text(kind, facts, files))
             folder.mkdir(parents=True, exist_ok=True)
-            for path, file in staged.values():
-                path.replace(folder / file)
+            for file, path in {file: path for path, file in staged.values()}.items():
+                # A session may have the same content mapped, and Windows would refuse to replace it.
+                if not is_intact(folder / file):
+                    path.replace(folder / file)
             manifest.replace(folder / MANIFEST)
-        for path in own_files(folder):
-            if path.name not in files.values():
-                with contextlib.suppress(OSError):
-                    path.unlink()
+        remove_files(folder, keep=set(files.values()))
         return Record(folder)
 
     def _finish(self, name: str) -> tuple[Path, str]:
@@ -99,9 +102,7 @@ class Staging:
         try:
             yield
         except OSError as error:
-            raise StoreError(
-                f"cannot write in {self._parent}: {error.strerror or error}. Make room there, or choose another folder."
-            ) from error
+            raise cannot_write(self._parent, error) from error
 
 
 class _GrowingArray:
@@ -126,9 +127,12 @@ class _GrowingArray:
             self.file.write(slab)
         self._rows += len(rows)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self._scalar else (self._rows, *self._row_shape)
+
     def finish(self) -> tuple[Path, str]:
-        shape = () if self._scalar else (self._rows, *self._row_shape)
-        fields = repr({"descr": self._dtype.str, "fortran_order": False, "shape": shape})
+        fields = repr({"descr": self._dtype.str, "fortran_order": False, "shape": self.shape})
         start = np.lib.format.magic(1, 0) + struct.pack("<H", HEADER_BYTES - 10)
         header = (start + fields.encode()).ljust(HEADER_BYTES - 1) + b"\n"
         self.file.seek(0)
@@ -138,13 +142,20 @@ class _GrowingArray:
         return self._path, f"{self._state.hexdigest()}.npy"
 
 
+def cannot_write(folder: Path, error: OSError) -> StoreError:
+    advice = "Make room there"
+    if isinstance(error, PermissionError):
+        advice = "Check its permissions, close the sessions that use its files"
+    return StoreError(f"cannot write in {folder}: {error.strerror or error}. {advice}, or choose another folder.")
+
+
 def is_leftover(path: Path) -> bool:
-    return path.name.startswith(_PREFIX)
+    return path.name.startswith(PARTIAL)
 
 
-def _sweep(parent: Path) -> None:
+def remove_leftovers(parent: Path) -> None:
     """Delete what killed writers left. A living writer holds its lock."""
-    for folder in parent.glob(f"{_PREFIX}{'?' * 32}"):
+    for folder in parent.glob(f"{PARTIAL}{'?' * 32}"):
         lock = FileLock(f"{folder}.lock")
         with contextlib.suppress(Timeout, PermissionError):
             lock.acquire(timeout=0)

@@ -3,54 +3,56 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import breadth_first_order, dijkstra
 
 from explorer.projection.crew import Crew
+from explorer.projection.spectral import Floats, eigenvalues, multilevel_eigenvectors, rough_eigenvectors, whitened
 
-Floats = NDArray[np.float32]
-
-_DEGREE = 16
-_LINK_VISITS = 2e7
-_LEAST_ROUNDS, _MOST_ROUNDS = 4, 16
 _TRACE = 0.05
+_SAMPLE = 256
+_LONG_PATH = 16
+_LEAST_SCALE = 0.25
 
 
 def starting_places(outline: Floats, links: csr_matrix, random: np.random.Generator, crew: Crew) -> Floats:
-    """A rough spectral layout of the graph, with a spread of about 1, reached from the principal axes.
+    """A spectral layout of the graph, with a spread of about 1, reached from the principal axes.
 
-    An eigensolver would take long on a graph of near-separate clusters, and would arrange separate ones at random.
-    A fixed amount of subspace iteration unfolds what is connected, and leaves the parts where PCA has them.
+    A curve or a surface can be laid flat, and the eigenvectors say how. Other layers stop short of them: a rough
+    solution unfolds what is close and keeps more of PCA's arrangement of clusters, which is truer to their distances.
     """
     crew.check()
     centered = outline - np.median(outline, axis=0).astype(np.float64)
     sizes = np.abs(centered).max(axis=1)
     # A few far rows must not squeeze the others into a dot.
     axes = np.clip(centered / (np.quantile(sizes, 0.75) or sizes.max() or 1), -4, 4)
-    places = axes = _whitened(axes + random.normal(0, 1e-4, axes.shape))
-    degrees = np.asarray(links.sum(axis=1), np.float32)
-    for _ in range(int(np.clip(_LINK_VISITS / (_DEGREE * links.nnz), _LEAST_ROUNDS, _MOST_ROUNDS))):
-        crew.check()
-        places = _whitened(_smoothed(places, links, degrees, crew))
+    axes = whitened(axes + random.normal(0, 1e-4, axes.shape))
+    if _is_curve_or_surface(links):
+        places = multilevel_eigenvectors(axes, links, crew)
+        scales = _axis_scales(eigenvalues(places, links))
+    else:
+        places, scales = rough_eigenvectors(axes, links, crew), np.ones(1, np.float32)
     # arcsinh draws in small far clusters, which would leave most of the picture empty.
     # A part that is cut off from the rest shrinks to a point, and this trace of the axes keeps its rows in order.
-    return (np.arcsinh(places) + _TRACE * axes + random.normal(0, 0.01, axes.shape)).astype(np.float32)
+    return (scales * np.arcsinh(places) + _TRACE * axes + random.normal(0, 0.01, axes.shape)).astype(np.float32)
 
 
-def _whitened(places: NDArray[np.floating]) -> Floats:
-    """Uncorrelated columns of mean 0 and spread 1, each as near to what it was as the earlier ones allow."""
-    basis, factors = np.linalg.qr(places - places.mean(axis=0, dtype=np.float64))
-    return (basis * np.copysign(len(places) ** 0.5, np.diag(factors))).astype(np.float32, order="C")
+def _is_curve_or_surface(links: csr_matrix) -> bool:
+    """Whether the graph has at most two dimensions. In d of them, two links reach up to 2**d times the rows of one."""
+    count = links.shape[0]
+    near = links[:: -(-count // _SAMPLE)].astype(bool)
+    if (near @ links).nnz >= 2**2 * near.nnz:
+        return False
+    # In small clusters two links reach few rows as well, but no two rows are many links apart.
+    end = breadth_first_order(links, count // 2, return_predecessors=False)[-1]
+    return _LONG_PATH in dijkstra(links, indices=end, unweighted=True, limit=_LONG_PATH)
 
 
-def _smoothed(places: Floats, links: csr_matrix, degrees: Floats, crew: Crew) -> Floats:
-    """Apply the Chebyshev polynomial in the random walk that most favors what is smoother than `places` is now."""
-    walked = links @ places / degrees
-    roughness = 1 - float(((degrees * places * walked).sum(axis=0) / (degrees * places**2).sum(axis=0)).min())
-    # The walk's eigenvalues from -1 to `cut` are damped. A lower cut would let the first column swamp the others.
-    cut = 1 - min(max(2 * roughness, 1e-3), 0.1)
-    scale, shift = 2 / (cut + 1), (1 - cut) / (cut + 1)
-    steps = 2 * scale / degrees
-    before, now = places, scale * walked + shift * places
-    for _ in range(_DEGREE - 1):
-        crew.check()
-        before, now = now, links @ now * steps + 2 * shift * now - before
-    return now
+def _axis_scales(values: NDArray[np.float64]) -> Floats:
+    """The inverse of each axis's eigenvalue, as in the biharmonic embedding, with a mean square of 1.
+
+    On a long manifold the later eigenvectors are harmonics of the first. At equal scales they bend it into a horseshoe.
+    """
+    # A disconnected graph has eigenvalues of zero, which differ only by rounding.
+    values = np.maximum(values, 1e-9)
+    scales = np.maximum(values.min() / values, _LEAST_SCALE)
+    return (scales / np.sqrt(np.mean(scales**2))).astype(np.float32)

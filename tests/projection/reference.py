@@ -42,6 +42,13 @@ def with_spectrum(rows, features, decay, seed=0):
     return (random.normal(size=(rows, features)) * np.arange(1.0, features + 1) ** -decay @ turn).astype(np.float32)
 
 
+def helix(rows, seed=0):
+    """Six turns of a noisy wire, and how far along it each row lies."""
+    random = np.random.default_rng(seed)
+    along = random.uniform(0, 12 * np.pi, rows)
+    return np.column_stack([np.cos(along), np.sin(along), along / 10]) + random.normal(0, 0.05, (rows, 3)), along
+
+
 class DictMemo:
     digest = "rows"
 

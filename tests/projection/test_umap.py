@@ -7,8 +7,10 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import procrustes
 from scipy.stats import spearmanr
-from sklearn.datasets import make_swiss_roll
+from sklearn.datasets import make_s_curve, make_swiss_roll
+from sklearn.decomposition import PCA
 
 from explorer.errors import ProjectionError
 from explorer.progress import Cancelled, silent
@@ -16,7 +18,7 @@ from explorer.projection import Settings, Space
 from explorer.projection.crew import hire
 from explorer.projection.umap import descent
 from explorer.projection.umap.fuzzy import fit_curve, fuzzy_graph
-from tests.projection.reference import project, recall, true_distances, vote_accuracy, with_spectrum
+from tests.projection.reference import helix, project, recall, true_distances, vote_accuracy, with_spectrum
 
 ROWS = 150
 CASES = {"default": {}, "loose": {"n_neighbors": 6, "min_dist": 1.5, "spread": 3.0}}
@@ -95,11 +97,38 @@ def test_digits_fall_into_their_classes(digits, dimensions):
     assert np.linalg.svd(coordinates - coordinates.mean(axis=0), compute_uv=False)[dimensions - 1] > 20
 
 
-def test_a_swiss_roll_is_unrolled():
+def order_along_longest_axis(coordinates, along):
+    return abs(spearmanr(along, PCA(1).fit_transform(coordinates)[:, 0]).statistic)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_swiss_roll_is_unrolled(seed):
     points, along = make_swiss_roll(1000, random_state=0)
+    assert order_along_longest_axis(project(points, "umap", seed=seed).coordinates, along) > 0.95
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize(
+    ("points", "along", "least"),
+    [(*make_swiss_roll(4000, random_state=0), 0.95), (*make_s_curve(1500, random_state=0), 0.95), (*helix(1500), 0.9)],
+    ids=["large roll", "S-curve", "helix"],
+)
+def test_a_long_manifold_is_laid_out_from_end_to_end(points, along, least, dimensions):
+    assert order_along_longest_axis(project(points, "umap", n_components=dimensions).coordinates, along) > least
+
+
+def test_a_circle_stays_round():
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 1000)
+    points = np.column_stack([np.cos(angles), np.sin(angles)]) + 0.03 * with_spectrum(1000, 2, 0)
+    assert procrustes(points, project(points, "umap").coordinates)[2] < 0.1
+
+
+def test_disconnected_rolls_stay_apart_and_keep_their_insides():
+    labels = np.arange(3000) % 3
+    points = make_swiss_roll(3000, random_state=0)[0] + 100 * np.eye(3)[labels]
     coordinates = project(points, "umap").coordinates
-    longest_axis = project(coordinates, "pca").coordinates[:, 0]
-    assert abs(spearmanr(along, longest_axis).statistic) > 0.9
+    assert vote_accuracy(coordinates, labels) > 0.99
+    assert recall(points, coordinates) > 0.7
 
 
 def test_cosine_ignores_the_length_of_each_row():

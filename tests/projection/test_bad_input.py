@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,6 +12,20 @@ from tests.projection.reference import project, recall, vote_accuracy, with_spec
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 every_method = pytest.mark.parametrize("method", METHODS)
 POINTS = with_spectrum(120, 6, 1.5)
+
+
+def pictures(points, method):
+    """Several seeds' layouts. On so few rows, one layout's recall varies by 0.01 with the seed or the processor."""
+    return [project(points, method, seed=seed).coordinates for seed in range(3)]
+
+
+def mean_recall(layouts):
+    return np.mean([recall(POINTS, coordinates[: len(POINTS)]) for coordinates in layouts])
+
+
+@cache
+def usual_recall(method):
+    return mean_recall(pictures(POINTS, method))
 
 
 @every_method
@@ -62,9 +78,9 @@ def test_the_parts_of_a_disconnected_graph_stay_apart_and_keep_their_insides(met
 @every_method
 @pytest.mark.parametrize("scale", [1e-40, 1e-25, 1e25, 3e38])
 def test_huge_and_tiny_values_give_as_good_a_picture(scale, method):
-    coordinates = project(POINTS / np.abs(POINTS).max() * np.float64(scale), method).coordinates
-    assert np.isfinite(coordinates).all()
-    assert recall(POINTS, coordinates) > recall(POINTS, project(POINTS, method).coordinates) - 0.03
+    layouts = pictures(POINTS / np.abs(POINTS).max() * np.float64(scale), method)
+    assert np.isfinite(layouts).all()
+    assert mean_recall(layouts) > usual_recall(method) - 0.03
 
 
 def test_scores_too_large_for_float32_are_rescaled_and_say_so():
@@ -75,8 +91,7 @@ def test_scores_too_large_for_float32_are_rescaled_and_say_so():
 
 @pytest.mark.parametrize("method", ["umap", "tsne"])
 def test_one_huge_row_does_not_spoil_the_others(method):
-    coordinates = project(np.vstack([POINTS, np.full(6, -3e38)]), method).coordinates
-    assert recall(POINTS, coordinates[:-1]) > recall(POINTS, project(POINTS, method).coordinates) - 0.03
+    assert mean_recall(pictures(np.vstack([POINTS, np.full(6, -3e38)]), method)) > usual_recall(method) - 0.03
 
 
 @pytest.mark.parametrize("method", ["umap", "tsne"])

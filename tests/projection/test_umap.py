@@ -1,5 +1,6 @@
 """umap-learn is the reference. It runs uncompiled on few rows, since compiling it takes minutes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -18,10 +19,9 @@ from explorer.projection import Settings, Space
 from explorer.projection.crew import hire
 from explorer.projection.umap import descent
 from explorer.projection.umap.fuzzy import fit_curve, fuzzy_graph
-from tests.projection.reference import helix, project, recall, true_distances, vote_accuracy, with_spectrum
+from tests.projection.reference import helix, project, recall, vote_accuracy, with_spectrum
+from tests.projection.umap_learn_scores import CASES, RECORD, jittered_digits, mean_scores
 
-ROWS = 150
-CASES = {"default": {}, "loose": {"n_neighbors": 6, "min_dist": 1.5, "spread": 3.0}}
 CURVES = [(1, 0), (1, 0.1), (1, 0.5), (1, 1), (3, 1.5), (0.5, 0.1)]
 QUICK = {"n_components": 3, "metric": "manhattan", "n_epochs": 5, "n_neighbors": 5}
 
@@ -29,8 +29,6 @@ REFERENCE = f"""
 import numpy as np, umap
 points = np.load("points.npy")
 results = {{}}
-for name, case in {CASES}.items():
-    results[name] = umap.UMAP(random_state=0, n_epochs=200, **case).fit_transform(points)
 for metric in "euclidean", "cosine":
     results[metric] = umap.UMAP(metric=metric, transform_mode="graph").fit_transform(points).toarray()
 results["curves"] = [umap.umap_.find_ab_params(*curve) for curve in {CURVES}]
@@ -40,9 +38,8 @@ np.savez("results.npz", **results)
 
 
 @pytest.fixture(scope="module")
-def points(digits):
-    # Jitter breaks the ties between whole-number pixels, which the two searches may order differently.
-    return digits[0][:ROWS] + np.random.default_rng(0).random((ROWS, 64), np.float32)
+def points():
+    return jittered_digits()
 
 
 @pytest.fixture(scope="module")
@@ -76,11 +73,11 @@ def test_the_curve_is_that_of_umap_learn(reference):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_picture_is_as_faithful_and_as_tightly_packed_as_that_of_umap_learn(points, reference, case):
-    ours, theirs = project(points, "umap", **CASES[case]).coordinates, reference[case]
-    assert recall(points, ours, 5) > recall(points, theirs, 5) - 0.02
-    gaps = [np.median(np.sort(true_distances(picture), axis=1)[:, :5]) for picture in (ours, theirs)]
-    assert gaps[0] == pytest.approx(gaps[1], rel=0.2)
+def test_the_picture_is_as_faithful_and_as_tightly_packed_as_that_of_umap_learn(points, case):
+    ours = mean_scores(points, [project(points, "umap", seed=seed, **CASES[case]).coordinates for seed in range(12)])
+    theirs = json.loads(RECORD.read_text())[case]
+    assert ours["recall"] > theirs["recall"] - 0.02
+    assert ours["gap"] == pytest.approx(theirs["gap"], rel=0.2)
 
 
 @pytest.mark.parametrize("exponent", [0.79, 0.9, 1.93])

@@ -18,7 +18,7 @@ from explorer.projection.crew import Crew
 Matrix: TypeAlias = NDArray[np.float32]
 
 MAX_STEPS = 25
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-4
 _HISTORY = 6
 _BLOCK_VALUES = 1 << 21
 _DAMPED_DIRECTIONS = 64

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from PIL import Image
     from plotly.graph_objects import Figure
 
+    from explorer.checkpoints import Report
     from explorer.data.labels import ClassNames
     from explorer.source import Pool
     from explorer.view import View
@@ -130,6 +131,11 @@ class Session:
     def checkpoint(self) -> str | None:
         """The one of `checkpoints` that this session is at."""
         return self._source.checkpoint
+
+    @property
+    def load_report(self) -> Report | None:
+        """What the checkpoint filled in the model and what it left. None where this session loaded no checkpoint."""
+        return self._source.load_report
 
     def at(self, name: str) -> Self:
         """An independent session over the same rows at another checkpoint."""

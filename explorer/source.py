@@ -99,6 +99,10 @@ class Source(Protocol):
     def samples(self) -> Samples: ...
 
     @property
+    def notes(self) -> Sequence[str]:
+        """What must be known to read the rows rightly, such as weights that the checkpoint left unfilled."""
+
+    @property
     def thumbnails(self) -> NDArray[np.uint8] | None:
         """(rows, height, width, 1 or 3), mapped from disk. None for rows of text."""
 

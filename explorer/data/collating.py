@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
+from explorer.data.batch import Collate, copy_item, item_size
 from explorer.data.tree import leaves, own_copy, shape_of
+from explorer.hashing import digest
 
 
 def collate(items: Sequence[Any]) -> Any:
@@ -25,6 +28,32 @@ def collate(items: Sequence[Any]) -> Any:
     if all(isinstance(item, list) for item in items) and len(set(map(len, items))) == 1:
         return own_copy(np.array(items))
     return list(items)
+
+
+def collate_and_keep(items: list[Any], function: Collate) -> tuple[Any, list[Any] | None]:
+    """The batch, and its items too unless they are all of one size and simply stacked."""
+    if function is default_collate:
+        return function(items), None
+    kept = items if function is collate else [copy_item(item) for item in items]
+    content = function(items) if function is collate else own_copy(function(items))
+    stacked = all(
+        isinstance(leaf, Tensor | list | tuple) and shape_of(leaf)[:1] == (len(kept),) != shape_of(leaf)[1:2]
+        for leaf in leaves(content)
+    )
+    return content, None if stacked and len(set(map(item_size, kept))) == 1 else kept
+
+
+def keeps_order(ahead: Any, behind: Any, size: int) -> bool:
+    """Given the same items collated forward and backward: only a function that keeps their order mirrors the two."""
+
+    def mirrored(one: Any, other: Any) -> bool:
+        axes = [axis for axis, length in enumerate(shape_of(one)) if length == size]
+        if not isinstance(one, Tensor):
+            return not axes or digest(one) == digest(other[::-1])
+        return not axes or any(digest(one) == digest(other.flip(axis)) for axis in axes)
+
+    ahead, behind = list(leaves(ahead)), list(leaves(behind))
+    return len(ahead) == len(behind) and all(map(mirrored, ahead, behind))
 
 
 def is_batch(element: Any) -> bool | None:

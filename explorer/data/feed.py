@@ -1,31 +1,17 @@
 """What every kind of data becomes: numbered batches in data set order, the same on every pass."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from explorer.data.batch import Batch
 from explorer.data.tree import first_tensor
 from explorer.errors import DataError
 
 SAMPLE_SIZE = 32
-
-
-@dataclass(frozen=True)
-class Batch:
-    number: int
-    items: NDArray[np.int64]
-    """Each row's index in the data set."""
-    content: Any
-    """As the user's loader would give it."""
-    texts: Sequence[str] | None = None
-    """The items' text, where collating turns it into tokens."""
-
-    def __len__(self) -> int:
-        return len(self.items)
 
 
 class Feed(Protocol):
@@ -35,6 +21,8 @@ class Feed(Protocol):
     """Items in the whole data set. None for a stream."""
     rows: int | None
     """Items that a pass gives. None for a stream."""
+    items: NDArray[np.int64] | None
+    """Their numbers in the data set."""
     replayable: bool
     """False where the data can be read only once."""
     ordered: bool
@@ -50,20 +38,19 @@ class Feed(Protocol):
         """A few dozen items, from across the data where it can be indexed."""
 
     def probes(self) -> list[Batch]:
-        """Two small batches of the same items in another order and number, or one if the data cannot be cut."""
+        """Two small batches: the same items in another order and number, or two single items at a batch size of 1.
+
+        There is only one if the data cannot be cut.
+        """
 
     def ragged(self) -> bool:
         """Whether items differ in length, as far as the sample shows."""
 
-    def pads(self) -> bool:
-        """Whether the user's collate function pads items to the longest of their batch."""
-
-    def unbatch(self) -> bool:
-        """Give one item a batch from now on, where that can be done. Says whether batches are of one now."""
-
 
 def probe_rows(available: int, batch_size: int) -> tuple[list[int], list[int]]:
     """Which of the available items go in the two probes. The second adds a repeat, so that both are padded alike."""
+    if batch_size == 1:
+        return [0], [available - 1]
     first = [row % min(available, batch_size) for row in range(4 if batch_size > 4 else 2)]
     return first, [*first[::-1], 0]
 

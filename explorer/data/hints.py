@@ -1,6 +1,6 @@
 """What a data set tells about itself: class names, normalization, a tokenizer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,19 @@ def find_class_names(origin: Any) -> ClassNames | None:
     found = [names for part in parts if (names := _class_names(part))]
     remapped = any(_remaps(getattr(part, "target_transform", None), found[0]) for part in parts if found)
     return found[0] if found and not remapped and all(names == found[0] for names in found) else None
+
+
+def find_model_class_names(modules: Iterable[Any], width: int) -> list[str] | None:
+    """The names that a model, or a model inside it, gives its `width` outputs."""
+    for module in modules:
+        names = getattr(getattr(module, "config", module), "id2label", None) or _class_names(module)
+        if isinstance(names, Mapping):
+            by_number = {str(number): name for number, name in names.items()}
+            names = [by_number.get(str(output)) for output in range(len(names))]
+        named = isinstance(names, list | tuple) and len(names) == width and all(isinstance(n, str) for n in names)
+        if named and names != [f"LABEL_{output}" for output in range(width)]:  # What transformers fills in.
+            return [str(name) for name in names or ()]
+    return None
 
 
 def find_normalization(origin: Any) -> Normalization | None:

@@ -1,7 +1,9 @@
 """Data that can be indexed: columns in memory, data sets, and the loaders over them."""
 
 import contextlib
+import dataclasses
 import functools
+import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +15,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from explorer.data.collating import collate
-from explorer.data.feed import SAMPLE_SIZE, Batch, choose, default_batch_size, empty, probe_rows
+from explorer.data.batch import Batch, Collate
+from explorer.data.collating import collate, collate_and_keep, keeps_order
+from explorer.data.feed import SAMPLE_SIZE, choose, default_batch_size, empty, probe_rows
 from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
-from explorer.data.tree import describe, first_tensor, leaves, map_leaves, own_copy, shape_of
+from explorer.data.tree import describe, first_tensor, leaves, map_leaves, own_copy
 from explorer.errors import DataError
-from explorer.hashing import Hashed, array_digest, digest
+from explorer.hashing import Hashed, Walk, array_digest, digest
 
 _PROBE = -1
 
@@ -35,14 +38,21 @@ class Columns:
         return self.size
 
     def load(self, number: int, items: NDArray[np.int64]) -> Batch:
+        others = [column for column in leaves(self.tree) if not _is_numeric(column)]
+        # Each item is its number, and the entries whose sizes may differ.
+        kept = [{"item": item, "entries": [column[item] for column in others]} for item in items.tolist() if others]
+        return Batch(number, items, self._cut(items), None, kept or None)
+
+    def collate(self, kept: list[Any]) -> Any:
+        return self._cut(np.array([item["item"] for item in kept]))
+
+    def _cut(self, items: NDArray[np.int64]) -> Any:
         def cut(column: Any) -> Any:
             if isinstance(column, Tensor):
                 return column.detach().index_select(0, torch.from_numpy(items).to(column.device))
-            if isinstance(column, np.ndarray) and column.dtype.kind in "biufc":
-                return own_copy(column[items])
-            return collate([column[item] for item in items.tolist()])
+            return own_copy(column[items]) if _is_numeric(column) else collate([column[at] for at in items.tolist()])
 
-        return Batch(number, items, map_leaves(cut, self.tree))
+        return map_leaves(cut, self.tree)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Items:
     """A data set, and the function that makes a batch of its items."""
 
     dataset: Any
-    collate: Callable[[list[Any]], Any] = collate
+    collate: Collate = collate
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -60,11 +70,10 @@ class Items:
             if self.collate is not collate and _fetches_batches(self.dataset):
                 with contextlib.suppress(Exception):  # Fetching one by one will name the item.
                     fetched = self.dataset.__getitems__(items.tolist())
-                    texts = texts_of_items(fetched) if isinstance(fetched, list) else None
-                    return Batch(number, items, own_copy(self.collate(fetched)), texts)
-            fetched = [self._fetch(item, alone=number == _PROBE) for item in items.tolist()]
-            texts = texts_of_items(fetched)
-            return Batch(number, items, self._join(fetched, items), texts)
+                    if isinstance(fetched, list) and len(fetched) == len(items):
+                        return self._join(number, items, fetched)
+                    return Batch(number, items, own_copy(self.collate(fetched)))
+            return self._join(number, items, [self._fetch(item, alone=number == _PROBE) for item in items.tolist()])
 
     def _fetch(self, item: int, *, alone: bool) -> Any:
         """`alone` seeds by item, so that a probe's items are the same in any order."""
@@ -77,10 +86,10 @@ class Items:
             raise _bad_item(item, "the data set gave None")
         return fetched
 
-    def _join(self, fetched: list[Any], items: NDArray[np.int64]) -> Any:
-        outlines = list(fetched)
+    def _join(self, number: int, items: NDArray[np.int64], fetched: list[Any]) -> Batch:
+        outlines, texts = list(fetched), texts_of_items(fetched)
         try:
-            content = self.collate(fetched)
+            content, kept = collate_and_keep(fetched, self.collate)
         except Exception as error:
             odd = next((at for at, item in enumerate(outlines) if describe(item) != describe(outlines[0])), 0)
             raise DataError(
@@ -89,7 +98,7 @@ class Items:
                 f"{f', and item {items[0]} is {describe(outlines[0])}' if odd else ''}. "
                 "Give the items one shape, or pass a DataLoader with a collate_fn."
             ) from error
-        return content if self.collate in (collate, default_collate) else own_copy(content)
+        return Batch(number, items, content, texts, kept)
 
 
 class IndexedFeed:
@@ -107,42 +116,34 @@ class IndexedFeed:
         self._source, self._loader = source, loader
         self.total: int | None = len(source)
         items = np.arange(len(source)) if items is None else items
-        self._items = items[choose(len(items), limit)]
-        self.rows: int | None = len(self._items)
+        self.items: Any = items[choose(len(items), limit)]
+        self.rows: int | None = len(self.items)
         if not self.rows:
             raise empty()
-        self.origin = source, self._items
+        self.origin = source, self.items
         self._asked_size = batch_size
-        self._spread = self._items[np.unique(np.linspace(0, self.rows - 1, SAMPLE_SIZE).astype(np.int64))]
+        self._spread = self.items[np.unique(np.linspace(0, self.rows - 1, SAMPLE_SIZE).astype(np.int64))]
 
     @functools.cached_property
     def batch_size(self) -> int:
-        if self._collating[0]:
+        if self._collate_reorders:
             return 1
-        return self._asked_size or default_batch_size(next(self._load([(_PROBE, self._items[:1])])).content)
+        return self._asked_size or default_batch_size(next(self._load([(_PROBE, self.items[:1])])).content)
 
     def batches(self, start: int = 0, step: int = 1) -> Iterator[Batch]:
         size = self.batch_size
-        starts = list(enumerate(range(0, len(self._items), size)))[start::step]
-        return self._load([(number, self._items[at : at + size]) for number, at in starts])
+        starts = list(enumerate(range(0, len(self.items), size)))[start::step]
+        return self._load([(number, self.items[at : at + size]) for number, at in starts])
 
     def sample(self) -> list[Batch]:
         return list(self._small_batches[0])
 
     def probes(self) -> list[Batch]:
-        return [Batch(b.number, b.items, own_copy(b.content), b.texts) for b in self._small_batches[1]]
+        return list(self._small_batches[1])
 
     def ragged(self) -> bool:
         shapes = {tensor.shape[1:] for batch in self.sample() if (tensor := first_tensor(batch.content)) is not None}
-        return self._collating[1] or len(shapes) > 1
-
-    def pads(self) -> bool:
-        return self._collating[1]
-
-    def unbatch(self) -> bool:
-        self.sample()  # The sample and the probes stay as they were.
-        self.batch_size = 1
-        return True
+        return len(shapes) > 1 or self._collate_pads
 
     @functools.cached_property
     def _small_batches(self) -> tuple[list[Batch], list[Batch]]:
@@ -150,34 +151,33 @@ class IndexedFeed:
         size, spread = self.batch_size, self._spread
         chunks = [spread[at : at + size] for at in range(0, len(spread), size)]
         varied = np.concatenate([spread[start::8] for start in range(8)])
-        varied = np.sort(varied[: min(size, 4)])
+        varied = np.sort(varied[: min(max(size, 2), 4)])
         probes = [varied[rows] for rows in probe_rows(len(varied), size)]
-        if size > 1:
-            loaded = list(self._load([(_PROBE, items) for items in (*chunks, *probes)]))
-            return loaded[:-2], loaded[-2:]
-        loaded = list(self._load([(_PROBE, items) for items in chunks]))
-        try:
-            return loaded, list(self._load([(_PROBE, items) for items in probes]))
-        except DataError:  # Batches of one may be all that the collate function can make.
-            return loaded, loaded[:1]
+        loaded = list(self._load([(_PROBE, items) for items in (*chunks, *probes)]))
+        return loaded[:-2], loaded[-2:]
 
     @functools.cached_property
-    def _collating(self) -> tuple[bool, bool]:
-        """Whether the user's collate function moves or mixes items, and whether it pads them."""
+    def _collate_pads(self) -> bool:
+        kept = [batch for batch in self.sample() if batch.uncollated is not None]
+        return len({describe(batch.part([row]).content) for batch in kept for row in range(len(batch))}) > 1
+
+    @functools.cached_property
+    def _collate_reorders(self) -> bool:
+        """Whether the user's collate function moves or mixes items."""
         source = self._source
         if not isinstance(source, Items) or source.collate in (collate, default_collate) or self._asked_size == 1:
-            return False, False
-        found: tuple[bool, bool] = next(self._run(functools.partial(_examine_collate, source), [(self._spread,)]))
-        return found
+            return False
+        ahead, behind = self._load([(_PROBE, self._spread), (_PROBE, self._spread[::-1].copy())])
+        return not keeps_order(ahead.content, behind.content, len(self._spread))
 
     def _refuse_self_changing(self) -> None:
         """The sampled items are read more than once, so reading must not change them. In a worker it cannot last."""
-        source, item = self._source, self._items[:1]
+        source, item = self._source, self.items[:1]
         if not isinstance(source, Items) or (self._loader is not None and self._loader.num_workers):
             return
         if digest(source.load(_PROBE, item).content) != digest(source.load(_PROBE, item).content):
             before: Hashed = {}
-            digest(source.dataset, hashed=before)
+            Walk(source.dataset, hashed=before)
             source.load(_PROBE, item)
             if any(array.ndim and array_digest(array) != was for array, was in before.values()):
                 raise DataError(
@@ -186,19 +186,16 @@ class IndexedFeed:
                 )
 
     def _load(self, jobs: Sequence[tuple[int, NDArray[np.int64]]]) -> Iterator[Batch]:
-        return self._run(self._source.load, jobs)
-
-    def _run(self, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
-        """Do the jobs in order, in worker processes if the user's loader has some."""
-        loader = self._loader
+        """Load the batches in order, in worker processes if the user's loader has some."""
+        loader, source = self._loader, self._source
         if loader is None or not loader.num_workers or not jobs:
-            yield from (work(*job) for job in jobs)
+            yield from (dataclasses.replace(source.load(*job), collate=source.collate) for job in jobs)
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The user's own loader has already warned of too many workers.
             results = iter(
                 DataLoader(
-                    _Jobs(work, jobs),
+                    _Jobs(source.load, jobs),
                     batch_size=None,
                     collate_fn=_unchanged,
                     num_workers=min(loader.num_workers, len(jobs)),
@@ -211,7 +208,8 @@ class IndexedFeed:
         for result in results:
             if isinstance(result, DataError):
                 raise result
-            yield result
+            batch, kept = result
+            yield dataclasses.replace(batch, uncollated=pickle.loads(kept), collate=source.collate)
 
 
 class _Jobs(torch.utils.data.Dataset[Any]):
@@ -223,31 +221,19 @@ class _Jobs(torch.utils.data.Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         try:
-            return self._work(*self._jobs[index])
+            batch = self._work(*self._jobs[index])
         except DataError as error:  # Returned, since torch would bury the message in a traceback.
             return error
+        # As bytes, since torch would send each item's tensors through a file descriptor of their own.
+        return dataclasses.replace(batch, uncollated=None), pickle.dumps(batch.uncollated)
 
 
 def _unchanged(result: Any) -> Any:
     return result
 
 
-def _examine_collate(source: Items, items: NDArray[np.int64]) -> tuple[bool, bool]:
-    """Collate the items forward and backward. Only a function that keeps their order gives mirrored batches."""
-
-    def joined(part: slice) -> list[Any]:
-        return list(leaves(source.load(_PROBE, items[part]).content))
-
-    def mirrored(ahead: Any, behind: Any) -> bool:
-        axes = [axis for axis, size in enumerate(shape_of(ahead)) if size == len(items)]
-        if not isinstance(ahead, Tensor):
-            return not axes or digest(ahead) == digest(behind[::-1])
-        return not axes or any(digest(ahead) == digest(behind.flip(axis)) for axis in axes)
-
-    ahead, behind = joined(slice(None)), joined(slice(None, None, -1))
-    moves = len(ahead) != len(behind) or not all(map(mirrored, ahead, behind))
-    alone = {describe(joined(slice(at, at + 1))) for at in range(len(items))}
-    return moves, len(alone) > 1
+def _is_numeric(column: Any) -> bool:
+    return isinstance(column, Tensor) or (isinstance(column, np.ndarray) and column.dtype.kind in "biufc")
 
 
 def _fetches_batches(dataset: Any) -> bool:

@@ -36,10 +36,15 @@ def open_feed(data: Any, *, limit: int | None = None, batch_size: int | None = N
         data = data.iterable
     if isinstance(data, list | tuple | Mapping) and isinstance(next(iter(fields(data).values()), None), DataLoader):
         raise DataError(f"the data is a {type(data).__name__} of loaders. Pass the one that you want to see.")
-    if hasattr(data, "val_dataloader") and hasattr(data, "prepare_data"):
+    if as_data_module(data) is not None:
         data = _loader_of(data)
     feed = _from_loader(data, limit, batch_size) if isinstance(data, DataLoader) else _open(data, limit, batch_size)
     return SampledFeed(feed, limit) if isinstance(feed, StreamFeed) and limit is not None else feed
+
+
+def as_data_module(data: Any) -> Any:
+    """`data` if it makes loaders as a LightningDataModule does, and else None."""
+    return data if hasattr(data, "val_dataloader") and hasattr(data, "prepare_data") else None
 
 
 def _open(data: Any, limit: int | None, batch_size: int | None) -> Feed:
@@ -85,7 +90,9 @@ def _as_columns(data: Any) -> Columns | None:
         return None
     if isinstance(data, tuple | Mapping):
         parts = list(data.values() if isinstance(data, Mapping) else data)
-        if any(isinstance(part, list | tuple) and next(leaves(part), None) is not part for part in parts):
+        nested = [part for part in parts if isinstance(part, list | tuple) and next(leaves(part), None) is not part]
+        size = next((len(part) for part in parts if isinstance(part, arrays) and part.ndim), None)
+        if not all(_is_group_of_columns(part, size) for part in nested):
             return _nested_columns(data, parts)
     tree = map_leaves(plain, data)
     sizes = {shape_of(leaf)[:1] for leaf in leaves(tree)}
@@ -96,6 +103,12 @@ def _as_columns(data: Any) -> Columns | None:
             f"the data's parts do not have one length: {describe(tree)}. Give each an entry for every item."
         )
     return Columns(tree, sizes.pop()[0])
+
+
+def _is_group_of_columns(part: list[Any] | tuple[Any, ...], size: int | None) -> bool:
+    """As `(a, b)` is in `((a, b), labels)`, where a list of as many tensors as there are labels is one column."""
+    columns = all(isinstance(leaf, Tensor | np.ndarray) and leaf.shape[:1] == (size,) for leaf in leaves(part))
+    return columns and (isinstance(part, tuple) or len(part) != size)
 
 
 def _nested_columns(data: Any, parts: list[Any]) -> Columns | None:
@@ -124,21 +137,23 @@ def _holds_batches(data: list[Any] | tuple[Any, ...]) -> bool:
 def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | None) -> Feed:
     dataset = loader.dataset
     if not type(loader).__iter__.__module__.startswith(_PLAIN_LOADERS):
-        return _stream(loader, None, batched=True, sure=True)
+        return _stream(loader, batch_size, batched=True, sure=True)
     sampler = loader.batch_sampler
     while hasattr(sampler, "batch_sampler"):
         sampler = sampler.batch_sampler  # type: ignore[union-attr]
     size = batch_size or loader.batch_size or getattr(sampler, "batch_size", None)
     if isinstance(dataset, IterableDataset):
-        # Several workers would interleave the stream, or repeat it.
+        # The user's collate function runs here, so that it can also be given fewer items.
+        own = loader.batch_size is not None and loader.collate_fn is not torch_data.default_collate
         ordered = DataLoader(
             dataset,
             None if loader.batch_size is None else size,
-            collate_fn=loader.collate_fn,
-            num_workers=min(1, loader.num_workers),
+            collate_fn=list if own else loader.collate_fn,
+            num_workers=min(1, loader.num_workers),  # Several would interleave the stream, or repeat it.
             worker_init_fn=loader.worker_init_fn,
         )
-        return StreamFeed(ordered, None, batched=True, sure=loader.batch_size is not None)
+        sure, lists = loader.batch_size is not None, loader.collate_fn if own else None
+        return StreamFeed(ordered, batch_size, batched=True, sure=sure, collate_lists=lists)
     if sampler is None:  # The data set makes the batches.
         order: Any = sampled_items(loader.sampler, len(dataset)).tolist()  # type: ignore[arg-type]
         if step := getattr(loader.sampler, "batch_size", None):

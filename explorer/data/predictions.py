@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.data.labels import ClassNames, Labels
+from explorer.data.class_order import ClassOrder, plain_name
+from explorer.data.labels import Labels, read_labels
+from explorer.data.wide_scores import WideScores
 from explorer.source import Task
+
+Outputs = NDArray[np.float32] | WideScores
 
 _SLAB = 1 << 18
 
@@ -29,7 +33,7 @@ class Misfit(Exception):
     """Says why the outputs are not predictions of these labels."""
 
 
-def predict(outputs: NDArray[np.float32], labels: Labels | None, task: str, names: ClassNames | None) -> Predictions:
+def predict(outputs: Outputs, labels: Labels | None, task: str, order: ClassOrder) -> Predictions:
     """Read (rows, n) outputs as the task says. "auto" takes the labels' kind, and wants evidence of a fit."""
     if labels is None and task == "auto":
         raise Misfit("there are no labels to tell what the outputs mean")
@@ -38,37 +42,74 @@ def predict(outputs: NDArray[np.float32], labels: Labels | None, task: str, name
         raise Misfit(f"the labels are {labels.kind}, not {kind}")
     with np.errstate(all="ignore"):
         if kind == "multiclass":
-            return _multiclass(outputs, labels, names, trusted=task != "auto")
-        return _multilabel(outputs, labels, names) if kind == "multilabel" else _regression(outputs, labels)
+            return _multiclass(outputs, labels, order, trusted=task != "auto")
+        if isinstance(outputs, WideScores):
+            raise Misfit(f"{outputs.width:,} outputs an item are too many to keep for a {kind} task")
+        return _multilabel(outputs, labels, order) if kind == "multilabel" else _regression(outputs, labels)
 
 
-def _multiclass(
-    outputs: NDArray[np.float32], labels: Labels | None, names: ClassNames | None, *, trusted: bool
-) -> Predictions:
-    width = max(2, outputs.shape[1])
-    classes = _classes_by_output(width, labels, names)
-    codes = np.full(len(outputs), -1, np.int32)
-    if labels is not None:
-        codes = np.append(_positions(labels, classes), -1).astype(np.int32)[labels.values]
-    best = np.empty(len(outputs), np.int32)
-    confidence, loss = np.empty((2, len(outputs)), np.float32)
+def label_outputs(raw: NDArray[Any] | None, count: int, width: int, order: ClassOrder) -> NDArray[np.int32]:
+    """The output that each of `count` labels stands for, or -1 where it is missing or has none."""
+    labels = None if raw is None else read_labels(raw, "auto", width)
+    try:
+        if labels is not None and labels.kind == "multiclass":
+            return _codes(labels, _classes_by_output(width, labels, order))
+    except Misfit:
+        pass  # It is reported once all the labels are known.
+    return np.full(count, -1, np.int32)
+
+
+def _multiclass(outputs: Outputs, labels: Labels | None, order: ClassOrder, *, trusted: bool) -> Predictions:
+    count, width = outputs.shape[0], max(2, outputs.shape[1])
+    classes = _classes_by_output(width, labels, order)
+    codes = np.full(count, -1, np.int32) if labels is None else _codes(labels, classes)
+    best, top, at_label = outputs.read(codes) if isinstance(outputs, WideScores) else _read_scores(outputs, codes)
+    best = best.astype(np.int32)
+    if labels is not None and not trusted:
+        named = order.by_output is not None or (order.model_names is not None and _are_texts(labels))
+        if not named and not _fits(width, codes, best, labels.width or (order.names and len(order.names))):
+            raise Misfit(f"the model has {width:,} outputs and the labels have {len(labels.classes):,} classes")
+    if order.by_output is classes:  # Codes follow the data's order.
+        recode = np.append(np.argsort(np.argsort(classes)), -1).astype(np.int32)
+        best, codes, classes = recode[best], recode[codes], sorted(classes)
+    recoded, loss = (
+        (None, None) if labels is None else (Labels("multiclass", codes, classes), -at_label.astype(np.float32))
+    )
+    return Predictions("multiclass", best, np.exp(top).astype(np.float32), loss, classes, recoded)
+
+
+def _read_scores(outputs: NDArray[np.float32], codes: NDArray[np.int32]) -> tuple[NDArray[Any], ...]:
+    """As `WideScores.read`."""
+    best, top, at_label = np.empty((3, len(outputs)))
     for rows, log_p in _log_probabilities(outputs):
         best[rows] = np.where(np.isnan(log_p).any(1), -1, log_p.argmax(1))
-        confidence[rows] = np.exp(log_p.max(1))
-        loss[rows] = np.where(codes[rows] < 0, np.nan, -log_p[np.arange(len(log_p)), codes[rows]])
-    if labels is not None and not trusted and not _fits(width, codes, best, labels.width or (names and len(names))):
-        raise Misfit(f"the model has {width:,} outputs and the labels have {len(labels.classes):,} classes")
-    recoded = None if labels is None else Labels("multiclass", codes, classes)
-    return Predictions("multiclass", best, confidence, None if labels is None else loss, classes, recoded)
+        top[rows] = log_p.max(1)
+        at_label[rows] = np.where(codes[rows] < 0, np.nan, log_p[np.arange(len(log_p)), codes[rows]])
+    return best, top, at_label
 
 
-def _classes_by_output(width: int, labels: Labels | None, names: ClassNames | None) -> list[Any]:
-    if labels is not None and any(isinstance(value, str) for value in labels.classes):
-        order = list(names.values() if isinstance(names, dict) else names or ())
-        if len(order) != width or not set(labels.classes) <= set(order):
-            raise Misfit(f"the labels are text, and class_names= does not list them in the order of {width:,} outputs")
-        return order
+def _classes_by_output(width: int, labels: Labels | None, order: ClassOrder) -> list[Any]:
+    if labels is not None and _are_texts(labels):
+        spelling = {plain_name(value): value for value in labels.classes}
+        by_model = [spelling.get(plain_name(name), name) for name in order.model_names or ()]
+        given = list(order.names.values() if isinstance(order.names, dict) else order.names or ())
+        for names in (by_model, given):
+            if len(names) == width and set(labels.classes) <= set(names):
+                return names
+        raise Misfit(f"the labels are text, and class_names= does not list them in the order of {width:,} outputs")
+    if order.conflict:
+        raise Misfit(order.conflict)
+    if order.by_output is not None:
+        return order.by_output
     return [-1, 1] if labels is not None and labels.classes == [-1, 1] and width == 2 else list(range(width))
+
+
+def _are_texts(labels: Labels) -> bool:
+    return any(isinstance(value, str) for value in labels.classes)
+
+
+def _codes(labels: Labels, classes: list[Any]) -> NDArray[np.int32]:
+    return np.append(_positions(labels, classes), -1).astype(np.int32)[labels.values]
 
 
 def _positions(labels: Labels, classes: list[Any]) -> list[int]:
@@ -108,9 +149,11 @@ def _log_probabilities(outputs: NDArray[np.float32]) -> Iterator[tuple[slice, ND
             yield rows, scores - np.log(np.exp(scores).sum(1, keepdims=True))
 
 
-def _multilabel(outputs: NDArray[np.float32], labels: Labels | None, names: ClassNames | None) -> Predictions:
-    width = outputs.shape[1]
-    classes = _classes_by_output(width, labels, names)
+def _multilabel(outputs: NDArray[np.float32], labels: Labels | None, order: ClassOrder) -> Predictions:
+    width, names = outputs.shape[1], order.names
+    classes = _classes_by_output(width, labels, order)
+    if order.by_output is classes:
+        outputs, classes = outputs[:, np.argsort(classes)], sorted(classes)
     scores = outputs.astype(np.float64)
     if _within_unit(outputs):
         scores = np.log(np.maximum(scores, 1e-45)) - np.log(np.maximum(1 - scores, 1e-45))

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from explorer.data import hints
-from explorer.data.feed import Batch, Feed
+from explorer.data.batch import Batch
+from explorer.data.feed import Feed
 from explorer.data.given import take
 from explorer.data.labels import as_array
-from explorer.data.roles import Signature, label_key, main_input
+from explorer.data.roles import main_input
 from explorer.data.texts import texts_of_batch, texts_of_tokens
 from explorer.data.thumbnails import Painter
-from explorer.data.tree import describe, fields, first_tensor, to_device
+from explorer.data.tree import describe, first_tensor, own_copy, to_device
 from explorer.errors import DataError, ExplorerError
 
 _CPU = torch.device("cpu")
@@ -33,16 +34,22 @@ class Cards:
 
 
 class CardReader:
-    """`labels` and `images` are the user's: arrays over the data set, functions of a batch, or None."""
+    """`labels` and `images` are the user's: arrays over the data set, functions of a batch, or None.
+
+    Without `labels`, `label_entry` gives the part of a batch that holds them, where one is known to.
+    """
 
     def __init__(
-        self, feed: Feed, signature: Signature, used: Collection[Any], labels: Any, images: Any, forward: Any
+        self,
+        feed: Feed,
+        label_entry: Callable[[Batch], Any] | None,
+        used: Collection[Any],
+        labels: Any,
+        images: Any,
+        forward: Any,
     ) -> None:
         sample = feed.sample()
-        self._labels, self._images, self._used = labels, images, used
-        self._label_key, self.note = None, ""
-        if labels is None:
-            self._label_key, self.note = label_key(sample[0], signature, used, own_forward=forward is not None)
+        self._labels, self._images, self._used, self._label_entry = labels, images, used, label_entry
         self._tokenizer = hints.find_tokenizer(feed.origin, forward)
         pictures = [self._pictures(batch) for batch in sample]
         self._painter = None
@@ -58,9 +65,9 @@ class CardReader:
     def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
         if callable(self._labels):
             return as_array(_call("labels", self._labels, batch)).copy()
-        if self._label_key is None:
+        if self._label_entry is None:
             return None
-        return as_array(_one_each("the batch's label entry", fields(batch.content)[self._label_key], batch)).copy()
+        return as_array(_one_each("the batch's label entry", self._label_entry(batch), batch)).copy()
 
     def _given_images(self, batch: Batch) -> Any:
         return _call("images", self._images, batch) if callable(self._images) else take(self._images, batch.items)
@@ -97,7 +104,7 @@ def _are_tokens(tensor: Tensor) -> bool:
 
 def _call(option: str, function: Callable[[Any], Any], batch: Batch) -> Any:
     try:
-        values = function(to_device(batch.content, _CPU))
+        values = function(to_device(own_copy(batch.content), _CPU))
     except ExplorerError:
         raise
     except Exception as error:

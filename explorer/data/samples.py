@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from explorer.data.class_order import ClassOrder, match_classes
 from explorer.data.labels import ClassNames, Labels, name_classes, read_labels
-from explorer.data.predictions import Misfit, Predictions, predict
+from explorer.data.predictions import Misfit, Outputs, Predictions, predict
 from explorer.errors import DataError
 from explorer.hashing import digest
 from explorer.source import Samples
@@ -25,7 +26,7 @@ class Rows:
     items: NDArray[np.int64]
     total: int
     labels: NDArray[Any] | None = None
-    outputs: NDArray[np.float32] | None = None
+    outputs: Outputs | None = None
     texts: Sequence[str] | None = None
     note: str = ""
     """Why there are no outputs or no labels."""
@@ -41,6 +42,12 @@ class Annotations:
     """The data set's own class names, dropped if they do not fit."""
     metadata: pd.DataFrame | None = None
     """An entry for each item of the data set."""
+    model_names: Sequence[str] | None = None
+    """What the model calls its outputs."""
+
+    @property
+    def class_order(self) -> ClassOrder:
+        return match_classes(self.found_names if self.class_names is None else self.class_names, self.model_names)
 
     def __post_init__(self) -> None:
         if self.task not in TASKS:
@@ -54,15 +61,16 @@ class Annotations:
 
 
 def make_samples(rows: Rows, annotations: Annotations) -> Samples:
-    task, given = annotations.task, annotations.class_names
-    names = annotations.found_names if given is None else given
+    task, given, order = annotations.task, annotations.class_names, annotations.class_order
     width = None if rows.outputs is None else rows.outputs.shape[1]
     labels = None if rows.labels is None else read_labels(rows.labels, task, width)
-    predictions, note = _predictions(rows, labels, task, names)
+    predictions, note = _predictions(rows, labels, task, order)
     if predictions is not None:
         labels = predictions.labels
     classes = predictions.classes if predictions else labels.classes if labels else []
-    named = name_classes(classes, names)
+    named = name_classes(classes, order.names)
+    if named is None and predictions is not None and order.model_names and all(isinstance(c, str) for c in classes):
+        named = list(classes)
     if given is not None and named is None:
         raise DataError(
             f"class_names= has {len(given):,} names, which do not cover the classes {classes[0]!r} to {classes[-1]!r}. "
@@ -101,14 +109,14 @@ def make_samples(rows: Rows, annotations: Annotations) -> Samples:
 
 
 def _predictions(
-    rows: Rows, labels: Labels | None, task: str | None, names: ClassNames | None
+    rows: Rows, labels: Labels | None, task: str | None, order: ClassOrder
 ) -> tuple[Predictions | None, str]:
     if task is None:
         return None, "No predictions: task=None."
     try:
         if rows.outputs is None or (labels is None and rows.note and task == "auto"):
             raise Misfit(rows.note)
-        return predict(rows.outputs, labels, task, names), ""
+        return predict(rows.outputs, labels, task, order), ""
     except Misfit as why:
         if task != "auto":
             raise DataError(f"task={task!r} does not fit: {why}. Pass task=None to go without predictions.") from None

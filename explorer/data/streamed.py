@@ -1,5 +1,6 @@
 """Data that can only be iterated: iterable data sets, lists of batches, generators."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -9,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from explorer.data.collating import collate, is_batch
-from explorer.data.feed import Batch, default_batch_size, empty, lots, probe_rows
+from explorer.data.batch import Batch, Collate, copy_item
+from explorer.data.collating import collate, collate_and_keep, is_batch, keeps_order
+from explorer.data.feed import default_batch_size, empty, lots, probe_rows
 from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
-from explorer.data.tree import count_rows, describe, first_tensor, own_copy, take_rows
+from explorer.data.tree import count_rows, describe, first_tensor, leaves, own_copy, shape_of
 from explorer.errors import DataError, ExplorerError
 
 _PEEK = 3
@@ -22,15 +24,27 @@ _END = object()
 
 
 class StreamFeed:
-    """`batched` says whether the elements are batches: for certain if `sure`, else where their shape leaves it open."""
+    """`batched` says whether the elements are batches: for certain if `sure`, else where their shape leaves it open.
+
+    With `collate_lists`, each element is a list of items, of which that function makes a batch.
+    """
 
     total: int | None = None
     rows: int | None = None
+    items: Any = None
 
     def __init__(
-        self, stream: Iterable[Any], batch_size: int | None, *, batched: bool, sure: bool = False, ordered: bool = True
+        self,
+        stream: Iterable[Any],
+        batch_size: int | None,
+        *,
+        batched: bool,
+        sure: bool = False,
+        ordered: bool = True,
+        collate_lists: Collate | None = None,
     ) -> None:
-        self.origin: Any = stream
+        self._stream, self._collate_lists = stream, collate_lists
+        self.origin: Any = stream if collate_lists is None else (stream, collate_lists)
         self._asked_size, self._batched, self._sure = batch_size, batched, sure
         self.ordered = ordered
         self.replayable = not isinstance(stream, Iterator)
@@ -43,7 +57,7 @@ class StreamFeed:
         first, rest = self._opening
         # Only the first pass goes on from the peek. Later ones start over, and the hashes show if that worked.
         self.__dict__["_opening"] = first, None
-        whole = self._read() if rest is None else itertools.chain(map(_copy, first), rest)
+        whole = self._read() if rest is None else itertools.chain(first, rest)
         return itertools.islice(whole, start, None, step)
 
     def sample(self) -> list[Batch]:
@@ -51,18 +65,14 @@ class StreamFeed:
 
     def probes(self) -> list[Batch]:
         first = self.sample()[0]
-        cuts = [_cut(first, rows) for rows in probe_rows(len(first), len(first))]
-        return [cut for cut in cuts if cut is not None] or [_copy(first)]
+        if len(first) == 1:
+            return [first, *[batch for batch in self.sample()[1:] if len(batch) == 1][-1:]]
+        cuts = [first.part(rows) for rows in probe_rows(len(first), len(first))]
+        return [cut for cut in cuts if cut.content is not None] or [first]
 
     def ragged(self) -> bool:
         tensors = [(first_tensor(batch.content), len(batch)) for batch in self.sample()]
         return len({tensor.numel() / size for tensor, size in tensors if tensor is not None}) > 1
-
-    def pads(self) -> bool:
-        return False
-
-    def unbatch(self) -> bool:
-        return all(len(batch) == 1 for batch in self.sample())
 
     @functools.cached_property
     def _opening(self) -> tuple[list[Batch], Iterator[Batch] | None]:
@@ -75,26 +85,12 @@ class StreamFeed:
     def _read(self) -> Iterator[Batch]:
         read, number = 0, 0
         try:
-            with seeded(0):
-                elements = iter(self.origin)
-                if (first := next(elements, _END)) is _END:
-                    return
-            elements = itertools.chain([first], elements)
-            batched = self._batched if self._sure or is_batch(first) is None else is_batch(first)
-            size = 1 if batched else self._asked_size or default_batch_size(own_copy(first))
-            for number in itertools.count():
-                with seeded(number + 1):
-                    chunk = list(itertools.islice(elements, size))
-                if not chunk:
-                    return
-                content = own_copy(chunk[0]) if batched else collate(chunk)
-                count = count_rows(content) if batched else len(chunk)
-                if count is None:
-                    raise DataError(f"cannot tell how many items a batch of {describe(content)} holds. Pass a Dataset.")
-                if count == 0:
-                    continue
-                yield Batch(number, np.arange(read, read + count), content, None if batched else texts_of_items(chunk))
-                read += count
+            for whole in self._read_batches():
+                size = self._asked_size if self._asked_size and whole.divisible else len(whole)
+                for start in range(0, len(whole), size):
+                    part = whole.part(range(start, min(start + size, len(whole))))
+                    yield dataclasses.replace(part, number=number, items=np.arange(read, read + len(part)))
+                    read, number = read + len(part), number + 1
         except ExplorerError:
             raise
         except Exception as error:
@@ -102,6 +98,33 @@ class StreamFeed:
                 f"the data failed in batch {number}, at or after item {read} ({type(error).__name__}: {error}). "
                 "Mend or skip that item."
             ) from error
+
+    def _read_batches(self) -> Iterator[Batch]:
+        with seeded(0):
+            elements: Iterator[Any] = iter(self._stream)
+            if (first := next(elements, _END)) is _END:
+                return
+            function = self._collate_lists or collate
+            reorders = self._collate_lists is not None and _reorders(first, function)
+        elements = itertools.chain([first], elements)
+        if reorders:
+            elements = ([item] for items in elements for item in items)
+        batched = self._batched if self._sure or is_batch(first) is None else is_batch(first)
+        size = 1 if batched else self._asked_size or default_batch_size(own_copy(first))
+        for number in itertools.count():
+            with seeded(number + 1):
+                if not (chunk := list(itertools.islice(elements, size))):
+                    return
+                items = chunk[0] if self._collate_lists else None if batched else chunk
+                texts = texts_of_items(items) if items else None
+                content, kept = (own_copy(chunk[0]), None) if items is None else collate_and_keep(list(items), function)
+            count = 1 if reorders else count_rows(content) if batched else len(chunk)
+            if count is None and items is None:
+                raise DataError(f"cannot tell how many items a batch of {describe(content)} holds. Pass a Dataset.")
+            if items is not None and count not in (None, len(items)):
+                texts = kept = None  # The collate function drops or joins items.
+            if count != 0:
+                yield Batch(number, np.arange(count or len(items or ())), content, texts, kept, function)
 
 
 class SampledFeed(StreamFeed):
@@ -112,7 +135,9 @@ class SampledFeed(StreamFeed):
         kept: list[tuple[Batch, Any]] = []
         held = 0
         most = (
-            math.inf if isinstance(getattr(stream.origin, "dataset", stream.origin), Sized) else max(_MOST, 100 * limit)
+            math.inf
+            if isinstance(getattr(stream._stream, "dataset", stream._stream), Sized)
+            else max(_MOST, 100 * limit)
         )
         for batch in stream.batches():
             if total >= most:
@@ -124,13 +149,14 @@ class SampledFeed(StreamFeed):
             total, held = total + len(batch), held + len(batch)
             if held > 2 * limit:
                 kept, held = _lowest(kept, limit), limit
-        self._kept = [Batch(at, b.items, b.content, b.texts) for at, (b, _) in enumerate(_lowest(kept, limit))]
-        self.origin = self._kept, stream.origin if stream.replayable else None
+        self._kept = [dataclasses.replace(batch, number=at) for at, (batch, _) in enumerate(_lowest(kept, limit))]
+        self.origin = stream.origin if stream.replayable else None
+        self.items = np.concatenate([batch.items for batch in self._kept])
         self.ordered = stream.ordered
         self.total, self.rows, self.replayable = total, min(total, limit), True
 
     def _read(self) -> Iterator[Batch]:
-        return map(_copy, self._kept)
+        return iter(self._kept)
 
 
 def _lowest(kept: list[tuple[Batch, Any]], limit: int) -> list[tuple[Batch, Any]]:
@@ -140,18 +166,14 @@ def _lowest(kept: list[tuple[Batch, Any]], limit: int) -> list[tuple[Batch, Any]
     for batch, drawn in kept:
         rows = np.flatnonzero(drawn <= bar).tolist()
         if rows:
-            cut = batch if len(rows) == len(batch) else _cut(batch, rows)
-            if cut is None:
+            if (cut := batch.part(rows)).content is None:
                 raise DataError(f"limit= cannot cut batches of {describe(batch.content)}. Pass a Dataset instead.")
             fewer.append((cut, drawn[rows]))
     return fewer
 
 
-def _cut(batch: Batch, rows: list[int]) -> Batch | None:
-    content = take_rows(batch.content, rows, len(batch))
-    texts = batch.texts and [batch.texts[row] for row in rows]
-    return None if content is None else Batch(batch.number, batch.items[rows], content, texts)
-
-
-def _copy(batch: Batch) -> Batch:
-    return Batch(batch.number, batch.items, own_copy(batch.content), batch.texts)
+def _reorders(items: Any, function: Collate) -> bool:
+    """Whether the function gives a row for each item, but moves or mixes them."""
+    ahead, behind = (own_copy(function([copy_item(item) for item in part])) for part in (items, items[::-1]))
+    one_each = any(len(items) in shape_of(leaf) for leaf in leaves(ahead))
+    return one_each and not keeps_order(ahead, behind, len(items))

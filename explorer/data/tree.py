@@ -11,6 +11,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+Path = tuple[Any, ...]
+"""The keys and positions that lead to a leaf."""
+
 
 def leaves(tree: Any) -> Iterator[Any]:
     branches = _branches(tree)
@@ -19,6 +22,13 @@ def leaves(tree: Any) -> Iterator[Any]:
     else:
         for branch in branches.values():
             yield from leaves(branch)
+
+
+def leaves_by_path(tree: Any, path: Path = ()) -> dict[Path, Any]:
+    branches = _branches(tree)
+    if branches is None:
+        return {path: tree}
+    return {at: leaf for key, branch in branches.items() for at, leaf in leaves_by_path(branch, (*path, key)).items()}
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -50,10 +60,11 @@ def first_tensor(tree: Any) -> Tensor | None:
     return next((leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)), None)
 
 
-def to_device(batch: Any, device: torch.device) -> Any:
+def to_device(batch: Any, device: torch.device, *, copy: bool = False) -> Any:
     def move(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor) and device.type == "mps" and leaf.dtype == torch.float64:
-            leaf = leaf.float()  # MPS has no doubles.
+        if isinstance(leaf, Tensor):
+            doubles = device.type == "mps" and leaf.dtype == torch.float64  # MPS has none.
+            return (leaf.float() if doubles else leaf).to(device, copy=copy)
         return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
 
     return map_leaves(move, batch)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from explorer.data.feed import Batch, Feed
+from explorer.data.batch import Batch
+from explorer.data.feed import Feed
 from explorer.data.tree import leaves
 from explorer.distributed.ranks import Ranks
 from explorer.distributed.running import RankRunner, different_models
@@ -14,7 +15,7 @@ from explorer.errors import DataError
 from explorer.hashing import digest
 from explorer.naming import OUTPUT
 from explorer.recording.calls import following
-from explorer.recording.layout import glimpse
+from explorer.recording.layout import alike, glimpse
 from explorer.sources.plan import Plan
 
 
@@ -66,11 +67,8 @@ def share_out(ranks: Ranks, runner: RankRunner, plan: Plan, *, steady: bool) -> 
     teams, glimpses, batch_sizes = zip(*ranks.share(mine), strict=True)
     if len(set(batch_sizes)) > 1 or any(other.keys() != glimpses[0].keys() for other in glimpses):
         raise different_models("their layers differ, or treat a batch differently")
-    differing = [
-        name
-        for name, one in seen.items()
-        if not all(_close(glimpses[0][name], other[name], one.precision) for other in glimpses)
-    ]
+    tolerance = plan.survey.tolerance
+    differing = [name for name in seen if not all(alike(glimpses[0][name], one[name], tolerance) for one in glimpses)]
     if all(len(team) == 1 for team in teams):
         if differing and steady:
             raise different_models(f"the same items give different values at layer {differing[0]!r}")
@@ -116,11 +114,6 @@ def _matches(ours: list[Any], theirs: list[Any]) -> list[bool]:
     if len(ours) != len(theirs):
         return [False]
     return [
-        _close(one, other, 1e-4) if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) else one == other
+        alike(one, other, 1e-4) if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) else one == other
         for one, other in zip(ours, theirs, strict=True)
     ]
-
-
-def _close(ours: Any, theirs: Any, precision: float) -> bool:
-    slack = precision * np.abs(np.nan_to_num(ours, posinf=0, neginf=0)).max(initial=0)
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=slack, equal_nan=True)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from explorer.data.feed import Feed
-from explorer.data.opening import open_feed
+from explorer.data.opening import as_data_module, open_feed
 from explorer.distributed.ranks import joined_ranks
 from explorer.distributed.rounds import Rounds
 from explorer.distributed.running import RankRunner
@@ -40,7 +40,7 @@ def capture(
     with joined_ranks() as ranks:
         with ranks.together():
             settings = Settings.parse(layers, session_options)
-            runner = RankRunner(model, settings.options.forward)
+            runner = RankRunner(model, settings.options.forward, as_data_module(data))
             settings.check_device(runner.device)
             path = local_folder(folder)
             if ranks.rank == 0:

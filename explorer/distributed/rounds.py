@@ -2,22 +2,25 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from explorer.data.feed import Batch, Feed
+from explorer.data.batch import Batch
+from explorer.data.feed import Feed
 from explorer.distributed.agreement import check_same_data, different_data, share_out
 from explorer.distributed.ranks import Ranks
 from explorer.distributed.running import RankRunner
 from explorer.errors import LayerError
 from explorer.naming import OUTPUT
 from explorer.progress import Progress
-from explorer.recording.recorder import Recording
+from explorer.recording.recorder import SCORES
 from explorer.recording.summary import summarize
 from explorer.sources.bar import capture_bar
+from explorer.sources.chunks import Chunk, ChunkMaker
 from explorer.sources.collector import Collector
 from explorer.sources.direct import writing_session
-from explorer.sources.plan import Chunk, Options, Plan
+from explorer.sources.plan import Options, Plan
 
 
 class Rounds:
@@ -34,16 +37,16 @@ class Rounds:
             self._plan = Plan(runner, feed, options)
         self._share = share_out(ranks, runner, self._plan, steady=steady)
         with ranks.together():
-            self._recorder = self._plan.recorder(runner, self._plan.main, options.pool)
+            partial = self._share.partial
+            self._maker = ChunkMaker(self._plan, runner, [*partial, *[SCORES] * (OUTPUT in partial)])
 
     def rehearse(self) -> None:
         """Raise what the first batch would, without reading the data any further."""
         plan = self._plan
-        with self._ranks.together(), self._recorder.hooked():
-            failures = self._record(plan.feed.probes()[0]).failures
+        with self._ranks.together(), self._runner.evaluating():
+            failures = self._make_chunk(plan.feed.probes()[0], checked=False).recording.failures
             if failures and (plan.options.layers is not None or len(failures) == len(plan.main)):
                 raise next(iter(failures.values()))
-            plan.reader.read(plan.feed.probes()[0])
             if plan.feed.total is not None:
                 plan.options.annotations(plan.feed, plan.feed.total)
 
@@ -61,7 +64,7 @@ class Rounds:
                     session = writing_session(folder, plan, summary, overwrite=overwrite, checkpoint=checkpoint)
                     bar = capture_bar(len(plan.main), self._runner.device, plan.feed.rows, progress)
                     keep = _Keeper(plan.feed, stack.enter_context(session), stack.enter_context(bar))
-            with self._recorder.hooked():
+            with self._runner.evaluating():
                 self._run(keep)
             with ranks.together():
                 stack.close()
@@ -77,27 +80,21 @@ class Rounds:
                     if keep is not None and done is not None:
                         keep(done)
                 batch = next(batches, None)
-                # Before the model runs, since it may change the batch in place.
-                cards = plan.reader.read(batch) if batch is not None and share.sends else None
             if not ranks.any(batch is not None):
                 return
-            chunk = None
             with ranks.together():
-                if batch is not None:
-                    recording = self._record(batch)
-                    chunk = None if cards is None else Chunk(batch.number, batch.items, "", cards, recording)
-                elif self._runner.sharded:  # The others need this rank's shards, so it runs a batch and drops it.
-                    self._record(plan.feed.probes()[0])
-            arrived = ranks.collect(chunk)
+                work = (lambda: None) if batch is None else functools.partial(self._make_chunk, batch)
+                chunk = self._runner.in_step(ranks, plan.feed.probes()[0], work)
+            arrived = ranks.collect(chunk if share.sends else None)
 
-    def _record(self, batch: Batch) -> Recording:
-        recording = self._recorder.record(batch)
+    def _make_chunk(self, batch: Batch, *, checked: bool = True) -> Chunk:
+        chunk = self._maker.make(batch, checked=checked)
         for name in self._share.partial.intersection(self._plan.main):
-            recording.failures[name] = LayerError(
+            chunk.recording.failures[name] = LayerError(
                 f"under tensor parallelism each rank holds only a part of the output of layer {name!r}. "
                 "Pick a layer after the parts are joined, or parallelize this one with use_local_output=False."
             )
-        return dataclasses.replace(recording, outputs=None) if OUTPUT in self._share.partial else recording
+        return dataclasses.replace(chunk, scores=None, width=None) if OUTPUT in self._share.partial else chunk
 
 
 class _Keeper:

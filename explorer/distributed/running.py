@@ -1,23 +1,24 @@
 """Running a model that may be sharded and in training, and leaving it as it was found."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from explorer.data.feed import Batch
+from explorer.data.batch import Batch
 from explorer.distributed.ranks import FatalCaptureError, Ranks
 from explorer.distributed.units import compute_device, inside_root, is_fsdp1, is_fsdp2, lacks_its_wrapper, reshard
 from explorer.errors import ExplorerError
 from explorer.recording.names import is_sharded, unwrap
-from explorer.recording.runner import Forward, Runner
+from explorer.recording.runner import Forward, ModelError, Runner
+
+T = TypeVar("T")
 
 
 class RankRunner(Runner):
-    def __init__(self, model: nn.Module, forward: Forward | None) -> None:
+    def __init__(self, model: nn.Module, forward: Forward | None, data_module: Any = None, network: str = "") -> None:
         if not isinstance(model, nn.Module):
             raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. It comes first.")
         if has_lazy_layers(model):
@@ -29,20 +30,45 @@ class RankRunner(Runner):
                 "this is the module inside an FSDP wrapper, and only the wrapper can gather its weights. "
                 "Pass the wrapper: in Lightning, trainer.strategy.model."
             )
-        if forward is not None and (is_fsdp1(model) or is_fsdp2(model)):
-            forward = functools.partial(inside_root, forward)
-        super().__init__(model, forward, compute_device(model))
-        self._broken = False
+        super().__init__(model, forward, compute_device(model), data_module=data_module, network=network)
+        self._broken = self._attempting = False
+        self._in_step_with: Ranks | None = None
+
+    def attempt(self, work: Callable[[], T]) -> T | None:
+        """Only for work that every rank does alike, so that all of them fail at the same place."""
+        self._attempting = True
+        try:
+            return super().attempt(work)
+        finally:
+            self._attempting = False
 
     def run(self, batch: Batch, moved: Callable[[Any], None] | None = None) -> Any:
+        if self._in_step_with is not None:
+            self._in_step_with.any(True)
         try:
             return self._run(batch, moved)
         except Exception as error:
-            if not self.sharded:
+            if not self.sharded or (self._attempting and isinstance(error, ModelError)):
                 raise
             # The other ranks are waiting inside the model for this one's shards, where no message can reach them.
             self._broken = True
             raise FatalCaptureError(str(error)) from error
+
+    def in_step(self, ranks: Ranks, idle: Batch, work: Callable[[], T]) -> T:
+        """Do work that may run the model any number of times. Every rank calls it.
+
+        A sharded model needs all ranks in each run. So a rank that is done runs `idle` for as long as another is not.
+        """
+        self._in_step_with, fatal = ranks if self.sharded else None, False
+        try:
+            return work()
+        except BaseException as error:
+            fatal = isinstance(error, FatalCaptureError) or not isinstance(error, Exception)
+            raise
+        finally:
+            self._in_step_with = None
+            while self.sharded and not fatal and ranks.any(False):
+                self.run(idle)
 
     @contextlib.contextmanager
     def as_on_rank_zero(self, ranks: Ranks) -> Iterator[None]:
@@ -60,6 +86,11 @@ class RankRunner(Runner):
 
     def _run(self, batch: Batch, moved: Callable[[Any], None] | None) -> Any:
         return super().run(batch, moved)
+
+    def _call(self, model: nn.Module, content: Any) -> Any:
+        if (self.forward is not None or self._network) and (is_fsdp1(model) or is_fsdp2(model)):
+            return inside_root(super()._call, model, content)
+        return super()._call(model, content)
 
     def _reshard(self) -> None:
         if self.sharded and not self._broken:

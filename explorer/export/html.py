@@ -155,6 +155,7 @@ def _contents(plan: Plan, supplier: Supplier, parcels: list[dict[str, Any]], tit
             "colors": [*colors[:-1], *(f"unit:{unit}" for unit in plan.units), *colors[-1:]],
         },
         "layers": catalog.describe_layers(layers, plan.layers),
+        "notes": {name: notes for name, notes in supplier.notes.items() if name in (*plan.checkpoints, "")},
         "state": vars(state) | {"selection": rows_to_wire(state.selection)},
         "parcels": parcels,
     }

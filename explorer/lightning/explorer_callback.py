@@ -126,7 +126,7 @@ class ExplorerCallback(Callback):
     @contextlib.contextmanager
     def _rounds(self, trainer: Any, ranks: Ranks) -> Iterator[Rounds]:
         with ranks.together():
-            runner = TrainerRunner(trainer, self._settings.options.forward)
+            runner = TrainerRunner(trainer, self._settings.options.forward, self._data)
             feed = self._stream or self._settings.open(self._fit_data)
             if isinstance(self._fit_data, Iterator):
                 if self._every and not feed.replayable:

@@ -2,46 +2,41 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch import nn
 from torch.utils.data import DataLoader
 
-from explorer.data.feed import Batch
-from explorer.data.roles import Signature, arguments
-from explorer.data.seeding import seeded
+from explorer.data.batch import Batch
+from explorer.data.opening import as_data_module
 from explorer.distributed.running import RankRunner
 from explorer.errors import DataError, ExplorerError
 from explorer.lightning.compat import namespace
-from explorer.recording.names import named_layers
 from explorer.recording.runner import Forward
 
 
 class TrainerRunner(RankRunner):
     """Goes through the strategy's wrapper, the module's batch hooks and the trainer's precision."""
 
-    def __init__(self, trainer: Any, forward: Forward | None) -> None:
-        super().__init__(trainer.strategy.model, forward or _stand_in_forward(trainer))
+    def __init__(self, trainer: Any, forward: Forward | None, data: Any) -> None:
+        data_module = as_data_module(data) or trainer.datamodule
+        super().__init__(trainer.strategy.model, forward, data_module, "" if forward else _only_network(trainer))
         self.device = trainer.strategy.root_device
         self._trainer = trainer
 
     def _run(self, batch: Batch, moved: Callable[[Any], None] | None) -> Any:
-        trainer = self._trainer
-        with _as_if_validating(trainer):
-            try:
-                with seeded(2**30 + batch.number, self.device):
-                    content = trainer.precision_plugin.convert_input(batch.content)
-                    content = trainer.lightning_module._on_before_batch_transfer(content)
-                    content = trainer.strategy.batch_to_device(content)
-            except Exception as error:
-                raise DataError(
-                    f"a batch transfer hook failed on the batch that starts at item {batch.items[0]} "
-                    f"({type(error).__name__}: {error}). The data must give batches like the validation loader's."
-                ) from error
-            with trainer.precision_plugin.forward_context():
-                return super()._run(dataclasses.replace(batch, content=content), moved)
+        with _as_if_validating(self._trainer):
+            return super()._run(batch, moved)
+
+    def _move(self, batch: Batch) -> Any:
+        with _as_if_validating(self._trainer):
+            content = self._trainer.precision_plugin.convert_input(batch.content)
+            return super()._move(dataclasses.replace(batch, content=content))
+
+    def _call(self, model: nn.Module, content: Any) -> Any:
+        with self._trainer.precision_plugin.forward_context():
+            return super()._call(model, content)
 
 
 def validation_data(trainer: Any) -> Any:
@@ -74,26 +69,20 @@ def _as_if_validating(trainer: Any) -> Iterator[None]:
             module.log = own_log
 
 
-def _stand_in_forward(trainer: Any) -> Forward | None:
-    """For a module that has no `forward` and calls its one network from its steps."""
+def _only_network(trainer: Any) -> str:
+    """The child to call, for a module that has no `forward` and calls its one network from its steps."""
     module = trainer.lightning_module
     if type(module).forward is not namespace(trainer).LightningModule.forward:
-        return None
+        return ""
     networks = [name for name, child in module.named_children() if _has_weights(child)]
     if len(networks) != 1:
         raise ExplorerError(
             f"{type(module).__name__} has no forward method, and holds {len(networks)} networks. Say how to run it: "
             f"ExplorerCallback(forward=lambda module, batch: module.{next(iter(networks), 'net')}(batch[0]))."
         )
-    signature = Signature.of(named_layers(module.get_submodule(networks[0]))[""].forward)
-    return functools.partial(_call_network, networks[0], signature)
+    return networks[0]
 
 
 def _has_weights(module: nn.Module) -> bool:
     # FSDP may have taken the parameters out, and left plain tensors under their names.
     return any(part._parameters or getattr(part, "weight", None) is not None for part in module.modules())
-
-
-def _call_network(name: str, signature: Signature, module: nn.Module, batch: Any) -> Any:
-    args, kwargs = arguments(batch, signature)
-    return module.get_submodule(name)(*args, **kwargs)

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from explorer.data.roles import arguments
-from explorer.data.seeding import seeded
-from explorer.data.tree import describe, own_copy, to_device
+from explorer.data.batch import Batch
+from explorer.data.roles import arguments, find_optionals
+from explorer.data.tree import count_rows, describe, own_copy, to_device
 from explorer.errors import DataError, ExplorerError
 from explorer.monitor.comparing import same_values
 from explorer.monitor.options import check_model
@@ -39,10 +40,11 @@ def trace_inputs(model: nn.Module, batch: Any, *, forward: Callable[[Any, Any], 
     given = to_device(own_copy(batch), runner.device)
     if not tensors(given):
         raise DataError(f"The batch, {describe(batch)}, holds no tensor. Pass one batch: next(iter(loader)).")
-    args, kwargs = ((), {}) if forward else arguments(given, runner.signature)
+    sample = [Batch(0, np.arange(count_rows(given) or 1), given)]
+    args, kwargs = ((), {}) if forward else arguments(given, runner.signature, find_optionals(sample, runner.signature))
     modes = {module: module.training for module in runner.model.modules()}
     tracer = _Tracer(given)
-    with runner.evaluating(), seeded(0, runner.device), following(runner.layers, tracer.enter, tracer.leave):
+    with runner.evaluating(), following(runner.layers, tracer.enter, tracer.leave):
         # Dropout and augmentation change a batch only in training.
         for module, mode in modes.items():
             module.training = mode

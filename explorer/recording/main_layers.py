@@ -2,6 +2,7 @@
 
 import math
 
+from explorer.data.wide_scores import WIDEST_KEPT
 from explorer.naming import INPUT, OUTPUT
 from explorer.recording.survey import Call, Survey
 
@@ -34,12 +35,15 @@ def _blocks(survey: Survey, largest: float) -> list[int]:
         kept.append(at)
         at -= 1 if calls[at].inside > largest * len(calls) else 1 + calls[at].inside
     by_value: dict[int | None, int] = {}
+    scores = survey.layouts[OUTPUT].shape[-1:] if OUTPUT in survey.layouts else ()
+    too_wide = scores if math.prod(scores) > WIDEST_KEPT else None  # A logit for each of a great many classes or words.
     for at in reversed(kept):
         call = calls[at]
         layout = survey.layouts.get(call.name)
         # A single number an item is no picture, unless it is what the model is for.
         if (
             layout
+            and layout.shape[-1:] != too_wide
             and survey.sightings[call.name].floating
             and (math.prod(layout.shape) > 1 or call.value == calls[-1].value)
         ):

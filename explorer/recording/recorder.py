@@ -1,28 +1,31 @@
-"""Recording chosen layers, batch by batch."""
+"""Recording chosen layers for one batch, as the model runs it."""
 
 import contextlib
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
-from explorer.data.feed import Batch
+from explorer.data.batch import Batch
 from explorer.data.tree import fields
 from explorer.errors import LayerError
 from explorer.naming import INPUT, OUTPUT, RECEIVED
-from explorer.recording.calls import following, main_value, masks_among, module_of, token_masks, unpack
+from explorer.notes import Note
+from explorer.recording.calls import following, module_of, unpack
 from explorer.recording.layout import as_float, glimpse
+from explorer.recording.mask_sites import MaskSite
+from explorer.recording.masks import find_masks, named_arguments
 from explorer.recording.pooling import mask_axis, pool_rows
 from explorer.recording.runner import Runner
 from explorer.recording.survey import Survey
+from explorer.recording.values import value_at
 from explorer.source import Pool
 
-_WIDEST_HEAD = 25_000
+SCORES = "(scores)"
+"""The name under which the model's output is recorded unpooled, where it is one vector an item."""
 
 
 @dataclass
@@ -31,9 +34,9 @@ class Recording:
 
     rows: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     failures: dict[str, LayerError] = field(default_factory=dict)
-    outputs: NDArray[np.float32] | None = None
-    """The model's own, where they are one vector an item."""
     glimpses: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    masks: dict[MaskSite, Tensor] = field(default_factory=dict)
+    notes: dict[str, list[Note]] = field(default_factory=dict)
 
 
 class _Enough(BaseException):
@@ -41,10 +44,9 @@ class _Enough(BaseException):
 
 
 class Recorder:
-    """With `stop_early`, each pass ends at the last of the layers and gives no outputs.
+    """Use it inside `runner.evaluating()`. The layers in `ragged` differ in length from item to item.
 
-    with recorder.hooked():
-        recording = recorder.record(batch)
+    With `stop_early`, each pass ends at the last of the layers and gives no scores.
     """
 
     def __init__(
@@ -54,35 +56,27 @@ class Recorder:
         layers: Sequence[str],
         pool: Pool,
         *,
-        ragged: bool,
+        ragged: Collection[str],
         stop_early: bool = False,
     ) -> None:
-        self._runner, self._survey, self._layers, self._pool = runner, survey, set(layers), pool
-        self._ragged, self._stop_early = ragged, stop_early
-        tokens = any(mask_axis(survey.layouts[name]) is not None for name in layers)
-        self._mask_bearers = set(survey.mask_bearers if tokens else ())
-
-    @contextlib.contextmanager
-    def hooked(self) -> Iterator[None]:
-        calls = {name.removesuffix(RECEIVED) for name in self._layers - {INPUT, OUTPUT}} | self._mask_bearers
-        if INPUT in self._layers and self._survey.first_call is not None:
-            calls.add(self._survey.first_call)
-        modules = {name: self._runner.layers[name] for name in map(module_of, calls)}
-        with self._runner.evaluating(), following(modules, self._enter, self._leave) as self._restart:
-            yield
+        self.layers, self.pool = list(layers), pool
+        self._runner, self._survey, self._ragged, self._stop_early = runner, survey, ragged, stop_early
+        self._mask_calls = {site.call for site in survey.mask_sites if site.call is not None}
+        calls = {name.removesuffix(RECEIVED) for name in layers if name not in (INPUT, OUTPUT)} | self._mask_calls
+        if INPUT in layers and survey.first_call is not None:
+            calls.add(survey.first_call)
+        self._modules = {name: runner.layers[name] for name in map(module_of, calls)}
 
     def record(self, batch: Batch, *, glimpses: bool = False) -> Recording:
         self._recording, self._size, self._glimpses = Recording(), len(batch), glimpses
-        self._masks = list(masks_among(fields(batch.content)).items())
-        self._awaited = set(self._mask_bearers)
-        self._unseen = set(self._layers)
+        self._recording.masks = batch_masks(self._survey, batch)
+        self._awaited, self._unseen = set(self._mask_calls), set(self.layers)
         self._waiting: dict[str, Tensor] = {}
-        self._restart()
-        with contextlib.suppress(_Enough):
+        with contextlib.suppress(_Enough), following(self._modules, self._enter, self._leave):
             if self._survey.first_call is None:
                 self._take(INPUT, batch.content)
             output = self._runner.run(batch)
-            self._recording.outputs = self._read_outputs(output)
+            self._take_scores(output)
             self._take(OUTPUT, output)
         for name, tensor in self._waiting.items():
             self._pool_layer(name, tensor, None)
@@ -96,60 +90,69 @@ class Recorder:
     def _enter(self, call: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if call in self._awaited:
             self._awaited.remove(call)
-            self._masks += token_masks(module, args, kwargs).items()
+            named = named_arguments(module, args, kwargs)
+            self._recording.masks |= _masks_at(self._survey, call, named, self._size)
         if call == self._survey.first_call:
-            self._take(INPUT, [args, kwargs])
-        self._take(call + RECEIVED, [args, kwargs])
+            self._take(INPUT, (args, kwargs))
+        self._take(call + RECEIVED, (args, kwargs))
 
     def _leave(self, call: str, module: nn.Module, output: Any) -> None:
         self._take(call, output)
 
-    def _take(self, name: str, output: Any) -> None:
-        if name in self._unseen and (value := _rows_value(output)) is not None:
+    def _take(self, name: str, tree: Any) -> None:
+        if name in self._unseen and (value := value_at(tree, self._survey.paths[name])) is not None:
             self._unseen.remove(name)
             tensor, mask = unpack(value)
             if self._glimpses:
                 self._recording.glimpses[name] = glimpse(tensor)
-            if mask is None and self._awaited and mask_axis(self._survey.layouts[name]) is not None:
+            if mask is None and name in self._survey.masks and self._survey.masks[name].call in self._awaited:
                 self._waiting[name] = tensor.clone()  # Its mask is made further on.
             else:
                 self._pool_layer(name, tensor, mask)
-        if self._stop_early and not self._unseen and not (self._waiting and self._awaited):
+        # Every mask is waited for, since they also tell where the batch's padding is.
+        if self._stop_early and not self._unseen and not self._awaited:
             raise _Enough
 
     def _pool_layer(self, name: str, tensor: Tensor, mask: Tensor | None) -> None:
         layout = self._survey.layouts[name]
         try:
             mask = self._mask_for(name, tensor) if mask is None else mask
-            rows = pool_rows(name, tensor, layout, self._size, self._pool, mask, ragged=self._ragged)
-            self._recording.rows[name] = rows.cpu().numpy()
+            ragged = name in self._ragged or name in self._survey.masks
+            self._recording.rows[name] = (
+                pool_rows(name, tensor, layout, self._size, self.pool, mask, ragged=ragged).cpu().numpy()
+            )
         except LayerError as error:
             self._recording.failures[name] = error
 
     def _mask_for(self, name: str, tensor: Tensor) -> Tensor | None:
-        layout = self._survey.layouts[name]
-        axis = mask_axis(layout)
-        values = None if axis is None else layout.items_first(tensor, self._size)
-        if axis is None or values is None:
+        if name not in self._survey.masks or (mask := self._recording.masks.get(self._survey.masks[name])) is None:
             return None
-        decoding = "decoder" in name.split(".") and any("encoder" in other.split(".") for other in self._runner.layers)
-        wanted = "decoder" if decoding else "encoder", (self._size, values.shape[axis + 1])
-        return next((mask.to(tensor.device) for side, mask in self._masks if (side, mask.shape) == wanted), None)
+        layout = self._survey.layouts[name]
+        values, axis = layout.items_first(tensor, self._size), mask_axis(layout)
+        fits = values is not None and axis is not None and values.shape[axis + 1] == mask.shape[1]
+        return mask.to(tensor.device) if fits else None
 
-    def _read_outputs(self, output: Any) -> NDArray[np.float32] | None:
+    def _take_scores(self, output: Any) -> None:
         layout = self._survey.layouts.get(OUTPUT)
         if layout is None or not is_vector(layout.shape) or self._stop_early:
-            return None
-        value = _rows_value(output)
+            return
+        value = value_at(output, self._survey.paths[OUTPUT])
         values = None if value is None else layout.items_first(as_float(unpack(value)[0]), self._size)
-        return None if values is None else values.reshape(self._size, -1).cpu().numpy().copy()
+        if values is not None:
+            self._recording.rows[SCORES] = values.reshape(self._size, -1).cpu().numpy().copy()
 
 
-def _rows_value(output: Any) -> Tensor | PackedSequence | None:
-    """Also a scalar, which is what a batch of one becomes in a model that squeezes."""
-    return output if isinstance(output, Tensor) else main_value(output)
+def batch_masks(survey: Survey, batch: Batch) -> dict[MaskSite, Tensor]:
+    """The masks that can be had without running the model."""
+    return _masks_at(survey, None, fields(batch.content), len(batch))
+
+
+def _masks_at(survey: Survey, call: str | None, named: Mapping[Any, Any], size: int) -> dict[MaskSite, Tensor]:
+    sites = [site for site in survey.mask_sites if site.call == call]
+    found = find_masks(named, size) if sites else {}
+    return {site: found[site.path].real.cpu() for site in sites if site.path in found}
 
 
 def is_vector(shape: tuple[int, ...]) -> bool:
     """Whether an item's output could be its scores for each class."""
-    return all(size == 1 for size in shape[1:]) and math.prod(shape) <= _WIDEST_HEAD
+    return all(size == 1 for size in shape[1:])

@@ -1,27 +1,37 @@
 """Running the user's model on a batch, and leaving it as it was found."""
 
-import contextlib
+import dataclasses
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.overrides import BaseTorchFunctionMode
 
-from explorer.data.feed import Batch
-from explorer.data.roles import Signature, arguments, main_input
+from explorer.cleanup import Cleanup
+from explorer.data.batch import Batch
+from explorer.data.roles import Optionals, Signature, arguments, find_optionals, main_input
 from explorer.data.seeding import seeded
 from explorer.data.tree import describe, map_leaves, to_device
 from explorer.errors import DataError, ExplorerError
 from explorer.recording.names import is_sharded, named_layers, unwrap
+from explorer.recording.transfer import TransferHooks
 
+T = TypeVar("T")
 Forward = Callable[[Any, Any], Any]
 
 
+class ModelError(DataError):
+    """The model raised an error on a batch."""
+
+
 class Runner:
-    """`original` is the user's model, where `model` is a private copy of it."""
+    """`original` is the user's model, where `model` is a private copy of it.
+
+    `network` names the child to call, for a model that has no `forward` of its own.
+    """
 
     def __init__(
         self,
@@ -30,48 +40,91 @@ class Runner:
         device: torch.device | None = None,
         *,
         original: nn.Module | None = None,
+        data_module: Any = None,
+        network: str = "",
     ) -> None:
         self.model = unwrap(model)
         self.original = original
         self.forward = forward
         self.layers = named_layers(self.model)
-        self.signature = Signature.of(self.layers[""].forward)
+        self.signature = Signature.of(self.layers[network].forward)
+        self.optionals: Optionals = {}
+        self.transfer_hooks = TransferHooks(self.layers[""], data_module)
         tensors = [*self.model.parameters(), *self.model.buffers()]
         self.device = device or (tensors[0].device if tensors else torch.device("cpu"))
         self._dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.get_default_dtype())
-        self._sharded = is_sharded(self.model)
+        self._sharded, self._network = is_sharded(self.model), network
 
-    @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Eval mode with no gradients, compiling or fused paths. Modes and buffers are put back, whatever happens."""
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.inference_mode(False))
-            stack.enter_context(torch.no_grad())
-            stack.enter_context(_unfused(self.model))
+    def evaluating(self) -> Cleanup:
+        """For `with`: eval mode with no gradients, compiling or fused paths. All is put back, whatever happens."""
+
+        def change(cleanup: Cleanup) -> None:
+            cleanup.enter(seeded(0, self.device))
+            cleanup.enter(torch.inference_mode(False))
+            cleanup.enter(torch.no_grad())
+            _turn_off_fused_paths(self.model, cleanup)
             if not self._sharded:  # FSDP casts buffers when it first runs, and that must last.
-                stack.enter_context(_keeping_buffers(self.model))
-            stack.enter_context(_eval_mode(self.model))
-            yield
+                _keep_buffers(self.model, cleanup)
+            _set_eval_mode(self.model, cleanup)
+
+        return Cleanup().start(change)
+
+    def choose_optionals(self, sample: Sequence[Batch], probe: Batch) -> None:
+        """Give the model every entry of the `transferred` sample that it has a place for, unless it fails on them."""
+        if self.forward is None:
+            self.optionals = find_optionals(sample, self.signature)
+            if self.optionals and self.attempt(lambda: [self.run(probe)]) is None:
+                self.optionals = {}
+
+    def attempt(self, work: Callable[[], T]) -> T | None:
+        """The result of work on which the model may fairly fail, or None if it does."""
+        try:
+            return work()
+        except ModelError:
+            return None
+
+    def transferred(self, batch: Batch) -> Batch:
+        """The batch as Lightning's batch transfer hooks leave it."""
+        return dataclasses.replace(batch, content=self._transfer(batch)) if self.transfer_hooks.hooks else batch
 
     def run(self, batch: Batch, moved: Callable[[Any], None] | None = None) -> Any:
-        """The model's output. Seeded by batch, so that a model that samples gives the same rows on every pass."""
-        content = to_device(batch.content, self.device)
+        """The model's output for a copy of the batch. Seeded, so that a model that samples does so alike each pass."""
+        content = self._transfer(batch)
         if moved is not None:
             moved(content)
         try:
-            with seeded(2**31 + batch.number, self.device):
-                if self.forward is not None:
-                    return self.forward(self.model, content)
-                args, kwargs = map_leaves(self._cast, arguments(content, self.signature))
-                return self.model(*args, **kwargs)
+            with seeded(_seed(batch), self.device):
+                return self._call(self.model, content)
         except ExplorerError:
             raise
         except Exception as error:
             why = str(error).strip().partition("\n")[0]
-            raise DataError(
+            raise ModelError(
                 f"the model failed on the batch {describe(batch.content)} that starts at item {batch.items[0]} "
                 f"({type(error).__name__}: {why}). {self._advice(batch, error)}"
             ) from error
+
+    def _call(self, model: nn.Module, content: Any) -> Any:
+        if self.forward is not None:
+            return self.forward(model, content)
+        args, kwargs = map_leaves(self._cast, arguments(content, self.signature, self.optionals))
+        return (model.get_submodule(self._network) if self._network else model)(*args, **kwargs)
+
+    def _transfer(self, batch: Batch) -> Any:
+        try:
+            return self._move(batch)
+        except Exception as error:
+            raise DataError(
+                f"a batch transfer hook, or the move to {self.device}, failed on the batch that starts at item "
+                f"{batch.items[0]} ({type(error).__name__}: {error}). The data must give batches like the "
+                "validation loader's."
+            ) from error
+
+    def _move(self, batch: Batch) -> Any:
+        if not self.transfer_hooks.hooks:
+            return to_device(batch.content, self.device, copy=True)
+        with seeded(_seed(batch) + 1, self.device):
+            return self.transfer_hooks(batch.content, self.device)
 
     def _advice(self, batch: Batch, error: Exception) -> str:
         inputs = main_input(batch.content)
@@ -90,62 +143,63 @@ class Runner:
         return leaf.to(self._dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
 
 
-@contextlib.contextmanager
-def _eval_mode(model: nn.Module) -> Iterator[None]:
+def _seed(batch: Batch) -> int:
+    """It differs between the parts of a batch too, so that items that are run alone do not share their noise."""
+    return 2**31 + 2 * (batch.number + int(batch.items[0]) * 65_537)
+
+
+def _set_eval_mode(model: nn.Module, cleanup: Cleanup) -> None:
     modes = {module: module.training for module in model.modules()}
     trained = {parameter: parameter.requires_grad for parameter in model.parameters()}
-    try:
-        model.eval()
-        yield
-    finally:
-        # Through train(), since some modules merge or freeze weights there; then each flag as it was.
+
+    def call_train() -> None:
+        """Some modules merge or freeze weights there."""
         model.train(modes[model])
         for module, mode in modes.items():
             if module.training != mode:
                 module.train(mode)
+
+    def set_flags() -> None:
         for module, mode in modes.items():
             module.training = mode
         for parameter, flag in trained.items():
             if parameter.requires_grad != flag:
                 parameter.requires_grad_(flag)
 
+    cleanup.add(set_flags)
+    cleanup.add(call_train)
+    model.eval()
 
-@contextlib.contextmanager
-def _keeping_buffers(model: nn.Module) -> Iterator[None]:
+
+def _keep_buffers(model: nn.Module, cleanup: Cleanup) -> None:
     """Undo what counters, queues and observers do to their buffers even in eval mode."""
-    saved = [
-        (module, name, buffer, buffer.clone())
-        for module in model.modules()
-        for name, buffer in module.named_buffers(recurse=False)
-        if buffer.layout == torch.strided and not buffer.is_inference()
-    ]
-    try:
-        yield
-    finally:
-        for module, name, buffer, values in saved:
-            now = getattr(module, name, None)
-            # A table that grew, such as rotary angles, goes with attributes that say so, and stays.
-            if now is not None and now.shape == values.shape:
-                if now is not buffer:
-                    setattr(module, name, buffer)
-                if not torch.equal(buffer, values):
-                    buffer.copy_(values)
+
+    def restore(module: nn.Module, name: str, buffer: Tensor, values: Tensor) -> None:
+        now = getattr(module, name, None)
+        # A table that grew, such as rotary angles, goes with attributes that say so, and stays.
+        if now is not None and now.shape == values.shape:
+            if now is not buffer:
+                setattr(module, name, buffer)
+            if not torch.equal(buffer, values):
+                buffer.copy_(values)
+
+    for module in model.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            if buffer.layout == torch.strided and not buffer.is_inference():
+                cleanup.add(restore, module, name, buffer, buffer.clone())
 
 
-@contextlib.contextmanager
-def _unfused(model: nn.Module) -> Iterator[None]:
-    """Turn off the paths that skip hooks: fused transformer layers and compiled graphs."""
-    with contextlib.ExitStack() as stack:
-        if attention := getattr(torch.backends, "mha", None):
-            stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
-            attention.set_fastpath_enabled(False)
-        else:  # Before torch 2.2 there is no switch, but the fused path gives way to any function mode.
-            stack.enter_context(BaseTorchFunctionMode())
-        if not hasattr(torch.compiler, "set_stance"):  # Before torch 2.6.
-            for module in model.modules():
-                if "_orig_mod" in module._modules:
-                    stack.callback(setattr, module, "forward", module.forward)
-                    module.forward = module.get_submodule("_orig_mod").__call__
-        elif "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        yield
+def _turn_off_fused_paths(model: nn.Module, cleanup: Cleanup) -> None:
+    """Fused transformer layers and compiled graphs skip hooks."""
+    if attention := getattr(torch.backends, "mha", None):
+        cleanup.add(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+    else:  # Before torch 2.2 there is no switch, but the fused path gives way to any function mode.
+        cleanup.enter(BaseTorchFunctionMode())
+    if not hasattr(torch.compiler, "set_stance"):  # Before torch 2.6.
+        for module in model.modules():
+            if "_orig_mod" in module._modules:
+                cleanup.add(setattr, module, "forward", module.forward)
+                module.forward = module.get_submodule("_orig_mod").__call__
+    elif "torch._dynamo" in sys.modules:
+        cleanup.enter(torch.compiler.set_stance("force_eager"))

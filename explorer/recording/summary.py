@@ -1,8 +1,7 @@
 """Each layer's type, shape, parameters, FLOPs and activations."""
 
-import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,8 @@ import pandas as pd
 import torch
 from torch import nn
 
-from explorer.data.feed import Batch
+from explorer.cleanup import Cleanup
+from explorer.data.batch import Batch
 from explorer.naming import INPUT, OUTPUT
 from explorer.recording.calls import following, module_of
 from explorer.recording.runner import Runner
@@ -27,35 +27,22 @@ class Cost:
     type: str
     shape: tuple[int, ...]
     params: int
-    flops: int
+    flops: int | None
     innermost: bool
     """Whether it calls no other module. Only these count toward the total of activations."""
 
 
-def summary_table(costs: Iterable[Cost], *, params: int, flops: int) -> pd.DataFrame:
-    """A row for each call, and a last one with the model's totals."""
+def summary_table(costs: Iterable[Cost], *, params: int, flops: int | None) -> pd.DataFrame:
+    """A row for each call, and a last one with the model's totals. FLOPs that are None are left blank."""
     costs = list(costs)
     rows = [(c.name, c.type, c.shape, c.params, c.flops, math.prod(c.shape)) for c in costs]
     rows.append((TOTAL, "", (), params, flops, sum(math.prod(c.shape) for c in costs if c.innermost)))
-    return pd.DataFrame(rows, columns=["layer", "type", "shape", "params", "flops", "activations"]).set_index("layer")
+    table = pd.DataFrame(rows, columns=["layer", "type", "shape", "params", "flops", "activations"]).set_index("layer")
+    return table.astype({"flops": "float64"}) if flops is None else table
 
 
 def summarize(runner: Runner, survey: Survey, probe: Batch) -> pd.DataFrame:
-    """Run the probe under torch's FLOP counter, which takes seconds to import and so is no part of the survey."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    counter = FlopCounterMode(display=False)
-    flops: dict[str, int] = {}
-
-    def enter(call: str, module: nn.Module, *inputs: Any) -> None:
-        flops[call] = counter.get_total_flops()
-
-    def leave(call: str, module: nn.Module, output: Any) -> None:
-        flops[call] = counter.get_total_flops() - flops[call]
-
-    with runner.evaluating(), _countable(), counter, following(runner.layers, enter, leave):
-        runner.run(probe)
-
+    flops = runner.attempt(lambda: _count_flops(runner, probe))
     flat = flat_parameters(runner.model)
 
     def params(name: str) -> int:
@@ -72,25 +59,38 @@ def summarize(runner: Runner, survey: Survey, probe: Batch) -> pd.DataFrame:
                 call.type,
                 shape,
                 params(module_of(call.name)),
-                flops.get(call.name, 0) // len(probe),
+                None if flops is None else flops.get(call.name, 0),
                 innermost,
             )
         )
-    return summary_table(costs, params=params(""), flops=counter.get_total_flops() // len(probe))
+    return summary_table(costs, params=params(""), flops=None if flops is None else flops[TOTAL])
 
 
-@contextlib.contextmanager
-def _countable() -> Iterator[None]:
-    """Keep to kernels that the counter knows. It takes a fused LSTM or attention for no work at all."""
-    backends, flash = torch.backends, torch.backends.cuda.flash_sdp_enabled()
-    enabled = backends.mkldnn.enabled, backends.cudnn.enabled
-    try:
-        backends.mkldnn.enabled = backends.cudnn.enabled = False  # type: ignore[assignment]
-        backends.cuda.enable_flash_sdp(False)
-        yield
-    finally:
-        backends.mkldnn.enabled, backends.cudnn.enabled = enabled
-        backends.cuda.enable_flash_sdp(flash)
+def _count_flops(runner: Runner, probe: Batch) -> dict[str, int]:
+    """For one item, by call. torch's counter takes seconds to import, and so is no part of the survey."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    counter = FlopCounterMode(display=False)
+    flops: dict[str, int] = {}
+
+    def enter(call: str, module: nn.Module, *inputs: Any) -> None:
+        flops[call] = counter.get_total_flops()
+
+    def leave(call: str, module: nn.Module, output: Any) -> None:
+        flops[call] = counter.get_total_flops() - flops[call]
+
+    with runner.evaluating(), Cleanup().start(_use_countable_kernels), counter, following(runner.layers, enter, leave):
+        runner.run(probe)
+    return {call: count // len(probe) for call, count in (flops | {TOTAL: counter.get_total_flops()}).items()}
+
+
+def _use_countable_kernels(cleanup: Cleanup) -> None:
+    """The counter takes a fused LSTM or attention for no work at all."""
+    for backend in (torch.backends.mkldnn, torch.backends.cudnn):
+        cleanup.add(setattr, backend, "enabled", backend.enabled)
+        backend.enabled = False  # type: ignore[attr-defined]
+    cleanup.add(torch.backends.cuda.enable_flash_sdp, torch.backends.cuda.flash_sdp_enabled())
+    torch.backends.cuda.enable_flash_sdp(False)
 
 
 def flat_parameters(model: nn.Module) -> list[Any]:

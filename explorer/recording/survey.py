@@ -1,7 +1,8 @@
 """What a model does with a batch: every module call in order, with the layout of what goes in and comes out."""
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +10,20 @@ import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from explorer.data.feed import Batch
-from explorer.data.tree import fields
+from explorer.data.batch import Batch
+from explorer.data.tree import Path, fields, leaves_by_path
 from explorer.errors import DataError, ExplorerError
-from explorer.hashing import digest
 from explorer.naming import INPUT, OUTPUT, RECEIVED
-from explorer.recording.calls import following, main_value, masks_among, module_of, token_masks, unpack
+from explorer.recording.calls import following, module_of, unpack
 from explorer.recording.channels import Channel, ChannelTracker
 from explorer.recording.layout import Layout, Sighting, find_layout
+from explorer.recording.mask_sites import MaskFinder, MaskSite
+from explorer.recording.masks import named_arguments
+from explorer.recording.origins import OriginTracker
+from explorer.recording.pooling import mask_axis
 from explorer.recording.runner import Runner
 from explorer.recording.usage import UsageWatcher
+from explorer.recording.values import choose_input, choose_output, value_at
 
 _ORIGINAL = object()
 
@@ -46,25 +51,24 @@ class Survey:
     """Why the other modules have none."""
     sightings: dict[str, Sighting]
     """From the first probe."""
-    mask_bearers: Sequence[str]
-    """The calls that are the first to be handed each token mask."""
+    paths: dict[str, Path]
+    """Where each layer's tensor is in what its module gives or gets."""
+    masks: dict[str, MaskSite]
+    """The token mask of each layer that has one."""
+    mask_sites: dict[MaskSite, Tensor]
+    """Every mask, as the first probe has it."""
     first_call: str | None
     """The call whose input is `(input)`."""
-    masked: bool
-    """Whether the batch or a call says which tokens are padding."""
     used: frozenset[Any]
     """The batch's entries that the pass computes with."""
-
-    @property
-    def digest(self) -> str:
-        """Changes when any layer gives other values for the probes."""
-        return digest([(name, seen.shape, seen.glimpse.tobytes()) for name, seen in self.sightings.items()])
+    tolerance: float
+    """The share of a layer's largest value by which rounding alone may move the others."""
 
 
 def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
     """Run the probes. Call it inside `runner.evaluating()`."""
-    passes = [_Pass(runner, probe) for probe in probes]
-    first = passes[0]
+    first = _Pass(runner, probes[0], None)
+    passes = [first, *(_Pass(runner, probe, first.paths) for probe in probes[1:])]
     if len(first.calls) <= 2 and len(runner.layers) > 1 and first.first_call is None and runner.forward is not None:
         raise DataError("forward= never called the model that it was given. Use its first argument, not a global.")
     layouts, absent = {}, {}
@@ -83,30 +87,52 @@ def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
     for name, module in runner.layers.items():
         if name and name not in called:
             absent[name] = _why_silent(name, module, called)
+    tokens = {
+        name: (origin, layouts[name].shape[axis])
+        for name, origin in first.origins.items()
+        if name in layouts and (axis := mask_axis(layouts[name])) is not None
+    }
+    masks, sites = first.masks.assign(tokens)
+    rounding = max((seen.rounding for seen in first.sightings.values()), default=0.0)
+    tolerance = _tolerance(rounding, runner.device)
     return Survey(
         first.calls,
         layouts,
         absent,
         first.sightings,
-        first.mask_bearers,
+        first.paths,
+        masks,
+        sites,
         first.first_call,
-        bool(first.masks),
         first.used,
+        tolerance,
     )
 
 
+def _tolerance(rounding: float, device: torch.device) -> float:
+    """By the coarsest type anywhere in the model, since a float32 layer carries on the rounding before it."""
+    if device.type != "cpu" or torch.get_float32_matmul_precision() != "highest":
+        rounding = max(rounding, 2**-10)  # TF32, which convolutions use by default.
+    return max(1e-4, min(4 * rounding, 2**-5))
+
+
 class _Pass:
-    def __init__(self, runner: Runner, batch: Batch) -> None:
+    """One run of the whole model. The first chooses each layer's tensor, and later ones are given its `paths`."""
+
+    def __init__(self, runner: Runner, batch: Batch, paths: Mapping[str, Path] | None) -> None:
         self.calls: list[Call] = []
         self.sightings: dict[str, Sighting] = {}
-        self.mask_bearers: list[str] = []
+        self.paths: dict[str, Path] = dict(paths or {})
+        self.origins: dict[str, int] = {}
         self.first_call: str | None = None
-        self._size = len(batch)
-        self._tracker = ChannelTracker()
-        self._starts: dict[str, int] = {}
+        self._size, self._is_first = len(batch), paths is None
+        self._tracker, self._origins = ChannelTracker(), OriginTracker()
+        self._starts: dict[str, tuple[int, int]] = {}
         self._known = WeakTensorKeyDictionary()
         self._numbers: Iterator[int] = itertools.count()
-        self.masks = {(side, mask.shape) for side, mask in masks_among(fields(batch.content)).items()}
+        self._began = 0
+        self.masks = MaskFinder(self._origins, leaves_by_path(batch.content), len(batch))
+        self.masks.look(None, fields(batch.content))
         usage = UsageWatcher()
         if runner.original is not None:
             usage.watch(_ORIGINAL, list(runner.original.parameters()))
@@ -115,7 +141,10 @@ class _Pass:
             for key, part in fields(content).items():
                 usage.watch(key, part)
 
-        with following(runner.layers, self._enter, self._leave), usage, self._tracker:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(following(runner.layers, self._enter, self._leave))
+            for mode in (usage, self._origins, self._tracker) if self._is_first else ():
+                stack.enter_context(mode)
             output = runner.run(batch, watch_batch)
         if _ORIGINAL in usage.used:
             raise ExplorerError(
@@ -124,35 +153,43 @@ class _Pass:
                 "explorer.load_checkpoint(model, path), and leave out checkpoint= and device=."
             )
         if self.first_call is None:
-            self._add(INPUT, "input", batch.content)
-        self._add(OUTPUT, "output", output)
+            self._add(INPUT, "input", batch.content, 0)
+        self._add(OUTPUT, "output", output, self._began)
         self.used = frozenset(usage.used)
 
     def _enter(self, call: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._is_first:
+            with self._tracker.paused():
+                self._origins.mark_inputs([args, kwargs])
+                self.masks.look(call, named_arguments(module, args, kwargs))
         if self.first_call is None:
-            self.first_call = call
-            self._add(INPUT, "input", [args, kwargs])
-        self._starts[call] = len(self.calls)
-        self._see(call + RECEIVED, [args, kwargs])
-        if fresh := {(side, mask.shape) for side, mask in token_masks(module, args, kwargs).items()} - self.masks:
-            self.masks |= fresh
-            self.mask_bearers.append(call)
+            self.first_call, self._began = call, self._origins.now()
+            self._add(INPUT, "input", (args, kwargs), None)
+        self._starts[call] = len(self.calls), self._origins.now()
+        self._see(call + RECEIVED, (args, kwargs), None)
 
     def _leave(self, call: str, module: nn.Module, output: Any) -> None:
         if module_of(call):
             weights = getattr(module, "weight", None) is not None
-            self._add(
-                call, type(module).__name__.removeprefix("FSDP"), output, len(self.calls) - self._starts[call], weights
-            )
+            position, started = self._starts[call]
+            kind = type(module).__name__.removeprefix("FSDP")
+            self._add(call, kind, output, started, len(self.calls) - position, weights)
 
-    def _add(self, name: str, kind: str, output: Any, inside: int = 0, has_weights: bool = False) -> None:
-        self.calls.append(Call(name, kind, inside, self._see(name, output), has_weights))
+    def _add(
+        self, name: str, kind: str, tree: Any, started: int | None, inside: int = 0, has_weights: bool = False
+    ) -> None:
+        self.calls.append(Call(name, kind, inside, self._see(name, tree, started), has_weights))
 
-    def _see(self, name: str, output: Any) -> int | None:
+    def _see(self, name: str, tree: Any, started: int | None) -> int | None:
+        """`started` is when the call began whose output `tree` is, or None if it is a call's arguments."""
         with self._tracker.paused():
-            if (value := main_value(output)) is None:
+            made, path = self._origins.made, self.paths.get(name)
+            if self._is_first:
+                path = choose_input(tree, made, self._began) if started is None else choose_output(tree, made, started)
+            if path is None or (value := value_at(tree, path)) is None or not (tensor := unpack(value)[0]).ndim:
                 return None
-            tensor, _ = unpack(value)
+            self.paths[name] = path
+            self.origins[name] = self._origins.of(value if isinstance(value, Tensor) else value.data)
             version = 0 if tensor.is_inference() else tensor._version
             if tensor not in self._known or self._known[tensor][0] != version:
                 channel = self._tracker.of(tensor) if isinstance(value, Tensor) else Channel(tensor.ndim - 1)

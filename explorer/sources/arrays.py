@@ -27,6 +27,7 @@ class ArraySource(FixedLayers):
     title = "Embeddings"
     checkpoint = None
     checkpoints: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
     def __init__(
         self,

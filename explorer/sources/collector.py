@@ -7,10 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.data.labels import join_labels
+from explorer.data.predictions import Outputs
 from explorer.data.samples import Rows
-from explorer.errors import DataError, LayerError
+from explorer.data.wide_scores import WIDEST_KEPT, WideScores
+from explorer.errors import DataError
+from explorer.notes import Note
+from explorer.recording.checking import widths_differ
 from explorer.recording.recorder import Recording
-from explorer.sources.plan import Chunk, Plan
+from explorer.sources.chunks import Chunk
+from explorer.sources.plan import Plan
 from explorer.store import Staging
 
 
@@ -23,6 +28,7 @@ class LayerCollector:
 
     def __init__(self, staging: Staging, layers: Sequence[str], *, asked: bool) -> None:
         self.layers = list(layers)
+        self._notes: dict[str, dict[Note, None]] = {}
         self._staging, self._asked = staging, asked
         self._widths: dict[str, int] = {}
 
@@ -30,17 +36,19 @@ class LayerCollector:
         for name in list(self.layers):
             error = recording.failures.get(name)
             if error is None and (width := recording.rows[name].shape[1]) != self._widths.setdefault(name, width):
-                error = LayerError(
-                    f"layer {name!r} gives {self._widths[name]:,} features for some items and {width:,} for others, "
-                    'since their sizes differ. Pass pool="mean".'
-                )
+                error = widths_differ(name, self._widths[name], width)
             if error is not None:
                 self.layers.remove(name)
                 if self._asked or not self.layers:
                     raise error
 
+    def notes_on(self, *names: str) -> list[Note]:
+        return list(dict.fromkeys(note for name in names for note in self._notes.get(name, ())))
+
     def add(self, recording: Recording) -> None:
         self.check(recording)
+        for name, notes in recording.notes.items():
+            self._notes.setdefault(name, {}).update(dict.fromkeys(notes))
         for name in self.layers:
             self._staging.append(staged_name(name), recording.rows[name])
 
@@ -50,31 +58,32 @@ class Collector:
 
     def __init__(self, staging: Staging, plan: Plan) -> None:
         self.activations = LayerCollector(staging, plan.main, asked=plan.options.layers is not None)
-        self.digests: list[str] = []
         self._staging, self._plan = staging, plan
+        self._items: list[NDArray[np.int64]] = []
         self._labels: list[NDArray[Any]] = []
         self._texts: list[str] = []
-        self._output_width: int | None = None
-        self._outputs_fit = True
+        self._widths: set[int | None] = set()
 
     def add(self, chunk: Chunk) -> None:
         self.activations.add(chunk.recording)
-        self.digests.append(chunk.digest)
-        self._staging.append("items", chunk.items)
+        self._items.append(chunk.items)
         if chunk.cards.thumbnails is not None:
             self._staging.append("thumbnails", chunk.cards.thumbnails)
         if chunk.cards.labels is not None:
             self._labels.append(chunk.cards.labels)
         self._texts += chunk.cards.texts or ()
-        outputs = chunk.recording.outputs
-        self._outputs_fit &= outputs is not None and self._output_width in (None, outputs.shape[1])
-        if outputs is not None and self._outputs_fit:
-            self._output_width = outputs.shape[1]
-            self._staging.append("outputs", outputs)
+        self._widths.add(chunk.width)
+        if chunk.scores is not None and self.width is not None:
+            self._staging.append("outputs", chunk.scores)
 
-    def rows(self) -> Rows:
-        """End the pass. Labels that the user gave as an array are not in it."""
-        items = self._staging.array("items")
+    @property
+    def width(self) -> int | None:
+        """The number of scores an item, if all items have as many."""
+        return next(iter(self._widths)) if len(self._widths) == 1 else None
+
+    def rows(self, *, outputs: bool = True) -> Rows:
+        """End the pass. Labels that the user gave as an array are not in it. With `outputs`, their file is mapped."""
+        items = np.concatenate(self._items)
         labels = join_labels(self._labels) if self._labels else None
         if labels is not None and len(labels) != len(items):
             raise DataError(f"only {len(labels):,} of {len(items):,} items came with a label entry. Pass labels=.")
@@ -82,15 +91,18 @@ class Collector:
             items=items,
             total=self._plan.feed.total or len(items),
             labels=labels,
-            outputs=self._staging.array("outputs") if self._outputs_fit else None,
+            outputs=as_outputs(self._staging.array("outputs"), self.width) if outputs and self.width else None,
             texts=self._texts if len(self._texts) == len(items) else None,
-            note=self._plan.note or ("" if self._outputs_fit else "the model's output changes size from item to item"),
+            note=self._plan.note or ("" if self.width else "the model's output changes size from item to item"),
         )
 
 
-def bytes_per_row(recording: Recording, thumbnails: NDArray[np.uint8] | None = None) -> int:
-    arrays = [*recording.rows.values(), recording.outputs, thumbnails]
-    return sum(array[0].nbytes for array in arrays if array is not None)
+def as_outputs(stored: NDArray[Any], width: int) -> Outputs:
+    return stored if width <= WIDEST_KEPT else WideScores(stored, width)
+
+
+def bytes_per_row(recording: Recording, *others: NDArray[Any] | None) -> int:
+    return sum(array[0].nbytes for array in (*recording.rows.values(), *others) if array is not None)
 
 
 def room_keeper(reserve: Callable[[int, int], None], row_bytes: int, rows: int | None) -> Callable[[int], None]:

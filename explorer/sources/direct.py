@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from explorer.notes import announce
+from explorer.recording.recorder import SCORES
 from explorer.sources.collector import Collector, staged_name
 from explorer.sources.plan import Plan
 from explorer.sources.saving import saved_layers
@@ -23,12 +25,15 @@ def writing_session(
     with saving_in(folder, overwrite=overwrite), Staging(folder) as staging:
         collector = Collector(staging, plan)
         yield collector
-        samples = options.samples(feed, collector.rows(), annotations)
+        samples = plan.samples(collector.rows(), annotations)
         names = collector.activations.layers
         layers, unsaved = saved_layers(plan.layers, names, [staging.shape(staged_name(name))[1] for name in names])
         pool = options.pool_name
         held = [Held(name, pool, staged_name(name)) for name in names]
         default = plan.default_layer if plan.default_layer in names else names[-1]
-        publish_session(
-            staging, folder, Contents(plan.title, layers, unsaved, default, pool, checkpoint, held, samples, summary)
+        notes = [*plan.notes(samples), *collector.activations.notes_on(*names, SCORES)]
+        contents = Contents(
+            plan.title, layers, unsaved, default, pool, checkpoint, held, samples, summary, [n.text for n in notes]
         )
+        publish_session(staging, folder, contents)
+    announce(notes)

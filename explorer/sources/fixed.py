@@ -11,6 +11,8 @@ from explorer.source import Layer, Pool
 class FixedLayers:
     """`held` has the (layer, pooling) pairs. `absent` says why other known layers are not among them."""
 
+    load_report = None
+
     def __init__(
         self, layers: Sequence[Layer], pool: str, held: Collection[tuple[str, str]], absent: Mapping[str, str]
     ) -> None:

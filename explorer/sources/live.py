@@ -13,37 +13,41 @@ import torch
 from numpy.typing import NDArray
 
 from explorer.data.feed import Feed
-from explorer.data.seeding import seeded
 from explorer.errors import DataError, LayerError
-from explorer.hashing import Hashed, digest, steady_digest
+from explorer.hashing import digest
 from explorer.naming import find_checkpoint
+from explorer.notes import Note, announce
 from explorer.progress import Progress
+from explorer.recording.hook_effects import HookWatcher
 from explorer.recording.pooling import check_pool
 from explorer.recording.runner import Runner
 from explorer.recording.summary import summarize
 from explorer.source import POOLS, Pool
-from explorer.sources.passes import ONCE_ADVICE, FirstPass, changed_data, changed_model, first_pass, later_pass
+from explorer.sources.chunks import ChunkMaker, is_wide
+from explorer.sources.data_identity import DataIdentity, rows_used
+from explorer.sources.model_identity import ModelIdentity, function_fingerprint, readable
+from explorer.sources.passes import ONCE_ADVICE, FirstPass, first_pass, later_pass, notes_of
 from explorer.sources.plan import Options, Plan
-from explorer.sources.weights import Weights, weights_digest
+from explorer.sources.weights import Weights, load_note
 from explorer.store import Cache, CacheMemo, Damaged, Record
 
-_CAPTURE_VERSION = 1
+_CAPTURE_VERSION = 2
 """Raise it when the same model and data would be cached as other rows, as after a change to pooling."""
 
 
 class Subject:
     """What the sources at a run's checkpoints share. With `fresh`, they capture anew whatever the cache holds."""
 
-    def __init__(self, weights: Weights, feed: Feed, options: Options, cache: Cache, *, fresh: bool = False) -> None:
+    def __init__(
+        self, weights: Weights, feed: Feed, options: Options, cache: Cache, *, fresh: bool, limited: bool
+    ) -> None:
         self.weights, self.feed, self.options, self.cache, self.fresh = weights, feed, options, cache, fresh
         self.annotations = None if feed.total is None else options.annotations(feed, feed.total)
-        self.digests: list[str] | None = None
-        """Of the batches that the first source saw."""
+        self.data = DataIdentity(feed, cache, limited=limited)
         self.captured: set[str | None] = set()
-
-        readers = [options.labels if callable(options.labels) else options.labels is None, options.images]
-        whole = steady_digest((feed.origin, readers), feed.sample) if feed.replayable else uuid.uuid4().hex
-        self.digest = digest(whole, [(batch.content, batch.texts) for batch in feed.sample()])
+        self.announced: set[Note] = set()
+        self.nonce = uuid.uuid4().hex
+        """Stands in a key for what cannot be hashed, so that no other session finds the rows."""
 
 
 class LiveSource:
@@ -54,34 +58,33 @@ class LiveSource:
     def __init__(self, subject: Subject, checkpoint: str | None, progress: Progress | None = None) -> None:
         self._subject, self._cache = subject, subject.cache
         self._records: dict[str, Record] = {}
-        self._function_keys: dict[tuple[str, int], str] = {}
+        # Each function is kept, so that no later one can take its id.
+        self._function_keys: dict[tuple[str, int], tuple[Any, str]] = {}
         self._asked: set[str] = set()
+        self._notes: list[Note] = []
         self.checkpoint, self.checkpoints = checkpoint, list(subject.weights.checkpoints)
-        options = subject.options
-        self.pool = options.pool_name
+        self.checkpoint_path = None if checkpoint is None else str(subject.weights.checkpoints[checkpoint].path)
+        self.pool = subject.options.pool_name
 
         runner = subject.weights.runner(checkpoint)
-        key = self._make_plan(runner)
+        self.load_report = subject.weights.reports.get(checkpoint)
+        self.was_cached = self._find_or_make_first_pass(runner, progress)
+        subject.captured.add(checkpoint)
+        subject.data.digests = self._first.digests
+
         plan = self._plan
         self.title = plan.title
-        main_keys = {name: self._pool_key(name, None, anew=True) for name in plan.main}
-        first = None if subject.fresh and checkpoint not in subject.captured else self._cached_first_pass(key)
-        if first is None:
-            first, self._records = first_pass(plan, runner, self._cache, key, main_keys, progress)
-            self._first = first
-        else:
-            self._first = first
-            self._complete_main_layers(progress)
-        subject.captured.add(checkpoint)
-        if subject.digests not in (None, first.digests):
-            raise changed_data(f"it differs at checkpoint {checkpoint}")
-        subject.digests = first.digests
-
         ready = self._ready(plan.main, None)
         self.layers = [dataclasses.replace(layer, main=layer.main and layer.name in ready) for layer in plan.layers]
         self.default_layer = plan.default_layer if plan.default_layer in ready else ready[-1]
         self._asked.update(ready)
-        self.samples = options.samples(subject.feed, first.rows, subject.annotations)
+        self.samples = plan.samples(self._first.rows, subject.annotations)
+        self._notes += [*load_note(checkpoint, self.load_report), *plan.notes(self.samples)]
+        self._announce(captured=not self.was_cached and progress is None)
+
+    @property
+    def notes(self) -> list[str]:
+        return [note.text for note in self._all_notes()]
 
     @property
     def thumbnails(self) -> NDArray[np.uint8] | None:
@@ -97,7 +100,8 @@ class LiveSource:
         names = self._plan.in_order([self.resolve(name) for name in layers])
         for name in names:
             self._pool_key(name, pool, anew=pool is not None or name not in self._asked)
-        self._capture(names, pool, progress, asked=True)
+        captured = self._capture(names, pool, progress, asked=True)
+        self._announce(captured=captured and progress is None)
         self._asked = self._asked | set(names)
 
     def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
@@ -120,37 +124,88 @@ class LiveSource:
     @functools.cached_property
     def _summary(self) -> pd.DataFrame:
         runner = self._subject.weights.runner(self.checkpoint)
+        runner.optionals = self._plan.optionals
         return summarize(runner, self._plan.survey, self._subject.feed.probes()[0])
 
-    def _make_plan(self, runner: Runner) -> str:
-        """Survey the model, and return the key of all that its first pass depends on."""
-        subject = self._subject
+    def _find_or_make_first_pass(self, runner: Runner, progress: Progress | None) -> bool:
+        """Returns whether the cache had it."""
+        subject, feed = self._subject, self._subject.feed
+        with (watcher := HookWatcher(runner.model)).watching():
+            plan = self._plan = Plan(runner, feed, subject.options)
+        maker, trials = ChunkMaker(plan, runner), []
 
-        def make() -> None:
-            self._plan = Plan(runner, subject.feed, subject.options)
+        def run_trial() -> None:
+            with runner.evaluating():
+                trials.append(maker.make(feed.probes()[0], checked=False))
 
-        hashed: Hashed = {}
-        model = steady_digest((runner.model, runner.forward), make, hashed=hashed)
-        self._weights_digest = weights_digest(runner.model, hashed)
-        options, cards = subject.options, None
-        if callable(options.labels) or callable(options.images):
-            cards = [self._plan.reader.read(batch) for batch in subject.feed.sample()]
-        versions = _CAPTURE_VERSION, torch.__version__, runner.device.type
+        self._model = ModelIdentity(runner, watcher, run_trial)
+        key = self._first_pass_key(runner, maker)
+        main_keys = {name: self._pool_key(name, None, anew=True) for name in plan.main}
+        first = None if subject.fresh and self.checkpoint not in subject.captured else self._cached(key, progress)
+        if first is not None:
+            self._first = first
+            self._model.let_go()
+            self._complete_main_layers(progress)
+            return True
+        self._first, self._records = first_pass(
+            plan,
+            runner,
+            self._cache,
+            key,
+            main_keys,
+            progress,
+            trial=trials[0],
+            expected=subject.data.digests,
+            fingerprint=subject.data.fingerprint,
+        )
+        self._model.end_pass(runner)
+        return False
+
+    def _first_pass_key(self, runner: Runner, maker: ChunkMaker) -> str:
+        """Of all that a first pass depends on and that can be known exactly beforehand."""
+        plan, feed, options = self._plan, self._subject.feed, self._subject.options
+        wide = is_wide(plan)  # Then only the score of each row's label is kept.
+        readers = {
+            "labels": rows_used(options.labels, feed) if wide or callable(options.labels) else options.labels is None,
+            "images": rows_used(options.images, feed),
+            "classes": plan.class_annotations().class_order if wide else None,
+        }
+        cards = function_fingerprint(readers, lambda: [maker.reader.read(batch) for batch in feed.sample()[:4]])
+        shapes = [(name, seen.shape) for name, seen in plan.survey.sightings.items()]
         return digest(
-            versions,
-            subject.digest,
-            subject.feed.batch_size,
-            cards,
-            model,
-            self._weights_digest,
-            self._plan.survey.digest,
+            (_CAPTURE_VERSION, torch.__version__, runner.device.type, plan.survey.tolerance),
+            self._hashed_key(self._subject.data.key, self._subject.data.unhashable, "a batch"),
+            self._hashed_key(self._model.key, self._model.unhashable),
+            self._hashed_key(cards.digest, cards.unhashable),
+            shapes,
         )
 
-    def _cached_first_pass(self, key: str) -> FirstPass | None:
-        record = self._cache.get(key)
-        with contextlib.suppress(Damaged):
-            return None if record is None else FirstPass.read(record)
-        return None
+    def _hashed_key(self, key: str, unhashable: dict[str, str], where: str = "") -> str:
+        for path, kind in unhashable.items():
+            what = f"the {kind} in {where or readable(path) or 'the model'}"
+            self._notes.append(Note(f"The cache cannot tell if {what} changes, so each new session captures anew."))
+            return digest(key, self._subject.nonce)
+        return key
+
+    def _cached(self, key: str, progress: Progress | None) -> FirstPass | None:
+        if (record := self._cache.get(key)) is None:
+            return None
+        try:
+            first = FirstPass.read(record)
+        except Damaged:
+            return None
+        same = first.saw_the_same_probe(self._plan.survey) and self._subject.data.is_that_of(first, progress)
+        return first if same else None
+
+    def _all_notes(self) -> list[Note]:
+        recorded = [note for record in (self._first.record, *list(self._records.values())) for note in notes_of(record)]
+        return sorted(dict.fromkeys([*self._notes, *recorded]), key=lambda note: not note.warning)
+
+    def _announce(self, *, captured: bool) -> None:
+        """Each warning once. The other notes are on how rows were made, and are printed only if they just were."""
+        new = [note for note in self._all_notes() if note not in self._subject.announced]
+        self._subject.announced.update(new)
+        announce(note for note in new if note.warning or captured)
 
     def _complete_main_layers(self, progress: Progress | None) -> None:
         """Capture the main layers that the cache lacks. One that we chose may be one that cannot be pooled."""
@@ -161,21 +216,29 @@ class LiveSource:
             if asked or not self._ready(main, None):
                 raise
 
-    def _capture(self, names: Sequence[str], pool: Pool | None, progress: Progress | None, *, asked: bool) -> None:
+    def _capture(self, names: Sequence[str], pool: Pool | None, progress: Progress | None, *, asked: bool) -> bool:
+        """Returns whether it took a pass."""
         ready = self._ready(names, pool)
         missing = {name: self._pool_key(name, pool) for name in names if name not in ready}
         if not missing:
-            return
+            return False
         if not self._subject.feed.replayable:
             raise DataError(
                 f"this data can be read only once, and {next(iter(missing))!r} was not captured then. {ONCE_ADVICE}"
             )
         runner = self._subject.weights.runner(self.checkpoint)
-        if weights_digest(runner.model) != self._weights_digest:
-            raise changed_model("weights")
         how = self._subject.options.pool if pool is None else pool
         self._cache.touch(self._first.record)
-        self._records |= later_pass(self._plan, runner, self._cache, self._first, how, missing, progress, asked=asked)
+        check = functools.partial(self._model.check_the_rest, runner, self._subject.feed.probes()[0])
+        try:
+            self._model.check_weights(runner)
+            self._records |= later_pass(
+                self._plan, runner, self._cache, self._first, how, missing, progress, asked=asked, check_model=check
+            )
+            self._model.end_pass(runner)
+        finally:
+            self._model.let_go()
+        return True
 
     def _ready(self, names: Sequence[str], pool: Pool | None) -> list[str]:
         return [name for name in names if self._find(name, pool) is not None]
@@ -205,11 +268,7 @@ class LiveSource:
         if isinstance(how, str):
             return how
         if anew:  # Only on the main thread, as it runs the user's code under seeded generators.
-            results = []
-
-            def use() -> None:
-                with contextlib.suppress(Exception), seeded(0), torch.no_grad():  # The pass reports its errors.
-                    results.append(how(torch.randn(self._plan.survey.sightings[name].shape)))
-
-            self._function_keys[name, id(how)] = digest(steady_digest(how, use), results)
-        return self._function_keys.get((name, id(how)), "not captured")
+            shape = self._plan.survey.sightings[name].shape
+            found = function_fingerprint(how, lambda: torch.as_tensor(how(torch.randn(shape))).bfloat16())
+            self._function_keys[name, id(how)] = how, self._hashed_key(found.digest, found.unhashable, "pool=")
+        return self._function_keys.get((name, id(how)), (None, "not captured"))[1]

@@ -4,22 +4,29 @@ import functools
 import itertools
 import json
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.data.batch import Batch
+from explorer.data.feed import Feed
 from explorer.data.labels import as_array
 from explorer.data.samples import Rows
 from explorer.errors import DataError, ExplorerError
 from explorer.hashing import digest
+from explorer.notes import Note
 from explorer.progress import Progress
-from explorer.recording.recorder import Recording
+from explorer.recording.layout import alike
+from explorer.recording.recorder import SCORES, Recording
 from explorer.recording.runner import Runner
+from explorer.recording.survey import Survey
 from explorer.source import Pool
 from explorer.sources.bar import capture_bar
-from explorer.sources.collector import Collector, LayerCollector, bytes_per_row, room_keeper, staged_name
+from explorer.sources.chunks import Chunk, ChunkMaker, batch_digest
+from explorer.sources.collector import Collector, LayerCollector, as_outputs, bytes_per_row, room_keeper, staged_name
 from explorer.sources.plan import Plan
 from explorer.store import Cache, Record, Staging
 
@@ -40,9 +47,8 @@ class FirstPass:
         lists = json.loads(record.read_bytes("lists"))
         labels = arrays.get("labels") if lists["labels"] is None else as_array(lists["labels"])
         facts = record.facts
-        return cls(
-            record, Rows(arrays["items"], facts["total"], labels, arrays.get("outputs"), lists["texts"], facts["note"])
-        )
+        outputs = as_outputs(arrays["outputs"], facts["width"]) if "outputs" in arrays else None
+        return cls(record, Rows(arrays["items"], facts["total"], labels, outputs, lists["texts"], facts["note"]))
 
     @property
     def digests(self) -> list[str]:
@@ -55,25 +61,41 @@ class FirstPass:
     def layer_key(self, layer: str, pool_key: str) -> str:
         return digest(self.record.facts["token"], layer, pool_key)
 
+    def saw_the_same_probe(self, survey: Survey) -> bool:
+        """Whether every layer gave then what it gives now, but for rounding."""
+        ends = np.cumsum([len(seen.glimpse) for seen in survey.sightings.values()])
+        pairs = zip(np.split(self.record.array("probe"), ends[:-1]), survey.sightings.values(), strict=True)
+        return all(alike(then, now.glimpse, survey.tolerance) for then, now in pairs)
+
 
 def first_pass(
-    plan: Plan, runner: Runner, cache: Cache, key: str, pool_keys: Mapping[str, str], progress: Progress | None
+    plan: Plan,
+    runner: Runner,
+    cache: Cache,
+    key: str,
+    pool_keys: Mapping[str, str],
+    progress: Progress | None,
+    *,
+    trial: Chunk,
+    expected: Sequence[str] | None,
+    fingerprint: str | None,
 ) -> tuple[FirstPass, dict[str, Record]]:
-    recorder = plan.recorder(runner, plan.main, plan.options.pool)
-    with recorder.hooked():
-        trial = plan.chunk(recorder, plan.feed.probes()[0])
-        keep_room = _reserve(cache, plan, bytes_per_row(trial.recording, trial.cards.thumbnails))
-        with (
-            cache.staging() as staging,
-            capture_bar(len(plan.main), runner.device, plan.feed.rows, progress) as advance,
-        ):
-            collector = Collector(staging, plan)
-            for batch in plan.feed.batches():
-                collector.add(plan.chunk(recorder, batch))
+    """`trial` tells the size of a row, and `fingerprint` is the data's.
+
+    `expected` has the batches' hashes, if another checkpoint has seen them. Nothing is cached of other batches.
+    """
+    keep_room = _reserve(cache, plan, bytes_per_row(trial.recording, trial.scores, trial.cards.thumbnails))
+    with cache.staging() as staging:
+        collector, digests = Collector(staging, plan), []
+        with runner.evaluating(), capture_bar(len(plan.main), runner.device, plan.feed.rows, progress) as advance:
+            maker = ChunkMaker(plan, runner)
+            for batch, content in replayed(plan.feed, expected):
+                digests.append(content)
+                collector.add(maker.make(batch))
                 keep_room(staging.size)
                 advance(len(batch))
-            first = _publish_rows(cache, staging, key, collector)
-            return first, _publish_layers(cache, staging, first, collector.activations.layers, pool_keys)
+        first = _publish_rows(cache, staging, key, collector, digests, plan.survey, fingerprint)
+        return first, _publish_layers(cache, staging, first, collector.activations, pool_keys)
 
 
 def later_pass(
@@ -86,28 +108,45 @@ def later_pass(
     progress: Progress | None,
     *,
     asked: bool,
+    check_model: Callable[[], None],
 ) -> dict[str, Record]:
     """Capture the layers of `pool_keys`, checking that the model and each batch are what the first pass saw."""
     layers, count = list(pool_keys), len(first.rows.items)
     recorder = plan.recorder(runner, layers, pool, stop_early=True)
-    with recorder.hooked():
+    with runner.evaluating():
         trial = recorder.record(plan.feed.probes()[0], glimpses=True)
-        _check_same_model(plan, trial)
-        _reserve(cache, plan, bytes_per_row(trial), count)
-        with cache.staging() as staging, capture_bar(len(layers), runner.device, count, progress) as advance:
-            collector = LayerCollector(staging, layers, asked=asked)
-            for batch, expected in itertools.zip_longest(plan.feed.batches(), first.digests):
-                if batch is None or digest(batch.content) != expected:
-                    raise changed_data(
-                        "it ended early" if batch is None else f"the batch from item {batch.items[0]} on differs"
-                    )
-                collector.add(recorder.record(batch))
+    check_model()
+    _check_same_probe(plan.survey, trial)
+    _reserve(cache, plan, bytes_per_row(trial), count)
+    with cache.staging() as staging:
+        collector, checked = LayerCollector(staging, layers, asked=asked), plan.checked(runner, recorder)
+        with runner.evaluating(), capture_bar(len(layers), runner.device, count, progress) as advance:
+            for batch, _ in replayed(plan.feed, first.digests):
+                collector.add(checked.record(batch))
                 advance(len(batch))
-            return _publish_layers(cache, staging, first, collector.layers, pool_keys)
+        return _publish_layers(cache, staging, first, collector, pool_keys)
 
 
-def changed_data(how: str) -> DataError:
-    return DataError(
+def replayed(feed: Feed, expected: Sequence[str] | None) -> Iterator[tuple[Batch, str]]:
+    """The batches with their hashes. Raises `ChangedData` at the first that is not the one expected."""
+    for batch, wanted in itertools.zip_longest(feed.batches(), expected or ()):
+        if batch is None:
+            raise changed_data("it ended early")
+        if (found := batch_digest(batch)) != wanted and expected is not None:
+            raise changed_data(f"the batch from item {batch.items[0]} on differs")
+        yield batch, found
+
+
+def notes_of(record: Record) -> list[Note]:
+    return [Note(**note) for note in record.facts["notes"]]
+
+
+class ChangedData(DataError):
+    """A batch is not what an earlier pass saw."""
+
+
+def changed_data(how: str) -> ChangedData:
+    return ChangedData(
         f"the data is not what the first pass saw ({how}), so new rows would not match the old. If you changed it, "
         f"call session.refresh(). If it has randomness of its own, it cannot be replayed. {ONCE_ADVICE}"
     )
@@ -120,12 +159,9 @@ def changed_model(what: str) -> ExplorerError:
     )
 
 
-def _check_same_model(plan: Plan, trial: Recording) -> None:
+def _check_same_probe(survey: Survey, trial: Recording) -> None:
     for name, now in trial.glimpses.items():
-        then = plan.survey.sightings[name].glimpse
-        # Sums come out a little differently with another thread count or fused kernel.
-        slack = plan.survey.sightings[name].precision * np.abs(np.nan_to_num(then, posinf=0, neginf=0)).max()
-        if now.shape != then.shape or not np.allclose(now, then, rtol=0, atol=slack, equal_nan=True):
+        if not alike(survey.sightings[name].glimpse, now, survey.tolerance):
             raise changed_model(f"output at layer {name!r}")
 
 
@@ -134,23 +170,39 @@ def _reserve(cache: Cache, plan: Plan, row_bytes: int, rows: int | None = None) 
     return room_keeper(lambda size, written: reserve(size, written=written), row_bytes, rows or plan.feed.rows)
 
 
-def _publish_rows(cache: Cache, staging: Staging, key: str, collector: Collector) -> FirstPass:
-    rows = collector.rows()
+def _publish_rows(
+    cache: Cache,
+    staging: Staging,
+    key: str,
+    collector: Collector,
+    digests: Sequence[str],
+    survey: Survey,
+    data: str | None,
+) -> FirstPass:
+    rows = collector.rows(outputs=False)  # Windows does not rename a file that is mapped.
     listed = rows.labels is not None and rows.labels.dtype == object
     if rows.labels is not None and not listed:
         staging.append("labels", rows.labels)
     lists = {"labels": rows.labels.tolist() if rows.labels is not None and listed else None, "texts": rows.texts}
     staging.write_bytes("lists", json.dumps(lists).encode(), ".json")
-    staging.append("digests", np.array(collector.digests, dtype="S32"))
-    names = ["items", "digests", "lists", "labels", "thumbnails", *(["outputs"] if rows.outputs is not None else [])]
-    facts = {"token": uuid.uuid4().hex, "total": rows.total, "note": rows.note}
+    staging.append("items", rows.items)
+    staging.append("digests", np.array(digests, dtype="S32"))
+    staging.append("probe", np.concatenate([seen.glimpse for seen in survey.sightings.values()]))
+    names = ["items", "digests", "probe", "lists", "labels", "thumbnails", *(["outputs"] if collector.width else [])]
+    facts = {"token": uuid.uuid4().hex, "total": rows.total, "note": rows.note, "width": collector.width}
+    facts |= {"data": data, **_notes_fact(collector.activations, SCORES)}
     return FirstPass.read(cache.publish(staging, key, facts, {name: name for name in names if name in staging}))
 
 
 def _publish_layers(
-    cache: Cache, staging: Staging, first: FirstPass, layers: Sequence[str], pool_keys: Mapping[str, str]
+    cache: Cache, staging: Staging, first: FirstPass, collector: LayerCollector, pool_keys: Mapping[str, str]
 ) -> dict[str, Record]:
-    keys = {name: first.layer_key(name, pool_keys[name]) for name in layers}
+    keys = {name: first.layer_key(name, pool_keys[name]) for name in collector.layers}
     return {
-        key: cache.publish(staging, key, {"layer": name}, {"rows": staged_name(name)}) for name, key in keys.items()
+        key: cache.publish(staging, key, {"layer": name, **_notes_fact(collector, name)}, {"rows": staged_name(name)})
+        for name, key in keys.items()
     }
+
+
+def _notes_fact(collector: LayerCollector, layer: str) -> dict[str, Any]:
+    return {"notes": [asdict(note) for note in collector.notes_on(layer)]}

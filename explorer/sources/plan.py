@@ -1,28 +1,27 @@
 """Everything that is settled before a first pass: the layers, their layouts, and where labels and pictures are."""
 
 import dataclasses
-import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from explorer.data import hints
-from explorer.data.feed import Batch, Feed
+from explorer.data.feed import Feed
 from explorer.data.given import check_given
 from explorer.data.labels import ClassNames, as_array
 from explorer.data.metadata import read_metadata
-from explorer.data.reader import CardReader, Cards
+from explorer.data.roles import label_key, unused_entries
 from explorer.data.samples import Annotations, Rows, make_samples
 from explorer.errors import DataError, LayerError
-from explorer.hashing import digest
 from explorer.naming import OUTPUT, resolve
+from explorer.notes import Note
+from explorer.recording.checking import CheckedRecorder
 from explorer.recording.main_layers import main_layers
 from explorer.recording.pooling import check_pool
-from explorer.recording.recorder import Recorder, Recording, is_vector
+from explorer.recording.recorder import Recorder, is_vector
 from explorer.recording.runner import Forward, Runner
+from explorer.recording.splitting import Splitter, refuse_unmarked_padding
 from explorer.recording.survey import survey
 from explorer.source import Layer, Pool, Samples
 
@@ -59,41 +58,40 @@ class Options:
         found = hints.find_class_names(feed.origin) if self.labels is None else None
         return Annotations(self.task, self.class_names, found, read_metadata(self.metadata, total))
 
-    def samples(self, feed: Feed, rows: Rows, annotations: Annotations | None) -> Samples:
-        """`annotations` are those made before the pass, where the number of items was known then."""
-        annotations = annotations or self.annotations(feed, rows.total)
-        if self.labels is not None and not callable(self.labels):
-            rows = dataclasses.replace(rows, labels=as_array(self.labels)[rows.items])
-        return make_samples(rows, annotations)
-
     @property
     def pool_name(self) -> str:
         return self.pool if isinstance(self.pool, str) else "custom"
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """All that a first pass keeps of one batch. It can be pickled."""
-
-    number: int
-    items: NDArray[np.int64]
-    digest: str
-    cards: Cards
-    recording: Recording
-
-
 class Plan:
-    """Making one runs the model once for each of `feed.probes()`."""
+    """Making one runs the model on a few items. It keeps no hold of the model."""
 
     def __init__(self, runner: Runner, feed: Feed, options: Options) -> None:
         self.feed, self.options = feed, options
         check_given("labels", options.labels, feed.total)
         check_given("images", options.images, feed.total)
         self.title = type(runner.layers[""]).__name__.removeprefix("FSDP")
-        self._signature = runner.signature
         with runner.evaluating():
+            sample = [runner.transferred(batch) for batch in feed.sample()]
+            runner.choose_optionals(sample, feed.probes()[0])
+            self.optionals = runner.optionals
             self.survey = survey(runner, feed.probes())
-        self._keep_items_apart()
+            if not self.survey.mask_sites:
+                refuse_unmarked_padding(feed.sample())
+            self._splitter = Splitter(self.survey)
+            ragged = self._splitter.try_out(runner, feed.probes(), feed.sample())
+        self._ragged = set(self.survey.layouts) if feed.ragged() else ragged
+
+        signature, own_forward = runner.signature, options.forward is not None
+        found, why_not = label_key(sample[0], signature, self.optionals, self.survey.used, own_forward=own_forward)
+        self.label_key: Any = found if options.labels is None else None
+        self._label_note = why_not if options.labels is None else ""
+        self._notes = [] if own_forward else unused_entries(sample, signature, self.optionals, self.label_key)
+        output = self.survey.layouts.get(OUTPUT)
+        self.outputs = math.prod(output.shape) if output is not None and is_vector(output.shape) else None
+        """How many scores the model gives an item."""
+        self._model_names = hints.find_model_class_names(runner.layers.values(), self.outputs) if self.outputs else None
+
         calls = [call for call in self.survey.calls if call.name in self.survey.layouts]
         if not calls:
             raise LayerError("no layer of the model gives a row for each item. Check the data's batches and forward=.")
@@ -108,28 +106,31 @@ class Plan:
             self.default_layer = self.main[-1]
         self.layers = [Layer(c.name, c.type, self.survey.layouts[c.name].shape, c.name in self.main) for c in calls]
 
-    @functools.cached_property
-    def reader(self) -> CardReader:
-        return CardReader(
-            self.feed, self._signature, self.survey.used, self.options.labels, self.options.images, self.options.forward
-        )
-
     @property
     def note(self) -> str:
         """Why there can be no predictions, as far as is known before the labels are."""
-        layout = self.survey.layouts.get(OUTPUT)
-        if layout is None or not is_vector(layout.shape):
+        if self.outputs is None:
+            layout = self.survey.layouts.get(OUTPUT)
             shape = f", {list(layout.shape)} an item," if layout else ""
             return f"the model's output{shape} is not a score for each class"
-        return self.reader.note
+        return self._label_note
 
-    def _keep_items_apart(self) -> None:
-        """Run one item at a time where a row would otherwise depend on the others in its batch."""
-        reordered = [name for name, layout in self.survey.layouts.items() if layout.reordered]
-        if (reordered or (self.feed.pads() and not self.survey.masked)) and not self.feed.unbatch():
-            for name in reordered:
-                del self.survey.layouts[name]
-                self.survey.absent[name] = "gets the batch's items in another order. Pass a Dataset or a DataLoader."
+    def class_annotations(self) -> Annotations:
+        """The task and the names of the classes."""
+        found = hints.find_class_names(self.feed.origin) if self.options.labels is None else None
+        return Annotations(self.options.task, self.options.class_names, found, None, self._model_names)
+
+    def samples(self, rows: Rows, annotations: Annotations | None) -> Samples:
+        """`annotations` are those made before the pass, where the number of items was known then."""
+        annotations = annotations or self.options.annotations(self.feed, rows.total)
+        if self.options.labels is not None and not callable(self.options.labels):
+            rows = dataclasses.replace(rows, labels=as_array(self.options.labels)[rows.items])
+        return make_samples(rows, dataclasses.replace(annotations, model_names=self._model_names))
+
+    def notes(self, samples: Samples) -> list[Note]:
+        """On how the batches and the classes were read."""
+        matched = self.class_annotations().class_order.note if samples.task not in (None, "regression") else ""
+        return [*self._notes, *([Note(matched)] if matched else [])]
 
     def resolve(self, name: str) -> str:
         full = resolve(name, self._names, self.survey.absent)
@@ -142,9 +143,8 @@ class Plan:
         return [name for name in self.survey.sightings if name in wanted]
 
     def recorder(self, runner: Runner, layers: Sequence[str], pool: Pool, *, stop_early: bool = False) -> Recorder:
-        return Recorder(runner, self.survey, layers, pool, ragged=self.feed.ragged(), stop_early=stop_early)
+        runner.optionals = self.optionals
+        return Recorder(runner, self.survey, layers, pool, ragged=self._ragged, stop_early=stop_early)
 
-    def chunk(self, recorder: Recorder, batch: Batch) -> Chunk:
-        # Before the model runs, since it may change the batch in place.
-        content, cards = digest(batch.content), self.reader.read(batch)
-        return Chunk(batch.number, batch.items, content, cards, recorder.record(batch))
+    def checked(self, runner: Runner, recorder: Recorder, unchecked: Sequence[str] = ()) -> CheckedRecorder:
+        return CheckedRecorder(runner, self.survey, recorder, self._splitter, unchecked)

@@ -53,7 +53,7 @@ class SavedSource(FixedLayers):
         self._series = series or ({} if self.checkpoint is None else {self.checkpoint: Part(folder, folder.name)})
         self.checkpoints = list(self._series)
         self._cache, self._summary = cache, contents.summary
-        origin = self._record.facts.get("origin")
+        self.notes, origin = contents.notes, contents.origin
         self.origin = None if origin is None else Origin(origin["path"], origin["modified"])
 
     @property

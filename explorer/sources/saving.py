@@ -6,7 +6,6 @@ import itertools
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -45,16 +44,14 @@ _TO_DROP = "Save to a new folder to leave them out."
 class WholeSource(Source, Protocol):
     """What all three sources have, beyond what the view reads."""
 
+    @property
+    def load_report(self) -> Any: ...
+
     def summary(self) -> pd.DataFrame: ...
 
     def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo: ...
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> "WholeSource": ...
-
-
-@dataclass(frozen=True)
-class _Contents(Contents):
-    origin: dict[str, Any] | None
 
 
 def save_source(
@@ -247,7 +244,7 @@ class _Saver:
             publish_session(staging, folder, _contents(source, old, held, staging))
 
 
-def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[Held], staging: Staging) -> _Contents:
+def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[Held], staging: Staging) -> Contents:
     widths = {one.layer: staging.shape(one.array)[1] for one in reversed(held)}
     known = list(source.layers)
     running = [layer.name for layer in known]
@@ -261,7 +258,7 @@ def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[Held]
     listed, unsaved = saved_layers(known, names, [widths[name] for name in names])
     default = source.default_layer if source.default_layer in pooled else [n for n in names if n in pooled][-1]
     origin = _origin(source)
-    return _Contents(
+    return Contents(
         source.title,
         listed,
         unsaved,
@@ -271,6 +268,7 @@ def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[Held]
         held,
         source.samples,
         source.summary(),
+        list(source.notes),
         None if origin is None else dataclasses.asdict(origin),
     )
 

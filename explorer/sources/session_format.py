@@ -41,6 +41,9 @@ class Contents:
     held: Sequence[Held]
     samples: Samples
     summary: pd.DataFrame
+    notes: Sequence[str] = ()
+    origin: dict[str, Any] | None = None
+    """The checkpoint's path and time of modification."""
 
 
 def publish_session(staging: Staging, folder: Path, contents: Contents) -> None:
@@ -77,6 +80,8 @@ def read_session(record: Record) -> Contents:
         held=[Held(**held) for held in facts["held"]],
         samples=Samples(**samples),
         summary=_read_table(record, "summary", facts["summary"]),
+        notes=facts.get("notes", ()),
+        origin=facts.get("origin"),
     )
 
 

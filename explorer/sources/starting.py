@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from explorer.checkpoints import find_series
-from explorer.data.opening import open_feed
+from explorer.data.opening import as_data_module, open_feed
 from explorer.errors import CheckpointError, DataError
 from explorer.sources.live import LiveSource, Subject
 from explorer.sources.plan import Options
@@ -33,10 +33,15 @@ class Recipe:
         if fresh and hasattr(self.data, "__next__"):
             raise DataError("this data can be read only once, so it cannot be captured anew. Make a new session.")
         checkpoints = {} if self.checkpoint is None else dict(find_series(self.checkpoint))
-        weights = Weights(self.model, self.options.forward, self.device, checkpoints)
+        weights = Weights(self.model, self.options.forward, self.device, checkpoints, as_data_module(self.data))
         # Loaded before the data is touched, so that a bad checkpoint does not use up a generator.
         name = at if at in checkpoints else None
         if name is None and checkpoints:
             name, _ = first_sound(list(reversed(checkpoints)), weights.runner, CheckpointError)
         feed = open_feed(self.data, limit=self.limit, batch_size=self.batch_size)
-        return LiveSource(Subject(weights, feed, self.options, Cache(self.cache), fresh=fresh), name)
+        subject = Subject(weights, feed, self.options, Cache(self.cache), fresh=fresh, limited=self.limit is not None)
+        source = LiveSource(subject, name)
+        if source.was_cached:
+            checked = "every item" if subject.data.read_again else "a sample of the items"
+            print(f"Using cached rows, checked against the model and {checked}. session.refresh() captures anew.")
+        return source

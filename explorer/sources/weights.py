@@ -7,19 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from explorer.checkpoints import Checkpoint, load_checkpoint
+from explorer.checkpoints import Checkpoint, Report, load_checkpoint
+from explorer.checkpoints.wording import counted, some
 from explorer.errors import CheckpointError, ExplorerError
-from explorer.hashing import Hashed, digest
+from explorer.notes import Note
 from explorer.recording.names import is_sharded, unwrap
 from explorer.recording.runner import Forward, Runner
 
 
 class Weights:
     def __init__(
-        self, model: nn.Module, forward: Forward | None, device: Any, checkpoints: Mapping[str, Checkpoint]
+        self,
+        model: nn.Module,
+        forward: Forward | None,
+        device: Any,
+        checkpoints: Mapping[str, Checkpoint],
+        data_module: Any,
     ) -> None:
         self._model = _checked(model, has_checkpoint=bool(checkpoints))
-        self._forward = forward
+        self._forward, self._data_module = forward, data_module
+        self.reports: dict[str | None, Report] = {}
         self.checkpoints = checkpoints
         self._device = _best_device() if device is None and checkpoints else None if device is None else _usable(device)
         self._copy: tuple[str | None, Runner] | None = None
@@ -28,29 +35,36 @@ class Weights:
         if self._copy is not None and self._copy[0] == checkpoint:
             return self._copy[1]
         if checkpoint is None:
-            own = Runner(self._model, self._forward)
+            own = Runner(self._model, self._forward, data_module=self._data_module)
             if self._device in (None, own.device):
                 return own
         self._copy = None  # Freed before the next one is made.
         model = _private_copy(self._model)
         if checkpoint is not None:
             spec = self.checkpoints[checkpoint]
-            load_checkpoint(model, spec)
+            self.reports[checkpoint] = load_checkpoint(model, spec)
             if hollow := _on_meta(model):
                 raise CheckpointError(f"{spec.path} has no values for {hollow!r}. Build the model off the meta device.")
-        self._copy = checkpoint, Runner(model.to(self._device), self._forward, self._device, original=self._model)
-        return self._copy[1]
+        model = model.to(self._device)
+        runner = Runner(model, self._forward, self._device, original=self._model, data_module=self._data_module)
+        self._copy = checkpoint, runner
+        return runner
 
 
-def weights_digest(model: nn.Module, hashed: Hashed | None = None) -> str:
-    """Parameters and saved buffers. The other buffers are caches, which a pass may fill."""
-    buffers = [
-        buffer
-        for module in model.modules()
-        for name, buffer in module.named_buffers(recurse=False)
-        if name not in getattr(module, "_non_persistent_buffers_set", ())
-    ]
-    return digest(list(model.parameters()), buffers, hashed=hashed)
+def load_note(checkpoint: str | None, report: Report | None) -> list[Note]:
+    """What a load with strict=False left out."""
+    if report is None:
+        return []
+    unfilled, sentences = [*report.missing, *report.mismatched], []
+    if unfilled:
+        sentences.append(
+            f"Checkpoint {checkpoint} left {counted(len(unfilled), 'tensor')} of the model unfilled: {some(unfilled)}. "
+            "They keep the values that the model was built with."
+        )
+    if report.unexpected:
+        left = f"{counted(len(report.unexpected), 'tensor')} of checkpoint {checkpoint}"
+        sentences.append(f"The model has no place for {left}: {some(report.unexpected)}.")
+    return [Note(f"{' '.join(sentences)} See session.load_report.", warning=True)] if sentences else []
 
 
 def _checked(model: Any, *, has_checkpoint: bool) -> nn.Module:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from explorer.hashing import digest
 from explorer.source import Arrays, Memo
 
-VERSION = 1
+VERSION = 2
 """Raise it when a score's formula or stored arrays change."""
 
 

@@ -26,6 +26,8 @@ class Feed(ipywidgets.Widget):
 
     catalog = traitlets.Dict().tag(sync=True)
     layers: Any = traitlets.List().tag(sync=True)
+    notes: Any = traitlets.Dict().tag(sync=True)
+    """By checkpoint. Capturing a layer may add one."""
     parcels: Any = traitlets.List().tag(sync=True)
     """Each has an `address`, and the id of its `carrier` or the `failure` that there was instead."""
     status: Any = traitlets.Dict(None, allow_none=True).tag(sync=True)
@@ -83,9 +85,9 @@ class Feed(ipywidgets.Widget):
             self._reported = now
             self.status = None if task is None else {"task": task, "stage": stage, "done": float(done), "idle": idle}
 
-    def list_layers(self, layers: list[dict[str, Any]]) -> None:
+    def list_layers(self, layers: list[dict[str, Any]], notes: dict[str, list[str]]) -> None:
         with self._lock:
-            self.layers = layers
+            self.layers, self.notes = layers, notes
 
     def close(self) -> None:
         with self._lock:

@@ -44,6 +44,8 @@ class Supplier:
         self.subsets: dict[str, Sequence[int]] = {}
         # 14 bits place a point to within a pixel at 20 times zoom, and make a file's layouts an eighth smaller.
         self._step = 4 if for_file else 1
+        self.notes = {study.source.checkpoint or "": list(study.source.notes)}
+        """Of each checkpoint that has been opened."""
         self._others: dict[str, Study] = {}
         self._lock = threading.Lock()
 
@@ -68,6 +70,7 @@ class Supplier:
         pool = self.pool(request.pool)
         if layers := list(dict.fromkeys([*self._layers(request), *also])):
             study.source.capture(layers, pool, progress)
+        self.notes = self.notes | {study.source.checkpoint or "": list(study.source.notes)}
 
     def captured(self, checkpoint: str | None, pool: str | None) -> list[str]:
         study = self.opened(checkpoint)

@@ -187,7 +187,7 @@ class View(ipywidgets.Box):
         state, supplier = self._state(), self._supplier
         cached = supplier.captured(state.checkpoint, state.settings["pool"])
         layers = catalog.known_layers(supplier.study.source, [*cached, *(pane.layer or "" for pane in state.panes)])
-        self._feed.list_layers(catalog.describe_layers(layers, cached))
+        self._feed.list_layers(catalog.describe_layers(layers, cached), supplier.notes)
 
     def _make_export(self, progress: Progress) -> Parcel:
         assert self._exporter is not None

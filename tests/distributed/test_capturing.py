@@ -206,3 +206,46 @@ def test_torchrun_without_a_process_group_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(ExplorerError, match="init_process_group"):
         capture(fresh_net(), pictures(5), tmp_path)
+
+
+class Reader(torch.nn.Module):
+    """Left padding shifts its positions. With `fixed`, it takes one length only."""
+
+    def __init__(self, fixed):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words, self.mix, self.fixed = torch.nn.Embedding(30, 4), torch.nn.Linear(4, 4), fixed
+
+    def forward(self, input_ids, attention_mask):
+        return self.mix(self.words(input_ids) * torch.arange(1, 10 if self.fixed else input_ids.shape[1] + 1)[:, None])
+
+
+TEXTS = [torch.arange(2, 11)[: 9 if 4 <= at < 8 else 2 + at * 5 % 8] + at for at in range(18)]
+
+
+def pad_left(texts):
+    ids = torch.stack([torch.nn.functional.pad(text, (9 - len(text), 0)) for text in texts])
+    return {"input_ids": ids, "attention_mask": (ids != 0).long()}
+
+
+def capture_padded_text(wrap, folder):
+    for fixed in (False, True):
+        model = Reader(fixed)
+        if wrap == "fsdp1":
+            model.words, model.mix = models.FSDP1(model.words), models.FSDP1(model.mix)
+            model = models.FSDP1(model)
+        else:
+            for unit in (model.words, model.mix, model):
+                torch.distributed.fsdp.fully_shard(unit, mesh=models.cpu_mesh(data=2))
+        capture(model, DataLoader(TEXTS, 4, collate_fn=pad_left), folder / str(fixed), layers=["mix"])
+        model(**pad_left(TEXTS)).sum().backward()  # It can still train.
+
+
+@pytest.mark.parametrize("wrap", ["fsdp1", pytest.param("fsdp2", marks=needs_fsdp2)])
+def test_sharded_ranks_stay_in_step_while_each_runs_its_own_items_apart(tmp_path, wrap):
+    run_ranks(capture_padded_text, wrap, tmp_path)
+    alone = torch.cat([Reader(False)(text[None], None).mean(1) for text in TEXTS]).detach()
+    assert_allclose(Session.open(tmp_path / "False").activations("mix"), alone, atol=1e-4)
+    real = (batch := pad_left(TEXTS))["attention_mask"][..., None]
+    padded = ((Reader(True)(**batch) * real).sum(1) / real.sum(1)).detach()
+    assert_allclose(Session.open(tmp_path / "True").activations("mix"), padded, atol=1e-4)

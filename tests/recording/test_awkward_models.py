@@ -27,8 +27,7 @@ def test_a_model_that_sorts_its_batch_gives_each_item_its_own_row():
     assert_rows(Session(model, X).activations("inner"), model.inner(X))
     streamed = Session(model, iter(X.split(8)))
     assert_rows(streamed.activations("(output)"), model.inner(X))
-    with pytest.raises(ExplorerError, match="another order"):
-        streamed.activations("inner")
+    assert_rows(streamed.activations("inner"), model.inner(X))
 
 
 class Tagger(nn.Module):
@@ -101,3 +100,15 @@ def test_flops_of_fused_kernels_are_counted():
     table = Session(Tagger(), torch.ones(4, 7, dtype=torch.long)).summary()
     assert table.loc["lstm", "flops"] == 7 * 2 * 4 * 5 * (4 + 5)
     assert torch.backends.mkldnn.enabled
+
+
+def test_flops_that_cannot_be_counted_are_blank_and_the_save_goes_on(tmp_path):
+    class Uncountable(nn.Linear):
+        def forward(self, x):
+            if torch._C._len_torch_dispatch_stack():
+                raise NotImplementedError("as custom kernels do under a dispatch mode")
+            return super().forward(x)
+
+    table = Session.open(Session(nn.Sequential(Uncountable(6, 3)), X).save(tmp_path)).summary()
+    assert table["flops"].isna().all()
+    assert table.loc["0", "params"] == 21

@@ -92,3 +92,24 @@ def test_a_missing_checkpoint_and_one_for_another_model_are_refused(run):
         Session(mlp(), X, checkpoint=run / "nowhere.pt")
     with pytest.raises(ExplorerError, match=r"2\.(weight|bias)"):
         Session(mlp(classes=4), X, checkpoint=run)
+
+
+def test_a_partial_load_warns_and_keeps_its_report_and_its_note(tmp_path):
+    state = mlp(seed=1).state_dict()
+    torch.save(
+        {"0.weight": state["0.weight"], "0.bias": state["0.bias"], "9.bias": torch.ones(1)}, tmp_path / "body.pt"
+    )
+    for _ in ("captured", "cached"):
+        with pytest.warns(UserWarning, match=r"2 tensors of the model unfilled: 2\.weight, 2\.bias.*no place.*9\.bias"):
+            session = Session(mlp(), X, checkpoint=Checkpoint(tmp_path / "body.pt", strict=False))
+    assert session.load_report.missing == ("2.weight", "2.bias")
+    opened = Session.open(session.save(tmp_path / "saved"))
+    assert "unfilled" in opened._source.notes[0]
+    assert opened.load_report is Session(mlp(), X).load_report is None
+
+
+def test_each_checkpoint_has_its_own_report(run):
+    session = Session(mlp(), X, checkpoint=run)
+    assert [session.at(name).load_report.path.name for name in session.checkpoints] == [
+        f"epoch={epoch}.ckpt" for epoch in (1, 2, 10)
+    ]

@@ -203,3 +203,29 @@ def test_a_folder_of_captures_stays_one(run, saved):
     Session(mlp(seed=3), (X, Y)).save(saved / "epoch=3")
     assert_holds(opened, 0, 1)
     assert_holds(saved, 0, 1, 2, 3)
+
+
+def test_a_run_that_keeps_only_its_latest_checkpoint_adds_up(tmp_path, saved):
+    run = train(tmp_path / "run", 0)
+    (session := live(run)).save(saved)
+    for epoch in (1, 2):
+        prune(train(run, epoch), epoch - 1)
+        session.refresh()
+        with pytest.warns(UserWarning, match="same run folder"):
+            session.save(saved)
+    assert_holds(saved, 0, 1, 2)
+
+
+def test_a_checkpoint_that_is_still_on_disk_is_replaced_by_another(run, saved):
+    live(run / "epoch=0.pt").save(saved)
+    with warnings.catch_warnings(action="error"):
+        assert_holds(live(run / "epoch=1.pt").save(saved), 1)
+    assert not subfolders(saved)
+
+
+def test_a_new_run_in_the_same_folder_is_not_mixed_with_the_old(run, saved):
+    live(run).save(saved)
+    prune(train(run, 1, seed=50), 0, 2)
+    with pytest.warns(UserWarning, match="earlier-1"):
+        assert_holds(live(run).save(saved), 1, seed=50)
+    assert_holds(saved / "earlier-1", 0, 2)

@@ -185,3 +185,17 @@ def test_a_thousand_classes_get_a_searchable_legend_and_a_usable_confusion_matri
 def test_a_layout_without_area_is_still_drawn(export, points):
     screen = export(explorer.Session.from_arrays({"a": points}))
     assert screen.hover_any()[0] in range(len(points))
+
+
+def test_the_page_says_what_each_checkpoint_left_unfilled(export, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.Linear(4, 3))
+    torch.save(model.state_dict(), tmp_path / "step=1.pt")
+    torch.save({name: model.state_dict()[name] for name in ("0.weight", "0.bias")}, tmp_path / "step=2.pt")
+    checkpoints = explorer.Checkpoint(str(tmp_path / "step=*.pt"), strict=False)
+    with pytest.warns(UserWarning, match="unfilled"):
+        session = explorer.Session(model, torch.randn(40, 6), checkpoint=checkpoints)
+    screen = export(session, checkpoints=session.checkpoints)
+    status = screen.root.get_by_test_id("status")
+    expect(status).to_contain_text("step=2 left 2 tensors of the model unfilled: 1.weight, 1.bias")
+    screen.control("Checkpoint").fill("0")
+    expect(status).not_to_contain_text("unfilled")

@@ -19,6 +19,7 @@ const host = {
   catalog: data.catalog,
   state: { ...data.state, selection: rowsFromWire(data.state.selection) },
   layers: data.layers,
+  notes: data.notes,
   status: null,
   shelf: new Shelf(),
   set(changes) {

@@ -67,6 +67,9 @@ async function liveHost(view, feed, plotly, listen, signal) {
     get layers() {
       return feed.get("layers");
     },
+    get notes() {
+      return feed.get("notes");
+    },
     get status() {
       return feed.get("status");
     },
@@ -89,7 +92,7 @@ async function liveHost(view, feed, plotly, listen, signal) {
   }
   const restock = restocker(host, feed);
   listen(feed, "change:parcels", restock);
-  listen(feed, "change:layers change:status", () => host.changed());
+  listen(feed, "change:layers change:notes change:status", () => host.changed());
   listen(view, "comm_live_update", () => host.changed());
   // Python cannot tell that a view inside another widget is displayed.
   view.set("_shown", true);

@@ -99,6 +99,8 @@ export interface Host {
   catalog: Catalog;
   state: State;
   layers: Layer[];
+  /** What must be known to read the rows rightly, by checkpoint, or under "" without one. */
+  notes: Record<string, string[]>;
   status: Status | null;
   shelf: import("./data/shelf.js").Shelf;
   set(changes: Partial<State>): void;

@@ -69,6 +69,7 @@ export function status({ host }) {
         message,
         scene.filterProblem,
         ...scene.panes.map(({ picture }) => picture?.layout.note),
+        ...(host.notes[scene.state.checkpoint ?? ""] ?? []),
         host.catalog.note,
       ];
       if (notesDiffer(...remarks))

@@ -21,8 +21,8 @@ METHODS = ("pca", "umap", "tsne")
 METRICS = ("euclidean", "cosine")
 ENGINES = ("fast", "umap-learn")
 
-# Raise a method's number when its pictures change, so that cached ones are not served.
-_VERSIONS = {"pca": 1, "umap": 2, "tsne": 2}
+# Raise a method's number when its earlier pictures must no longer be served, from the cache or from saved sessions.
+_VERSIONS = {"pca": 1, "umap": 1, "tsne": 1}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "pca": {},
     "umap": {"engine": "fast", "metric": "euclidean", "n_neighbors": 15, "min_dist": 0.1, "spread": 1.0},

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from explorer.hashing import digest
 from explorer.source import Arrays, Memo
 
-VERSION = 2
+VERSION = 1
 """Raise it when a score's formula or stored arrays change."""
 
 

@@ -253,9 +253,13 @@ def test_ready_batches_that_were_padded_with_no_mask_are_refused_and_those_of_on
 
 
 def test_batches_that_cannot_be_taken_apart_get_a_warning():
-    model, batch = mlp(), {"x": X, "label": Y, "shift": torch.ones(1, 6)}
+    class Loader(DataLoader):
+        def __iter__(self):
+            yield {"x": X, "label": Y, "shift": torch.ones(1, 6)}
+
+    model = mlp()
     with pytest.warns(UserWarning, match="not checked"):
-        session = Session(model, iter([batch]), forward=lambda model, batch: model(batch["x"] + batch["shift"]))
+        session = Session(model, Loader(X), forward=lambda model, batch: model(batch["x"] + batch["shift"]))
     assert_rows(session.activations("2"), model(X + 1))
 
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from explorer.data.batch import Batch
 from explorer.distributed.ranks import FatalCaptureError, Ranks
 from explorer.distributed.units import compute_device, inside_root, is_fsdp1, is_fsdp2, lacks_its_wrapper, reshard
-from explorer.errors import ExplorerError
+from explorer.errors import DataError, ExplorerError
 from explorer.recording.names import is_sharded, unwrap
-from explorer.recording.runner import Forward, ModelError, Runner
+from explorer.recording.runner import Forward, Runner
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class RankRunner(Runner):
         try:
             return self._run(batch, moved)
         except Exception as error:
-            if not self.sharded or (self._attempting and isinstance(error, ModelError)):
+            if not self.sharded or (self._attempting and isinstance(error, DataError)):
                 raise
             # The other ranks are waiting inside the model for this one's shards, where no message can reach them.
             self._broken = True

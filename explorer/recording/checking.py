@@ -16,13 +16,13 @@ from torch import Tensor
 
 from explorer.data.batch import Batch
 from explorer.data.tree import leaves_by_path, shape_of
-from explorer.errors import LayerError
+from explorer.errors import DataError, LayerError
 from explorer.naming import OUTPUT, RECEIVED
 from explorer.notes import Note
 from explorer.recording.diagnosis import Diagnosis, diagnose, same_slices
 from explorer.recording.layout import alike
 from explorer.recording.recorder import SCORES, Recorder, Recording, batch_masks
-from explorer.recording.runner import ModelError, Runner
+from explorer.recording.runner import Runner
 from explorer.recording.splitting import Masks, Splitter, cannot_run_alone, has_padding
 from explorer.recording.survey import Survey
 
@@ -96,7 +96,7 @@ class CheckedRecorder:
         part = self._splitter.part(batch, rows, masks, trim=trim)
         try:
             recording = self._recorder.record(part)
-        except ModelError as error:
+        except DataError as error:
             if not (trim and has_padding(masks)):
                 raise cannot_run_alone(error) from error
             self._tell(_NEEDS_PADDING)

@@ -23,10 +23,6 @@ T = TypeVar("T")
 Forward = Callable[[Any, Any], Any]
 
 
-class ModelError(DataError):
-    """The model raised an error on a batch."""
-
-
 class Runner:
     """`original` is the user's model, where `model` is a private copy of it.
 
@@ -80,7 +76,7 @@ class Runner:
         """The result of work on which the model may fairly fail, or None if it does."""
         try:
             return work()
-        except ModelError:
+        except DataError:
             return None
 
     def transferred(self, batch: Batch) -> Batch:
@@ -99,7 +95,7 @@ class Runner:
             raise
         except Exception as error:
             why = str(error).strip().partition("\n")[0]
-            raise ModelError(
+            raise DataError(
                 f"the model failed on the batch {describe(batch.content)} that starts at item {batch.items[0]} "
                 f"({type(error).__name__}: {why}). {self._advice(batch, error)}"
             ) from error

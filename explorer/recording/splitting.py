@@ -13,7 +13,7 @@ from explorer.recording.diagnosis import look_at_layers
 from explorer.recording.mask_sites import MaskSite
 from explorer.recording.masks import is_padded, look_padded, token_axes
 from explorer.recording.recorder import batch_masks
-from explorer.recording.runner import ModelError, Runner
+from explorer.recording.runner import Runner
 from explorer.recording.survey import Survey
 
 Masks = Mapping[MaskSite, Tensor]
@@ -48,7 +48,7 @@ class Splitter:
         self.trims, self.doubles = ways[-1]
         try:
             return run_all()
-        except ModelError as error:
+        except DataError as error:
             raise cannot_run_alone(error) from error
 
     def observe(self, batch: Batch, masks: Masks) -> None:
@@ -119,7 +119,7 @@ def refuse_unmarked_padding(sample: Sequence[Batch]) -> None:
         )
 
 
-def cannot_run_alone(error: ModelError) -> DataError:
+def cannot_run_alone(error: DataError) -> DataError:
     return DataError(
         f"the rows cannot be checked, since an item cannot be run apart from its batch: {error} "
         "If it is too short for the model, pad it to a fixed length in the data set."

@@ -3,7 +3,6 @@
 import collections.abc
 import copyreg
 import functools
-import io
 import sys
 import types
 import weakref
@@ -44,8 +43,7 @@ def state_of(value: Any) -> dict[str, Any]:
     if is_a(value, "datasets", "Dataset"):  # Its table may be larger than memory, and it keeps a hash of its own.
         return {name: part for name, part in vars(value).items() if name.startswith(("_fingerprint", "_format"))}
     if is_a(value, "torch.jit", "ScriptModule") or is_a(value, "torch.jit", "ScriptFunction"):
-        sys.modules["torch.jit"].save(value, archive := io.BytesIO())
-        return {"archive": archive.getvalue()}
+        return {"archive": getattr(value, "_c", value).save_to_buffer()}
     if is_a(value, "torch.nn", "Module"):
         return {name: part for name, part in vars(value).items() if name not in _module_machinery()}
     return _as_pickled(value) if _has_own_pickling(type(value)) else _attributes(value)  # type: ignore[arg-type]

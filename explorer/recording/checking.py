@@ -19,7 +19,7 @@ from explorer.data.tree import leaves_by_path, shape_of
 from explorer.errors import DataError, LayerError
 from explorer.naming import OUTPUT, RECEIVED
 from explorer.notes import Note
-from explorer.recording.diagnosis import Diagnosis, diagnose, same_slices
+from explorer.recording.diagnosis import Diagnosis, are_among, diagnose
 from explorer.recording.layout import alike
 from explorer.recording.recorder import SCORES, Recorder, Recording, batch_masks
 from explorer.recording.runner import Runner
@@ -158,7 +158,7 @@ class CheckedRecorder:
 
     def _explain(self, batch: Batch, differing: list[str], chosen: list[int], *, padded: bool) -> list[str]:
         """Set aside the layers that have no row of their own for an item, and return the others."""
-        diagnosis = self._diagnose(batch, chosen)
+        diagnosis = self._diagnose(batch, chosen, padded=padded)
         unexplained = []
         for name in differing:
             layer = OUTPUT if name == SCORES else name
@@ -179,16 +179,16 @@ class CheckedRecorder:
                 unexplained.append(layer)
         return unexplained
 
-    def _diagnose(self, batch: Batch, chosen: list[int]) -> Diagnosis:
+    def _diagnose(self, batch: Batch, chosen: list[int], *, padded: bool) -> Diagnosis:
         longest, other = chosen[0], chosen[-1]
-        diagnosis = diagnose(self._runner, self._survey, batch, longest, other)
+        diagnosis = diagnose(self._runner, self._survey, batch, longest, other, padded=padded)
         if callable(self._recorder.pool) and len(batch) > 1:  # The user's function may be what mixes.
             one, two = (self._recorder.record(batch.part([longest, row, other])).rows for row in (other, longest))
             for name in self._recorder.layers:
                 plain = name in one and name in two and not self._survey.layouts[name].fold
                 if plain and name not in (*diagnosis.random, *diagnosis.mixing):
                     ours, theirs = (torch.from_numpy(np.nan_to_num(rows[name])) for rows in (one, two))
-                    if not same_slices(ours, theirs, self._survey):
+                    if not are_among(ours, theirs, self._survey):
                         diagnosis.mixing.append(name)
         return diagnosis
 

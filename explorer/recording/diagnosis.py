@@ -28,28 +28,31 @@ class Diagnosis:
     mixing: list[str]
 
 
-def diagnose(runner: Runner, survey: Survey, batch: Batch, longest: int, other: int) -> Diagnosis:
-    """Run two of the batch's rows as (a, b, b) and as (a, a, b), which are padded alike.
+def diagnose(runner: Runner, survey: Survey, batch: Batch, longest: int, other: int, *, padded: bool) -> Diagnosis:
+    """Run two of the batch's rows as (a, b, b), and then in other mixes that are padded alike.
 
-    Unless it mixes them, a layer gives the same slices for both, in whatever order it holds them.
+    Unless it mixes them, a layer gives no slice for those that it did not give for the first, in whatever order.
     """
     first = batch.part([longest, other, other] if len(batch) > 1 else [0])
     slices = layer_slices(runner, survey, first)
-    reseeded = layer_slices(runner, survey, dataclasses.replace(first, number=first.number + 1))
-    swapped = layer_slices(runner, survey, batch.part([longest, longest, other])) if len(batch) > 1 else slices
-    random = [name for name in slices if name in reseeded and not same_slices(slices[name], reseeded[name], survey)]
-    mixing = [name for name in slices if name in swapped and not same_slices(slices[name], swapped[name], survey)]
-    return Diagnosis(random, [name for name in mixing if name not in random])
+
+    def changed_by(part: Batch) -> set[str]:
+        found = layer_slices(runner, survey, part)
+        return {name for name in found if name in slices and not are_among(found[name], slices[name], survey)}
+
+    random = changed_by(dataclasses.replace(first, number=first.number + 1))
+    # The first changes the batch's mean, and one of the others its extremes.
+    mixes = [[longest, longest, other], [longest] * 3, *([] if padded else [[other] * 3])] if len(batch) > 1 else []
+    mixing = set().union(*(changed_by(batch.part(rows)) for rows in mixes)) - random
+    return Diagnosis([name for name in slices if name in random], [name for name in slices if name in mixing])
 
 
-def same_slices(ours: Tensor, theirs: Tensor, survey: Survey) -> bool:
-    """Whether each row of one is somewhere in the other."""
-    if ours.shape[1] != theirs.shape[1]:
-        return False
+def are_among(ours: Tensor, theirs: Tensor, survey: Survey) -> bool:
+    """Whether each of our rows is one of theirs."""
     # Batches of one shape take the same kernels, so they agree more closely than others do.
-    slack = max(1e-4, survey.tolerance / 4) * ours.abs().max()
-    pairs = ((ours, theirs), (theirs, ours))
-    return all(torch.cdist(a[:: len(a) // _SLICES + 1], b, p=torch.inf).amin(1).max() <= slack for a, b in pairs)
+    slack = max(1e-4, survey.tolerance / 4) * theirs.abs().max()
+    some = ours[:: len(ours) // _SLICES + 1]
+    return ours.shape[1] == theirs.shape[1] and bool(torch.cdist(some, theirs, p=torch.inf).amin(1).max() <= slack)
 
 
 def layer_slices(runner: Runner, survey: Survey, batch: Batch) -> dict[str, Tensor]:

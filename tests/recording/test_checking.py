@@ -199,8 +199,9 @@ def test_a_sort_that_leaves_the_first_batches_as_they_are_is_caught():
         lambda: nn.BatchNorm1d(8, track_running_stats=False),
         lambda: nn.TransformerEncoderLayer(8, 2, 8),
         lambda: Apply(lambda x: x + torch.arange(len(x))[:, None]),
+        lambda: Apply(lambda x: x / x.max()),
     ],
-    ids=["batch statistics", "attention across items", "positions by item"],
+    ids=["batch statistics", "attention across items", "positions by item", "scaled by the largest"],
 )
 def test_a_model_that_mixes_its_batch_gets_a_warning_that_names_the_first_layer(mixer, tmp_path):
     model = nn.Sequential(nn.Linear(6, 8), mixer(), nn.Linear(8, 3)).eval()

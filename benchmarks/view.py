@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.activations import read_idx
-from tests.browser.chromium import NO_WEBGL, SOFTWARE_WEBGL, chromium, new_page
-from tests.browser.jupyterlab import Notebook, jupyterlab
+from tests.web.chromium import NO_WEBGL, SOFTWARE_WEBGL, chromium, new_page
+from tests.web.jupyterlab import Notebook, jupyterlab
 
 TOOLS = ("explorer", "FigureWidget", "jupyter-scatter")
 HOVERS, SWITCHES, BUSY_SECONDS = 20, 4, 7

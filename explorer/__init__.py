@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from explorer.base.errors import ExplorerError
     from explorer.checkpoints import Checkpoint, load_checkpoint, read_checkpoint
-    from explorer.distributed import capture, gather_state_dict
-    from explorer.errors import ExplorerError
     from explorer.monitor import Monitor, trace_inputs
+    from explorer.recording.distributed import capture, gather_state_dict
     from explorer.session import Session
 
 __version__ = "0.1.0"
@@ -32,11 +32,11 @@ __all__ = [
 # Importing torch takes seconds, so each name loads on first use.
 _HOMES = {
     "Checkpoint": "checkpoints",
-    "ExplorerError": "errors",
+    "ExplorerError": "base.errors",
     "Monitor": "monitor",
     "Session": "session",
-    "capture": "distributed",
-    "gather_state_dict": "distributed",
+    "capture": "recording.distributed",
+    "gather_state_dict": "recording.distributed",
     "load_checkpoint": "checkpoints",
     "read_checkpoint": "checkpoints",
     "trace_inputs": "monitor",

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from explorer import __version__
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
+from explorer.base.wording import printable
 
 _INTERRUPTED = 130
 
@@ -23,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except ExplorerError as error:
         # A message may quote names from a file, which must not be able to drive the terminal.
-        text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(error))
+        text = printable(str(error))
         print(f"explorer: {text}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -102,26 +103,15 @@ def _inspect(options: argparse.Namespace) -> None:
 
 
 def _merge(options: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
+    from explorer.base.progress import shown
     from explorer.checkpoints import Checkpoint
     from explorer.checkpoints.merging import merge
 
     rename = dict(options.rename) if options.rename else None
     checkpoint = Checkpoint(options.path, key=options.key, rename=rename, allow_pickle=options.allow_pickle)
     model = _build_model(options.model) if options.model else None
-    bars: list[Any] = []  # Made on the first report, so that a refusal is all that is printed.
-
-    def progress(stage: str, done: float) -> None:
-        if not bars:
-            bars.append(tqdm(desc=stage, total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"))
-        bars[0].update(int(100 * done) - bars[0].n)
-
-    try:
+    with shown("merging") as progress:
         summary = merge(checkpoint, options.out, model=model, overwrite=options.overwrite, progress=progress)
-    finally:
-        for bar in bars:
-            bar.close()
     print(summary)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 from IPython.display import display
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 
 _WORDS = ("layer", "method", "color", "name")
 _WORDS_OR_EXPRESSIONS = {

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
+from explorer.base.errors import DataError, ExplorerError
+from explorer.base.progress import shown
 from explorer.data.thumbnails import text_card, to_image
-from explorer.errors import DataError, ExplorerError
-from explorer.naming import find_checkpoint
-from explorer.progress import shown
+from explorer.export.saving import save_source
+from explorer.modules.layers import find_checkpoint
 from explorer.projection import Settings
+from explorer.scores import Study
 from explorer.sources.arrays import ArraySource
 from explorer.sources.saved import open_saved
-from explorer.sources.saving import WholeSource, save_source
+from explorer.sources.source import WholeSource
 from explorer.store import Cache
-from explorer.study import Study
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
     from explorer.checkpoints import Report
     from explorer.data.labels import ClassNames
-    from explorer.source import Pool
+    from explorer.modules.layers import Pool
     from explorer.view import View
 
 _Path = str | os.PathLike[str]
@@ -74,12 +75,12 @@ class Session:
         device: str | torch.device | None = None,
     ) -> None:
         # Imported here so that a saved session opens without torch.
-        from explorer.sources.plan import Options
-        from explorer.sources.starting import Recipe
+        from explorer.recording.capture_plan import CaptureOptions
+        from explorer.sources.live_setup import SessionArguments
 
-        options = Options(layers, pool, forward, labels, images, task, class_names, metadata)
-        recipe = Recipe(model, data, options, checkpoint, limit, batch_size, device, cache)
-        self._begin(recipe.start(), lambda at: recipe.start(at=at, fresh=True))
+        options = CaptureOptions(layers, pool, forward, labels, images, task, class_names, metadata)
+        arguments = SessionArguments(model, data, options, checkpoint, limit, batch_size, device, cache)
+        self._begin(arguments.start(), lambda at: arguments.start(at=at, fresh=True))
 
     @classmethod
     def open(cls, folder: _Path, *, cache: _Path | None = None) -> Self:

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.tensors import Lazy
 from explorer.checkpoints.values import Unreadable
-from explorer.checkpoints.wording import some
-from explorer.errors import CheckpointError
 
 Parts = tuple[str, ...]
 """A name, split at its dots."""

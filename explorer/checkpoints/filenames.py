@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from explorer.checkpoints.wording import some
-from explorer.errors import CheckpointError
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
 
 NUMBER = re.compile(r"[0-9]+")
 RANK = re.compile(r"(?<![a-z])(?<!mp_)(?:global_?)?(?:rank|shard)[-_=. ]?([0-9]+)", re.IGNORECASE)

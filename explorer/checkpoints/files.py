@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Self
 
 import xxhash
 
-from explorer.errors import CheckpointError
+from explorer.base.errors import CheckpointError
 
 # What picking apart a structure of the wrong shape raises.
 _MALFORMED = (

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.entries import Entry, Parts, common_prefix, parts_of
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.matching import unwrapped
 from explorer.checkpoints.tensors import Lazy, unflatten
-from explorer.errors import CheckpointError
 
 Members = dict[Parts, nn.Parameter]
 

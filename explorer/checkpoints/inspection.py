@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from explorer.base.wording import counted, dtype_name, printable, size, some
 from explorer.checkpoints.entries import Entry
 from explorer.checkpoints.files import File
 from explorer.checkpoints.flat import is_flat
 from explorer.checkpoints.opening import open_checkpoint
 from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.values import ExtraState, Shapeless, Unreadable
-from explorer.checkpoints.wording import counted, dtype_name, printable, size, some
 
 _MAX_NAME_COLUMN = 100
 

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import nn
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.opening import open_checkpoint
 from explorer.checkpoints.options import Checkpoint
-from explorer.checkpoints.planning import Plan, plan_load, plan_read
+from explorer.checkpoints.planning import LoadPlan, plan_load, plan_read
 from explorer.checkpoints.renaming import Rename
 from explorer.checkpoints.report import Report
 from explorer.checkpoints.targets import Target, check_model, transient_buffers
 from explorer.checkpoints.tensors import Lazy
-from explorer.checkpoints.wording import some
-from explorer.errors import CheckpointError
 
 
 class _Unset(enum.Enum):
@@ -110,7 +110,7 @@ def _is_meta(target: Target) -> bool:
     return target.direct and target.value.is_meta
 
 
-def _account_for_meta_buffers(model: nn.Module, plan: Plan, strict: bool) -> Report:
+def _account_for_meta_buffers(model: nn.Module, plan: LoadPlan, strict: bool) -> Report:
     hollow = tuple(name for name, buffer in transient_buffers(model).items() if buffer.is_meta)
     if hollow and strict:
         raise CheckpointError(
@@ -143,7 +143,7 @@ def _replace(model: nn.Module, fresh: dict[Target, torch.Tensor]) -> None:
                 setattr(module, name, new[id(old)])  # Not the dicts: RNNs keep a list of their weights up to date.
 
 
-def _load_through_hooks(model: nn.Module, plan: Plan, reader: Reader) -> None:
+def _load_through_hooks(model: nn.Module, plan: LoadPlan, reader: Reader) -> None:
     """Hand over what only the model knows how to take. This is the one step that can be undone, so it goes first."""
     indirect = {target: source for target, source in plan.sources.items() if not target.direct}
     if not indirect:

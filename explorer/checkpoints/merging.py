@@ -1,15 +1,17 @@
 """Write a checkpoint's weights as one file."""
 
 import os
-import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import torch
 from torch import nn
 
+from explorer.base.atomic import replacing
+from explorer.base.errors import CheckpointError, StoreError
+from explorer.base.progress import Progress, silent
+from explorer.base.wording import counted, printable, size, some
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.formats.safetensors_file import write_header
 from explorer.checkpoints.opening import open_checkpoint
@@ -17,9 +19,6 @@ from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.planning import plan_read
 from explorer.checkpoints.tensors import Lazy, raw_bytes
 from explorer.checkpoints.values import ExtraState
-from explorer.checkpoints.wording import counted, printable, size, some
-from explorer.errors import CheckpointError, StoreError
-from explorer.progress import Progress, silent
 
 _STAGE = "merging"
 
@@ -43,8 +42,10 @@ def merge(
         raise StoreError(f"{out} is part of the checkpoint being merged. Choose another name for the output.")
     sources = plan_read(opened, model, checkpoint)
     write = _write_safetensors if out.suffix == ".safetensors" else _write_torch
-    with _atomically(out, overwrite) as stream, Reader() as reader:
+    with replacing(out) as stream, Reader() as reader:
         write(sources, stream, reader, progress)
+        if os.path.lexists(out) and not overwrite:  # It appeared while this one was being written.
+            raise _exists(out)
     progress(_STAGE, 1.0)
     contents = opened.contents
     lines = [
@@ -60,26 +61,6 @@ def merge(
 
 def _exists(out: Path) -> StoreError:
     return StoreError(f"{out} already exists. Pass --overwrite to replace it, or choose another name.")
-
-
-@contextmanager
-def _atomically(out: Path, overwrite: bool) -> Iterator[BinaryIO]:
-    partial = out.with_name(f".{out.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("xb") as stream:
-                yield stream
-                if os.path.lexists(out):  # A power cut must not take the old file along with the new.
-                    stream.flush()
-                    os.fsync(stream.fileno())
-            if not overwrite and os.path.lexists(out):  # It appeared while this one was being written.
-                raise _exists(out)
-            partial.replace(out)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise StoreError(f"Cannot write {out}: {error.strerror or error}. Check the path and the disk.") from error
 
 
 def _tracked(sources: list[Lazy], progress: Progress, share: float) -> Iterator[Lazy]:

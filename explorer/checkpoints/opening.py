@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.entries import Entry, Parts, entries_of, select
 from explorer.checkpoints.files import File, check_claim, damaged, parsing
@@ -10,8 +12,6 @@ from explorer.checkpoints.finding.search import find_one
 from explorer.checkpoints.layouts import single
 from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.values import InMemory, Sharded, Unreadable
-from explorer.checkpoints.wording import some
-from explorer.errors import CheckpointError
 
 _MAX_NAME_PARTS = 100  # Matching tries every prefix of every name.
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.renaming import Rename, check_rename
-from explorer.errors import CheckpointError
 
 
 @dataclass(frozen=True)

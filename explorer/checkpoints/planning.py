@@ -7,6 +7,8 @@ import torch
 import xxhash
 from torch import nn
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import counted, dtype_name, some
 from explorer.checkpoints.entries import Entry, choices, parts_of, state_dict_of
 from explorer.checkpoints.files import Reader, parsing
 from explorer.checkpoints.flat import is_flat, split_flat_parameters
@@ -18,14 +20,12 @@ from explorer.checkpoints.report import Report
 from explorer.checkpoints.targets import Target, targets_of, transient_buffers
 from explorer.checkpoints.tensors import Lazy, raw_bytes
 from explorer.checkpoints.values import Shapeless, Unreadable
-from explorer.checkpoints.wording import counted, dtype_name, some
-from explorer.errors import CheckpointError
 
 BATCH_COUNT = "num_batches_tracked"
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadPlan:
     """`uncounted` are BatchNorm's counters, where the checkpoint is from before torch had them."""
 
     sources: dict[Target, Lazy]
@@ -33,7 +33,7 @@ class Plan:
     report: Report
 
 
-def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> Plan:
+def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> LoadPlan:
     targets, where = targets_of(model), str(opened.path)
     if not targets:
         raise CheckpointError(f"The model has no parameters or buffers to load {where} into. Check how it is built.")
@@ -94,7 +94,7 @@ def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> Plan:
         left=(*left, *opened.contents.skipped),
         notes=tuple(notes),
     )
-    return Plan(sources, uncounted, report)
+    return LoadPlan(sources, uncounted, report)
 
 
 def plan_read(opened: Opened, model: nn.Module | None, options: Checkpoint) -> dict[str, Lazy]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.entries import WRAPPERS, Entry, Parts, common_prefix, homes_of, parts_of
-from explorer.errors import CheckpointError
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 """Old prefixes to new ones, or a function from an old name to a new one. None drops a tensor."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from explorer.checkpoints.wording import counted, printable, size, some
+from explorer.base.wording import counted, printable, size, some
 
 
 @dataclass(frozen=True, repr=False)

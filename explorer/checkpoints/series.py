@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.filenames import natural_order, numbers, position, template
 from explorer.checkpoints.finding.folder import Found
 from explorer.checkpoints.finding.roles import Role, probe
@@ -17,7 +18,6 @@ from explorer.checkpoints.finding.search import Search, unique
 from explorer.checkpoints.formats.envelope import counter_kind
 from explorer.checkpoints.layouts import dcp
 from explorer.checkpoints.options import Checkpoint
-from explorer.errors import CheckpointError
 
 _SUFFIX = re.compile(r"(\.(pt|pth|ckpt|safetensors|torch|bin|tar|pkl))+$")
 _FIRST = re.compile(r"(?<![a-z])(init|initial|untrained)(?![a-z])", re.IGNORECASE)

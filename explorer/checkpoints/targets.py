@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import dtype_name
 from explorer.checkpoints.tensors import Lazy
 from explorer.checkpoints.values import ExtraState, Shapeless
-from explorer.checkpoints.wording import dtype_name
-from explorer.errors import CheckpointError
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.files import File, Reader, damaged, parsing
-from explorer.errors import CheckpointError
 
 Shape = tuple[int, ...]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.tensors import Lazy, Piece
-from explorer.errors import CheckpointError
 
 
 @dataclass(frozen=True)

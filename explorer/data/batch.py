@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from explorer.base.errors import DataError
 from explorer.data.seeding import seeded
-from explorer.data.tree import leaves, map_leaves, own_copy, shape_of, take_rows
-from explorer.errors import DataError
+from explorer.modules.trees import leaves, map_leaves, own_copy, shape_of, take_rows
 
 Collate = Callable[[list[Any]], Any]
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from explorer.base.hashing import digest
 from explorer.data.batch import Collate, copy_item, item_size
-from explorer.data.tree import leaves, own_copy, shape_of
-from explorer.hashing import digest
+from explorer.modules.trees import leaves, own_copy, shape_of
 
 
 def collate(items: Sequence[Any]) -> Any:

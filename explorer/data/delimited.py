@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from explorer.errors import DataError
+from explorer.base.errors import DataError
 
 _DELIMITERS = "\t;,|"
 _MISSING = frozenset(

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from explorer.base.errors import DataError
 from explorer.data.batch import Batch
-from explorer.data.tree import first_tensor
-from explorer.errors import DataError
+from explorer.modules.trees import first_tensor
 
 SAMPLE_SIZE = 32
 
@@ -56,13 +56,13 @@ def probe_rows(available: int, batch_size: int) -> tuple[list[int], list[int]]:
 
 
 def choose(count: int, limit: int | None) -> NDArray[np.int64]:
-    """The positions that `limit` keeps: those with the lowest seeded lots, so a larger sample holds a smaller one."""
+    """A seeded random sample of the positions, such that a larger sample holds a smaller one."""
     if limit is None or limit >= count:
         return np.arange(count)
-    return np.sort(np.argpartition(lots().random(count), limit - 1)[:limit])
+    return np.sort(np.argpartition(sample_generator().random(count), limit - 1)[:limit])
 
 
-def lots() -> np.random.Generator:
+def sample_generator() -> np.random.Generator:
     return np.random.default_rng(0)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from explorer.base.errors import DataError
 from explorer.data.metadata import check_count
-from explorer.errors import DataError
 
 
 def check_given(option: str, values: Any, size: int | None) -> None:

@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
+from explorer.base.errors import DataError
+from explorer.base.hashing import Hashed, Walk, array_digest, digest
 from explorer.data.batch import Batch, Collate
 from explorer.data.collating import collate, collate_and_keep, keeps_order
 from explorer.data.feed import SAMPLE_SIZE, choose, default_batch_size, empty, probe_rows
 from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
-from explorer.data.tree import describe, first_tensor, leaves, map_leaves, own_copy
-from explorer.errors import DataError
-from explorer.hashing import Hashed, Walk, array_digest, digest
+from explorer.modules.trees import describe, first_tensor, leaves, map_leaves, own_copy
 
 _PROBE = -1
 

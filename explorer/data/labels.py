@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from explorer.errors import DataError
-from explorer.source import Task
+from explorer.base.errors import DataError
 
+Task: TypeAlias = Literal["multiclass", "multilabel", "regression"]
 ClassNames = Sequence[str] | Mapping[Any, str]
 
 

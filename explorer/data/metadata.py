@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from explorer.base.errors import DataError
 from explorer.data.delimited import read_delimited
-from explorer.errors import DataError
 
 _STORABLE = ("string", "empty", "integer", "floating", "boolean", "date", "datetime", "time", "mixed-integer-float")
 

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.data.class_order import ClassOrder, plain_name
-from explorer.data.labels import Labels, read_labels
+from explorer.data.labels import Labels, Task, read_labels
 from explorer.data.wide_scores import WideScores
-from explorer.source import Task
 
 Outputs = NDArray[np.float32] | WideScores
 

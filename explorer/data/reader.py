@@ -10,22 +10,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from explorer.base.errors import DataError, ExplorerError
 from explorer.data import hints
 from explorer.data.batch import Batch
+from explorer.data.batch_roles import main_input
 from explorer.data.feed import Feed
 from explorer.data.given import take
 from explorer.data.labels import as_array
-from explorer.data.roles import main_input
 from explorer.data.texts import texts_of_batch, texts_of_tokens
-from explorer.data.thumbnails import Painter
-from explorer.data.tree import describe, first_tensor, own_copy, to_device
-from explorer.errors import DataError, ExplorerError
+from explorer.data.thumbnails import ThumbnailMaker
+from explorer.modules.trees import describe, first_tensor, own_copy, to_device
 
 _CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Cards:
+class RowDetails:
     """What hovering over a batch's rows shows."""
 
     labels: NDArray[Any] | None
@@ -33,7 +33,7 @@ class Cards:
     texts: Sequence[str] | None
 
 
-class CardReader:
+class DetailReader:
     """`labels` and `images` are the user's: arrays over the data set, functions of a batch, or None.
 
     Without `labels`, `label_entry` gives the part of a batch that holds them, where one is known to.
@@ -52,15 +52,15 @@ class CardReader:
         self._labels, self._images, self._used, self._label_entry = labels, images, used, label_entry
         self._tokenizer = hints.find_tokenizer(feed.origin, forward)
         pictures = [self._pictures(batch) for batch in sample]
-        self._painter = None
+        self._thumbnail_maker = None
         if all(part is not None for part in pictures):
             alike = all(isinstance(part, Tensor) and part.shape[1:] == pictures[0].shape[1:] for part in pictures)
             pooled = torch.cat(pictures) if alike else [picture for part in pictures for picture in part]
-            self._painter = Painter.fit(pooled, hints.find_normalization(feed.origin))
+            self._thumbnail_maker = ThumbnailMaker.fit(pooled, hints.find_normalization(feed.origin))
 
-    def read(self, batch: Batch) -> Cards:
-        thumbnails = None if self._painter is None else self._painter.paint(self._pictures(batch))
-        return Cards(self._read_labels(batch), thumbnails, self._texts(batch))
+    def read(self, batch: Batch) -> RowDetails:
+        thumbnails = None if self._thumbnail_maker is None else self._thumbnail_maker.paint(self._pictures(batch))
+        return RowDetails(self._read_labels(batch), thumbnails, self._texts(batch))
 
     def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
         if callable(self._labels):
@@ -88,12 +88,17 @@ class CardReader:
         return part if part.ndim > 1 else part[:, None]
 
     def _texts(self, batch: Batch) -> Sequence[str] | None:
-        if self._images is not None and self._painter is None:
+        if self._images is not None and self._thumbnail_maker is None:
             return [str(text) for text in self._given_images(batch)]
         if texts := batch.texts or texts_of_batch(batch.content, len(batch)):
             return texts
         tokens = main_input(batch.content, self._used)
-        if self._painter is None and isinstance(tokens, Tensor) and _are_tokens(tokens) and len(batch) in tokens.shape:
+        if (
+            self._thumbnail_maker is None
+            and isinstance(tokens, Tensor)
+            and _are_tokens(tokens)
+            and len(batch) in tokens.shape
+        ):
             return texts_of_tokens(batch.content, tokens if len(tokens) == len(batch) else tokens.T, self._tokenizer)
         return None
 

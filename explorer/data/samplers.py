@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils import data as torch_data
 
+from explorer.base.errors import DataError
 from explorer.data.seeding import seeded
-from explorer.errors import DataError
 
 _DRAWS = 30
 

@@ -8,19 +8,46 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from explorer.base.errors import DataError
+from explorer.base.hashing import digest
 from explorer.data.class_order import ClassOrder, match_classes
-from explorer.data.labels import ClassNames, Labels, name_classes, read_labels
+from explorer.data.labels import ClassNames, Labels, Task, name_classes, read_labels
 from explorer.data.predictions import Misfit, Outputs, Predictions, predict
-from explorer.errors import DataError
-from explorer.hashing import digest
-from explorer.source import Samples
 
 TASKS = ("auto", "multiclass", "multilabel", "regression", None)
 _OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
 
 
 @dataclass(frozen=True)
-class Rows:
+class Samples:
+    """What is known of each row besides its activations."""
+
+    table: pd.DataFrame
+    """Indexed by row. Always has `item`; where they apply, `label`, `label_name`, `prediction`, `prediction_name`,
+    `confidence`, `loss` and `text`; then the metadata. A multi-label row holds a tuple of class numbers."""
+    label_kind: Task | None
+    """What the labels are, or None without labels."""
+    task: Task | None
+    """What the predictions are, or None without predictions. For "multiclass", `loss` is -log p(label)."""
+    note: str
+    """Why there are no predictions, as a sentence for the user. Empty when there are some."""
+    class_names: tuple[str, ...]
+    """What to show for each class code."""
+    class_values: tuple[Any, ...]
+    """What `table` holds for each class code."""
+    label_codes: NDArray[np.int32] | None
+    """Each row's index in `class_names`, or -1 where its label is missing. Only for "multiclass" labels."""
+    prediction_codes: NDArray[np.int32] | None
+    """The same for the predictions of a "multiclass" task."""
+    metadata_columns: tuple[str, ...]
+    total: int
+    """How many items `limit` drew the rows from. Without a limit, the number of rows."""
+    digest: str
+    """Changes whenever the labels or predictions do."""
+
+
+@dataclass(frozen=True)
+class RowData:
     """What a pass found out about its rows."""
 
     items: NDArray[np.int64]
@@ -60,7 +87,7 @@ class Annotations:
             object.__setattr__(self, "class_names", plain)
 
 
-def make_samples(rows: Rows, annotations: Annotations) -> Samples:
+def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     task, given, order = annotations.task, annotations.class_names, annotations.class_order
     width = None if rows.outputs is None else rows.outputs.shape[1]
     labels = None if rows.labels is None else read_labels(rows.labels, task, width)
@@ -109,7 +136,7 @@ def make_samples(rows: Rows, annotations: Annotations) -> Samples:
 
 
 def _predictions(
-    rows: Rows, labels: Labels | None, task: str | None, order: ClassOrder
+    rows: RowData, labels: Labels | None, task: str | None, order: ClassOrder
 ) -> tuple[Predictions | None, str]:
     if task is None:
         return None, "No predictions: task=None."

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import torch
 
-from explorer.cleanup import Cleanup
+from explorer.base.cleanup import Cleanup
 
 
 def seeded(seed: int, device: torch.device | None = None) -> Cleanup:

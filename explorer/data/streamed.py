@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch, Collate, copy_item
 from explorer.data.collating import collate, collate_and_keep, is_batch, keeps_order
-from explorer.data.feed import default_batch_size, empty, lots, probe_rows
+from explorer.data.feed import default_batch_size, empty, probe_rows, sample_generator
 from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
-from explorer.data.tree import count_rows, describe, first_tensor, leaves, own_copy, shape_of
-from explorer.errors import DataError, ExplorerError
+from explorer.modules.trees import count_rows, describe, first_tensor, leaves, own_copy, shape_of
 
 _PEEK = 3
 _MOST = 200_000
@@ -131,7 +131,7 @@ class SampledFeed(StreamFeed):
     """A seeded sample of a stream, drawn in one reading and then kept in memory."""
 
     def __init__(self, stream: StreamFeed, limit: int) -> None:
-        draw, total = lots(), 0
+        draw, total = sample_generator(), 0
         kept: list[tuple[Batch, Any]] = []
         held = 0
         most = (
@@ -160,7 +160,7 @@ class SampledFeed(StreamFeed):
 
 
 def _lowest(kept: list[tuple[Batch, Any]], limit: int) -> list[tuple[Batch, Any]]:
-    """Keep the rows that drew the `limit` lowest lots."""
+    """Keep the `limit` rows whose random numbers are lowest."""
     bar = np.sort(np.concatenate([drawn for _, drawn in kept]))[:limit][-1]
     fewer = []
     for batch, drawn in kept:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from explorer.data.tree import fields, first_tensor
+from explorer.modules.trees import fields, first_tensor
 
 _KEYS = ("text", "texts", "sentence", "sentences", "sentence1", "content", "review", "question", "prompt", "caption")
 _LONGEST = 2000

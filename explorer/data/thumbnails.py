@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from explorer.base.errors import DataError
 from explorer.data.labels import as_array
-from explorer.errors import DataError
 
 Normalization = tuple[Sequence[float], Sequence[float]]
 """The mean and the standard deviation of each channel."""
@@ -26,7 +26,7 @@ _USUAL: tuple[Normalization, ...] = (
 
 
 @dataclass(frozen=True)
-class Painter:
+class ThumbnailMaker:
     """Draws every batch on one scale and at one size, both chosen from a sample of the data."""
 
     shape: tuple[int, int, int]
@@ -35,7 +35,7 @@ class Painter:
     bars: bool = False
 
     @classmethod
-    def fit(cls, sample: Any, normalization: Normalization | None = None) -> "Painter":
+    def fit(cls, sample: Any, normalization: Normalization | None = None) -> "ThumbnailMaker":
         groups = _groups(sample)
         images = [_as_images(group) for group in groups]
         if images[0] is None:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from platformdirs import user_cache_path
 
+from explorer.base.errors import DataError
 from explorer.demo.idx import Split, read_splits
-from explorer.errors import DataError
 
 _SIDE = 28
 _HELD_OUT_SHARE = 0.2

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints import find_series, load_checkpoint
 from explorer.demo.digits import Digits, load_digits
 from explorer.demo.model import build_model
 from explorer.demo.training import GATHERED, train
-from explorer.errors import CheckpointError
 from explorer.session import Session
 
 _PAGE = "explorer.html"

@@ -15,7 +15,7 @@ from torch.distributed.fsdp import fully_shard
 
 from explorer.demo.model import build_model
 from explorer.demo.training import CHECKPOINTS, GATHERED, TRAINING_SET
-from explorer.distributed import gather_state_dict
+from explorer.recording.distributed import gather_state_dict
 
 _BATCH = 48
 _LEARNING_RATE = 1e-2

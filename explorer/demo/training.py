@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 from packaging.version import Version
 
+from explorer.base.errors import DataError, ExplorerError, StoreError
 from explorer.demo.digits import Digits
-from explorer.errors import DataError, ExplorerError, StoreError
 
 CHECKPOINTS = "checkpoints"
 GATHERED = "gathered.pt"

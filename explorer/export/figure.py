@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from explorer.projection import Settings
-from explorer.study import Study
+from explorer.scores import Study
 from explorer.view import catalog, columns, palette
 from explorer.view.coloring import color_column
 from explorer.view.columns import Categories, Column

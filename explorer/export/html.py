@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from explorer import __version__
-from explorer.browser.page import check_destination, write_page
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
+from explorer.base.progress import Progress, shown
 from explorer.export.plan import Plan, check_size, listed, make_plan
-from explorer.progress import Progress, shown
-from explorer.study import Study
+from explorer.scores import Study
 from explorer.view import View, catalog
 from explorer.view.assets import STATIC, stylesheet
 from explorer.view.request import Request
 from explorer.view.state import State, method_name, rows_from_wire, rows_to_wire
 from explorer.view.supplier import Supplier
+from explorer.web.page import check_destination, write_page
 
 FORMAT = 1
 RunModel = Callable[[Callable[[], None]], None]

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from explorer.browser.packing import pack
-from explorer.errors import CheckpointError, ExplorerError, LayerError, ProjectionError, StoreError
-from explorer.naming import find_checkpoint
-from explorer.progress import silent
+from explorer.base.errors import CheckpointError, ExplorerError, LayerError, ProjectionError, StoreError
+from explorer.base.progress import silent
+from explorer.modules.layers import find_checkpoint
 from explorer.projection import METHODS
 from explorer.view import catalog, wants
 from explorer.view.request import RANKINGS, Request
 from explorer.view.state import State, method_name
 from explorer.view.supplier import NEIGHBORS, Supplier
+from explorer.web.packing import pack
 
 _PLOTLY_AND_CODE = 1.6e6
 _BASE64 = 4 / 3

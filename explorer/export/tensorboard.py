@@ -17,8 +17,9 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
-from explorer.errors import ExplorerError, LayerError, StoreError
-from explorer.source import Samples, Source
+from explorer.base.atomic import replacing
+from explorer.base.errors import ExplorerError, LayerError, StoreError
+from explorer.data.samples import Samples, Source
 
 _CONFIG = "projector_config.pbtxt"
 _ASSETS = "projector"
@@ -180,8 +181,7 @@ def _update_config(folder: Path, entries: dict[str, list[str]]) -> None:
         after += "\n"
     for name, fields in entries.items():
         after += "embeddings {\n" + "".join(f"  {field}\n" for field in (name, *fields)) + "}\n"
-    draft = folder / _ASSETS / ".config"
-    draft.write_text(after, "utf-8", "surrogateescape")
-    draft.replace(config)
+    with replacing(config) as stream:
+        stream.write(after.encode("utf-8", "surrogateescape"))
     for path in set(_OUR_FILE.findall(before)) - set(_OUR_FILE.findall(after)):
         (folder / path).unlink(missing_ok=True)

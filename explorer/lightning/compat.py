@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from packaging.version import Version
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 
 OLDEST_TORCH = "2.1"
 OLDEST_LIGHTNING = "2.2"

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from explorer.base.errors import DataError, ExplorerError, StoreError
+from explorer.base.progress import Progress, silent
 from explorer.data.feed import Feed
 from explorer.data.seeding import seeded
-from explorer.distributed.capturing import Settings, local_folder
-from explorer.distributed.ranks import FatalCaptureError, Ranks, joined_ranks
-from explorer.distributed.rounds import Rounds
-from explorer.distributed.running import has_lazy_layers
-from explorer.errors import DataError, ExplorerError, StoreError
 from explorer.lightning.compat import Callback, check_versions, namespace
 from explorer.lightning.trainer_runner import TrainerRunner, validation_data
-from explorer.progress import Progress, silent
+from explorer.modules.ranks import FatalCaptureError, Ranks, joined_ranks
+from explorer.recording.distributed.capturing import LiveCaptureOptions, local_folder
+from explorer.recording.distributed.rank_runner import has_lazy_layers
+from explorer.recording.distributed.rounds import Rounds
 from explorer.session import Session
 from explorer.store import Staging, is_record
 
@@ -50,7 +50,7 @@ class ExplorerCallback(Callback):
     ) -> None:
         if every_n_epochs is not None and (not isinstance(every_n_epochs, int) or every_n_epochs < 1):
             raise ExplorerError(f"every_n_epochs={every_n_epochs!r} is not a whole number of 1 or more.")
-        self._settings = Settings.parse(layers, session_options)
+        self._settings = LiveCaptureOptions.parse(layers, session_options)
         self._data, self._every, self._html = data, every_n_epochs, html
         self._given_folder = self._folder = None if folder is None else local_folder(folder)
         self._fit_data: Any = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.lightning.compat import Callback, check_versions
 from explorer.monitor import Monitor
 

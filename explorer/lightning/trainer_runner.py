@@ -8,11 +8,11 @@ from typing import Any
 from torch import nn
 from torch.utils.data import DataLoader
 
+from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
-from explorer.data.opening import as_data_module
-from explorer.distributed.running import RankRunner
-from explorer.errors import DataError, ExplorerError
+from explorer.data.kinds import as_data_module
 from explorer.lightning.compat import namespace
+from explorer.recording.distributed.rank_runner import RankRunner
 from explorer.recording.runner import Forward
 
 

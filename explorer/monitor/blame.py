@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
+from explorer.modules.calls import module_of
 from explorer.monitor.guard import Evidence, Fault, Guard, probe
 from explorer.monitor.parameters import Parameter
 from explorer.monitor.ranks import Ranks
 from explorer.monitor.record import MODEL, Event
-from explorer.recording.calls import module_of
 
 _FINE, _BAD_GRADIENT, _BAD_LOSS = range(3)
 

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import TorchFunctionMode
 
+from explorer.modules.layers import INPUT, OUTPUT
+from explorer.modules.outputs import main_value
 from explorer.monitor.hooks import Call, Listener, is_compiling, may_be_fused
 from explorer.monitor.record import Costs
 from explorer.monitor.tensors import on_gradient, tensors
-from explorer.naming import INPUT, OUTPUT
 from explorer.recording.summary import Cost, count_parameters, flat_parameters, summary_table
-from explorer.recording.values import main_value
 
 _PRODUCTS = frozenset(
     {"linear", "bilinear", "matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "addmm", "baddbmm", "einsum"}

@@ -10,11 +10,11 @@ import anywidget
 import numpy as np
 import traitlets
 
-from explorer.browser.bundle import bundle
-from explorer.browser.carrier import plotly_carrier
-from explorer.browser.packing import pack
-from explorer.browser.page import write_page
 from explorer.monitor.record import Record, Snapshot
+from explorer.web.bundle import bundle
+from explorer.web.carrier import plotly_carrier
+from explorer.web.packing import pack
+from explorer.web.page import write_page
 
 _STATIC = Path(__file__).parent / "static"
 _CSS = (_STATIC / "dashboard.css").read_text(encoding="utf-8")

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 
-from explorer.errors import ExplorerError, LayerError
+from explorer.base.errors import ExplorerError, LayerError
 from explorer.monitor.options import check_count
 from explorer.monitor.parameters import FlatSlice, Parameter
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from explorer.modules.calls import module_of
 from explorer.monitor.chains import Chain, find_chains
 from explorer.monitor.tensors import is_readable, local, tensors, unobserved, version
-from explorer.recording.calls import module_of
 
 _SMALL = 2**19
 _MOST_HELD = 2**23

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.errors import StoreError
+from explorer.base.errors import StoreError
 from explorer.monitor.phases import PhaseTotals
 from explorer.monitor.record import Costs, Entry, Event, Label, Record, Snapshot, Start
 from explorer.monitor.statistics import STATISTICS

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.monitor.record import Label
 from explorer.monitor.statistics import STATISTICS, Metric
 from explorer.monitor.tensors import local

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.monitor.tensors import is_dtensor
 
 

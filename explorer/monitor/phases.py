@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Self
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.monitor.hooks import Call, Listener
 
 _EVALUATION = ("test", "val", "eval", "predict")

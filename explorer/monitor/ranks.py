@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 import torch
 import torch.distributed as dist
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 
 T = TypeVar("T")
 

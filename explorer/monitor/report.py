@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.monitor.flags import ADVICE
 from explorer.monitor.phases import PhaseTotals
 from explorer.monitor.record import Costs, Record

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from explorer.errors import ExplorerError, StoreError
+from explorer.base.errors import ExplorerError, StoreError
 from explorer.monitor.record import Snapshot
 
 

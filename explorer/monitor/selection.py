@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from torch import nn
 
-from explorer.errors import LayerError
+from explorer.base.errors import LayerError
 
 Selector = str | re.Pattern[str] | type[nn.Module]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.monitor.medians import Values, median, stride, thin
 
 Metric = Callable[[Tensor], float | Tensor]

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
-from explorer.data.roles import arguments, find_optionals
-from explorer.data.tree import count_rows, describe, own_copy, to_device
-from explorer.errors import DataError, ExplorerError
+from explorer.data.batch_roles import arguments, find_optionals
+from explorer.modules.calls import following, module_of
+from explorer.modules.trees import count_rows, describe, own_copy, to_device
 from explorer.monitor.comparing import same_values
 from explorer.monitor.options import check_model
 from explorer.monitor.record import MODEL
 from explorer.monitor.tensors import first_input, named_tensors, tensors, version
-from explorer.recording.calls import following, module_of
 from explorer.recording.runner import Runner
 
 _BATCH = "(batch)"

@@ -9,7 +9,8 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
+from explorer.modules.wrappers import named_layers
 from explorer.monitor import options
 from explorer.monitor.blame import Judge
 from explorer.monitor.collector import Collector
@@ -28,7 +29,6 @@ from explorer.monitor.report import Report
 from explorer.monitor.sampler import Sampler
 from explorer.monitor.selection import Selector, select_layers
 from explorer.monitor.statistics import Metric
-from explorer.recording.names import named_layers
 
 
 class Monitor(Report):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.errors import ProjectionError
+from explorer.base.errors import ProjectionError
 
 
 def align(coordinates: NDArray[Any], reference: NDArray[Any]) -> NDArray[np.float32]:

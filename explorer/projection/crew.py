@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from explorer.progress import Cancelled, Progress
+from explorer.base.progress import Cancelled, Progress
 
 Block = TypeVar("Block")
 

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.errors import ProjectionError
+from explorer.base.errors import ProjectionError
 from explorer.projection.crew import spans
-from explorer.source import Arrays
+from explorer.store import Arrays
 
 Report = Callable[[float], None]
 

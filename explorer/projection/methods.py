@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.errors import ProjectionError
-from explorer.progress import Progress
+from explorer.base.errors import ProjectionError
+from explorer.base.progress import Progress
 from explorer.projection.crew import hire
 from explorer.projection.graph import SpotGraph
 from explorer.projection.kdtree import tree_order
@@ -18,7 +18,7 @@ from explorer.projection.layout import Preview, copies_note
 from explorer.projection.pca import principal_components
 from explorer.projection.settings import Settings
 from explorer.projection.umap_learn import umap_learn_layout
-from explorer.source import Arrays
+from explorer.store import Arrays
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.errors import ProjectionError
+from explorer.base.errors import ProjectionError
 
 METHODS = ("pca", "umap", "tsne")
 METRICS = ("euclidean", "cosine")

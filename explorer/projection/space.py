@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.errors import ProjectionError
-from explorer.progress import Progress, silent
+from explorer.base.errors import ProjectionError
+from explorer.base.progress import Progress, silent
 from explorer.projection import methods
 from explorer.projection.crew import hire
 from explorer.projection.graph import Graph, SpotGraph
 from explorer.projection.layout import Layout, Preview, left_out_note
 from explorer.projection.rows import finite_rows
 from explorer.projection.settings import METRICS, Settings, choice, whole
-from explorer.source import Arrays, Memo
+from explorer.store import Arrays, Memo
 
 EXACT_ROWS = 20_000
 """Up to this many rows the search is always exact, so a wide graph's first columns are the narrow graph."""

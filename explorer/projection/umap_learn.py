@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.errors import ProjectionError
-from explorer.progress import Progress
+from explorer.base.errors import ProjectionError
+from explorer.base.progress import Progress
 from explorer.projection.isolated import Report, run_isolated
 from explorer.projection.settings import METRICS, Settings
-from explorer.source import Arrays
+from explorer.store import Arrays
 
 _STAGE = "umap-learn (its first run compiles for minutes)"
 

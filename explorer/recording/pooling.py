@@ -6,10 +6,10 @@ import math
 import torch
 from torch import Tensor
 
-from explorer.data.tree import describe
-from explorer.errors import LayerError
-from explorer.recording.layout import Layout, as_float
-from explorer.source import POOLS, Pool
+from explorer.base.errors import LayerError
+from explorer.modules.layers import POOLS, Pool
+from explorer.modules.trees import describe
+from explorer.recording.survey.axes import ItemAxes, as_float
 
 _FEATURES = 1024
 _SMALL_MAP = 1 << 16
@@ -21,7 +21,7 @@ def check_pool(pool: Pool) -> None:
 
 
 def pool_rows(
-    name: str, tensor: Tensor, layout: Layout, size: int, pool: Pool, mask: Tensor | None, *, ragged: bool
+    name: str, tensor: Tensor, layout: ItemAxes, size: int, pool: Pool, mask: Tensor | None, *, ragged: bool
 ) -> Tensor:
     """(size, features) in float32, sharing no memory with `tensor`, which a later in-place operation may overwrite."""
     if callable(pool):
@@ -37,7 +37,7 @@ def pool_rows(
     return pooled.clone() if pooled.untyped_storage().data_ptr() == values.untyped_storage().data_ptr() else pooled
 
 
-def mask_axis(layout: Layout) -> int | None:
+def mask_axis(layout: ItemAxes) -> int | None:
     """The axis of an item's tensor along which a token mask could run."""
     return 1 - layout.channel if len(layout.shape) == 2 and layout.channel is not None else None
 
@@ -59,7 +59,7 @@ def _by_function(name: str, tensor: Tensor, size: int, pool: Pool) -> Tensor:
     return rows.reshape(size, -1)
 
 
-def _by_name(name: str, values: Tensor, layout: Layout, pool: str, mask: Tensor | None, ragged: bool) -> Tensor:
+def _by_name(name: str, values: Tensor, layout: ItemAxes, pool: str, mask: Tensor | None, ragged: bool) -> Tensor:
     if values.ndim <= 2 or pool == "flatten":
         return values
     if (

@@ -10,14 +10,14 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.overrides import BaseTorchFunctionMode
 
-from explorer.cleanup import Cleanup
+from explorer.base.cleanup import Cleanup
+from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
-from explorer.data.roles import Optionals, Signature, arguments, find_optionals, main_input
+from explorer.data.batch_roles import Optionals, Signature, arguments, find_optionals, main_input
 from explorer.data.seeding import seeded
-from explorer.data.tree import describe, map_leaves, to_device
-from explorer.errors import DataError, ExplorerError
-from explorer.recording.names import is_sharded, named_layers, unwrap
-from explorer.recording.transfer import TransferHooks
+from explorer.modules.trees import describe, map_leaves, to_device
+from explorer.modules.wrappers import is_sharded, named_layers, unwrap
+from explorer.recording.transfer_hooks import TransferHooks
 
 T = TypeVar("T")
 Forward = Callable[[Any, Any], Any]

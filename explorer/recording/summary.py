@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 from torch import nn
 
-from explorer.cleanup import Cleanup
+from explorer.base.cleanup import Cleanup
 from explorer.data.batch import Batch
-from explorer.naming import INPUT, OUTPUT
-from explorer.recording.calls import following, module_of
+from explorer.modules.calls import following, module_of
+from explorer.modules.layers import INPUT, OUTPUT
 from explorer.recording.runner import Runner
-from explorer.recording.survey import Survey
+from explorer.recording.survey.probing import Survey
 
 TOTAL = "(total)"
 
@@ -50,7 +50,7 @@ def summarize(runner: Runner, survey: Survey, probe: Batch) -> pd.DataFrame:
 
     costs = []
     for call in survey.calls:
-        layout, seen = survey.layouts.get(call.name), survey.sightings.get(call.name)
+        layout, seen = survey.layouts.get(call.name), survey.probed.get(call.name)
         shape = layout.shape if layout else seen.shape if seen else (0,)
         innermost = not call.inside and call.name not in (INPUT, OUTPUT) and layout is not None
         costs.append(

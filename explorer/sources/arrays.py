@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from explorer.base.errors import DataError
+from explorer.base.hashing import array_digest
+from explorer.base.progress import Progress
 from explorer.data.given import check_given, take
 from explorer.data.labels import ClassNames, as_array
 from explorer.data.metadata import read_metadata
-from explorer.data.samples import Annotations, Rows, make_samples
-from explorer.data.thumbnails import Painter
-from explorer.errors import DataError
-from explorer.hashing import array_digest
-from explorer.naming import find_checkpoint
-from explorer.progress import Progress
-from explorer.source import Layer, Pool
+from explorer.data.samples import Annotations, RowData, make_samples
+from explorer.data.thumbnails import ThumbnailMaker
+from explorer.modules.layers import Layer, Pool, find_checkpoint
 from explorer.sources.fixed import FixedLayers
 from explorer.store import Cache, CacheMemo
 
@@ -56,8 +55,8 @@ class ArraySource(FixedLayers):
                 raise DataError(f"from_arrays has no batches to call {option}= on. Pass an array.")
             check_given(option, values, count)
         items = np.arange(count)
-        self.thumbnails, texts = (None, None) if images is None else _cards(images, items)
-        rows = Rows(items, count, None if labels is None else as_array(labels), None, texts, "there is no model")
+        self.thumbnails, texts = (None, None) if images is None else _details(images, items)
+        rows = RowData(items, count, None if labels is None else as_array(labels), None, texts, "there is no model")
         self.samples = make_samples(rows, Annotations("auto", class_names, None, read_metadata(metadata, count)))
 
     def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
@@ -95,12 +94,12 @@ def _as_rows(name: str, array: Any) -> NDArray[np.float32]:
     return rows
 
 
-def _cards(images: Any, items: NDArray[np.int64]) -> tuple[NDArray[np.uint8] | None, list[str] | None]:
+def _details(images: Any, items: NDArray[np.int64]) -> tuple[NDArray[np.uint8] | None, list[str] | None]:
     sample = take(images, items[:: max(1, len(items) // 256)])
     if isinstance(sample[0], str):
         return None, [str(text) for text in images]
-    painter = Painter.fit(sample)
-    thumbnails = np.empty((len(items), *painter.shape), np.uint8)
+    maker = ThumbnailMaker.fit(sample)
+    thumbnails = np.empty((len(items), *maker.shape), np.uint8)
     for start in range(0, len(items), _SLAB):
-        thumbnails[start : start + _SLAB] = painter.paint(take(images, items[start : start + _SLAB]))
+        thumbnails[start : start + _SLAB] = maker.paint(take(images, items[start : start + _SLAB]))
     return thumbnails, None

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from explorer.errors import LayerError
-from explorer.naming import resolve
-from explorer.progress import Progress
-from explorer.source import Layer, Pool
+from explorer.base.errors import LayerError
+from explorer.base.progress import Progress
+from explorer.modules.layers import Layer, Pool, resolve
 
 
 class FixedLayers:

@@ -12,34 +12,33 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from explorer.base.errors import DataError, LayerError
+from explorer.base.hashing import digest
+from explorer.base.notes import Note, announce
+from explorer.base.progress import Progress
 from explorer.data.feed import Feed
-from explorer.errors import DataError, LayerError
-from explorer.hashing import digest
-from explorer.naming import find_checkpoint
-from explorer.notes import Note, announce
-from explorer.progress import Progress
-from explorer.recording.hook_effects import HookWatcher
+from explorer.modules.layers import POOLS, Pool, find_checkpoint
+from explorer.recording.capture_plan import CaptureOptions, CapturePlan
+from explorer.recording.chunks import ChunkMaker, is_wide
+from explorer.recording.passes import ONCE_ADVICE, FirstPass, first_pass, later_pass, notes_of
 from explorer.recording.pooling import check_pool
+from explorer.recording.reuse.data_identity import DataIdentity, rows_used
+from explorer.recording.reuse.hook_effects import HookWatcher
+from explorer.recording.reuse.model_identity import ModelIdentity, function_fingerprint, readable
 from explorer.recording.runner import Runner
 from explorer.recording.summary import summarize
-from explorer.source import POOLS, Pool
-from explorer.sources.chunks import ChunkMaker, is_wide
-from explorer.sources.data_identity import DataIdentity, rows_used
-from explorer.sources.model_identity import ModelIdentity, function_fingerprint, readable
-from explorer.sources.passes import ONCE_ADVICE, FirstPass, first_pass, later_pass, notes_of
-from explorer.sources.plan import Options, Plan
-from explorer.sources.weights import Weights, load_note
+from explorer.recording.weights import Weights, load_note
 from explorer.store import Cache, CacheMemo, Damaged, Record
 
 _CAPTURE_VERSION = 2
 """Raise it when the same model and data would be cached as other rows, as after a change to pooling."""
 
 
-class Subject:
+class SharedInputs:
     """What the sources at a run's checkpoints share. With `fresh`, they capture anew whatever the cache holds."""
 
     def __init__(
-        self, weights: Weights, feed: Feed, options: Options, cache: Cache, *, fresh: bool, limited: bool
+        self, weights: Weights, feed: Feed, options: CaptureOptions, cache: Cache, *, fresh: bool, limited: bool
     ) -> None:
         self.weights, self.feed, self.options, self.cache, self.fresh = weights, feed, options, cache, fresh
         self.annotations = None if feed.total is None else options.annotations(feed, feed.total)
@@ -55,22 +54,22 @@ class LiveSource:
 
     pools = POOLS
 
-    def __init__(self, subject: Subject, checkpoint: str | None, progress: Progress | None = None) -> None:
-        self._subject, self._cache = subject, subject.cache
+    def __init__(self, shared: SharedInputs, checkpoint: str | None, progress: Progress | None = None) -> None:
+        self._shared, self._cache = shared, shared.cache
         self._records: dict[str, Record] = {}
         # Each function is kept, so that no later one can take its id.
         self._function_keys: dict[tuple[str, int], tuple[Any, str]] = {}
         self._asked: set[str] = set()
         self._notes: list[Note] = []
-        self.checkpoint, self.checkpoints = checkpoint, list(subject.weights.checkpoints)
-        self.checkpoint_path = None if checkpoint is None else str(subject.weights.checkpoints[checkpoint].path)
-        self.pool = subject.options.pool_name
+        self.checkpoint, self.checkpoints = checkpoint, list(shared.weights.checkpoints)
+        self.checkpoint_path = None if checkpoint is None else str(shared.weights.checkpoints[checkpoint].path)
+        self.pool = shared.options.pool_name
 
-        runner = subject.weights.runner(checkpoint)
-        self.load_report = subject.weights.reports.get(checkpoint)
+        runner = shared.weights.runner(checkpoint)
+        self.load_report = shared.weights.reports.get(checkpoint)
         self.was_cached = self._find_or_make_first_pass(runner, progress)
-        subject.captured.add(checkpoint)
-        subject.data.digests = self._first.digests
+        shared.captured.add(checkpoint)
+        shared.data.digests = self._first.digests
 
         plan = self._plan
         self.title = plan.title
@@ -78,7 +77,7 @@ class LiveSource:
         self.layers = [dataclasses.replace(layer, main=layer.main and layer.name in ready) for layer in plan.layers]
         self.default_layer = plan.default_layer if plan.default_layer in ready else ready[-1]
         self._asked.update(ready)
-        self.samples = plan.samples(self._first.rows, subject.annotations)
+        self.samples = plan.samples(self._first.rows, shared.annotations)
         self._notes += [*load_note(checkpoint, self.load_report), *plan.notes(self.samples)]
         self._announce(captured=not self.was_cached and progress is None)
 
@@ -114,24 +113,24 @@ class LiveSource:
         name = find_checkpoint(checkpoint, self.checkpoints)
         if name == self.checkpoint:
             return self
-        if not self._subject.feed.replayable:
+        if not self._shared.feed.replayable:
             raise DataError("this data can be read only once, and each checkpoint needs a pass. Pass list(data).")
-        return LiveSource(self._subject, name, progress)
+        return LiveSource(self._shared, name, progress)
 
     def summary(self) -> pd.DataFrame:
         return self._summary.copy()
 
     @functools.cached_property
     def _summary(self) -> pd.DataFrame:
-        runner = self._subject.weights.runner(self.checkpoint)
+        runner = self._shared.weights.runner(self.checkpoint)
         runner.optionals = self._plan.optionals
-        return summarize(runner, self._plan.survey, self._subject.feed.probes()[0])
+        return summarize(runner, self._plan.survey, self._shared.feed.probes()[0])
 
     def _find_or_make_first_pass(self, runner: Runner, progress: Progress | None) -> bool:
         """Returns whether the cache had it."""
-        subject, feed = self._subject, self._subject.feed
+        shared, feed = self._shared, self._shared.feed
         with (watcher := HookWatcher(runner.model)).watching():
-            plan = self._plan = Plan(runner, feed, subject.options)
+            plan = self._plan = CapturePlan(runner, feed, shared.options)
         maker, trials = ChunkMaker(plan, runner), []
 
         def run_trial() -> None:
@@ -141,7 +140,7 @@ class LiveSource:
         self._model = ModelIdentity(runner, watcher, run_trial)
         key = self._first_pass_key(runner, maker)
         main_keys = {name: self._pool_key(name, None, anew=True) for name in plan.main}
-        first = None if subject.fresh and self.checkpoint not in subject.captured else self._cached(key, progress)
+        first = None if shared.fresh and self.checkpoint not in shared.captured else self._cached(key, progress)
         if first is not None:
             self._first = first
             self._model.let_go()
@@ -155,28 +154,28 @@ class LiveSource:
             main_keys,
             progress,
             trial=trials[0],
-            expected=subject.data.digests,
-            fingerprint=subject.data.fingerprint,
+            expected=shared.data.digests,
+            fingerprint=shared.data.fingerprint,
         )
         self._model.end_pass(runner)
         return False
 
     def _first_pass_key(self, runner: Runner, maker: ChunkMaker) -> str:
         """Of all that a first pass depends on and that can be known exactly beforehand."""
-        plan, feed, options = self._plan, self._subject.feed, self._subject.options
+        plan, feed, options = self._plan, self._shared.feed, self._shared.options
         wide = is_wide(plan)  # Then only the score of each row's label is kept.
         readers = {
             "labels": rows_used(options.labels, feed) if wide or callable(options.labels) else options.labels is None,
             "images": rows_used(options.images, feed),
             "classes": plan.class_annotations().class_order if wide else None,
         }
-        cards = function_fingerprint(readers, lambda: [maker.reader.read(batch) for batch in feed.sample()[:4]])
-        shapes = [(name, seen.shape) for name, seen in plan.survey.sightings.items()]
+        details = function_fingerprint(readers, lambda: [maker.reader.read(batch) for batch in feed.sample()[:4]])
+        shapes = [(name, seen.shape) for name, seen in plan.survey.probed.items()]
         return digest(
             (_CAPTURE_VERSION, torch.__version__, runner.device.type, plan.survey.tolerance),
-            self._hashed_key(self._subject.data.key, self._subject.data.unhashable, "a batch"),
+            self._hashed_key(self._shared.data.key, self._shared.data.unhashable, "a batch"),
             self._hashed_key(self._model.key, self._model.unhashable),
-            self._hashed_key(cards.digest, cards.unhashable),
+            self._hashed_key(details.digest, details.unhashable),
             shapes,
         )
 
@@ -184,7 +183,7 @@ class LiveSource:
         for path, kind in unhashable.items():
             what = f"the {kind} in {where or readable(path) or 'the model'}"
             self._notes.append(Note(f"The cache cannot tell if {what} changes, so each new session captures anew."))
-            return digest(key, self._subject.nonce)
+            return digest(key, self._shared.nonce)
         return key
 
     def _cached(self, key: str, progress: Progress | None) -> FirstPass | None:
@@ -194,7 +193,7 @@ class LiveSource:
             first = FirstPass.read(record)
         except Damaged:
             return None
-        same = first.saw_the_same_probe(self._plan.survey) and self._subject.data.is_that_of(first, progress)
+        same = first.saw_the_same_probe(self._plan.survey) and self._shared.data.is_that_of(first, progress)
         return first if same else None
 
     def _all_notes(self) -> list[Note]:
@@ -203,13 +202,13 @@ class LiveSource:
 
     def _announce(self, *, captured: bool) -> None:
         """Each warning once. The other notes are on how rows were made, and are printed only if they just were."""
-        new = [note for note in self._all_notes() if note not in self._subject.announced]
-        self._subject.announced.update(new)
+        new = [note for note in self._all_notes() if note not in self._shared.announced]
+        self._shared.announced.update(new)
         announce(note for note in new if note.warning or captured)
 
     def _complete_main_layers(self, progress: Progress | None) -> None:
         """Capture the main layers that the cache lacks. One that we chose may be one that cannot be pooled."""
-        main, asked = self._plan.main, self._subject.options.layers is not None
+        main, asked = self._plan.main, self._shared.options.layers is not None
         try:
             self._capture(main, None, progress, asked=asked)
         except LayerError:
@@ -222,14 +221,14 @@ class LiveSource:
         missing = {name: self._pool_key(name, pool) for name in names if name not in ready}
         if not missing:
             return False
-        if not self._subject.feed.replayable:
+        if not self._shared.feed.replayable:
             raise DataError(
                 f"this data can be read only once, and {next(iter(missing))!r} was not captured then. {ONCE_ADVICE}"
             )
-        runner = self._subject.weights.runner(self.checkpoint)
-        how = self._subject.options.pool if pool is None else pool
+        runner = self._shared.weights.runner(self.checkpoint)
+        how = self._shared.options.pool if pool is None else pool
         self._cache.touch(self._first.record)
-        check = functools.partial(self._model.check_the_rest, runner, self._subject.feed.probes()[0])
+        check = functools.partial(self._model.check_the_rest, runner, self._shared.feed.probes()[0])
         try:
             self._model.check_weights(runner)
             self._records |= later_pass(
@@ -263,12 +262,12 @@ class LiveSource:
 
     def _pool_key(self, name: str, pool: Pool | None, *, anew: bool = False) -> str:
         """A pooling's name. A function is known by its code and by what it makes of a fixed tensor."""
-        how: Any = self._subject.options.pool if pool is None else pool
+        how: Any = self._shared.options.pool if pool is None else pool
         check_pool(how)
         if isinstance(how, str):
             return how
         if anew:  # Only on the main thread, as it runs the user's code under seeded generators.
-            shape = self._plan.survey.sightings[name].shape
+            shape = self._plan.survey.probed[name].shape
             found = function_fingerprint(how, lambda: torch.as_tensor(how(torch.randn(shape))).bfloat16())
             self._function_keys[name, id(how)] = how, self._hashed_key(found.digest, found.unhashable, "pool=")
         return self._function_keys.get((name, id(how)), (None, "not captured"))[1]

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from explorer.errors import StoreError
-from explorer.naming import find_checkpoint
-from explorer.progress import Progress
-from explorer.source import Arrays, Pool, Source
+from explorer.base.errors import StoreError
+from explorer.base.progress import Progress
+from explorer.modules.layers import Pool, find_checkpoint
 from explorer.sources.fixed import FixedLayers
-from explorer.sources.series import Origin, first_sound, training_order
-from explorer.sources.session_format import SERIES, SESSION, Held, read_session
-from explorer.store import Cache, CacheMemo, Damaged, Record, is_part, is_record, series_parts
+from explorer.sources.saved_series import Origin, first_sound, training_order
+from explorer.sources.source import Source
+from explorer.store import Arrays, Cache, CacheMemo, Damaged, Record, is_part, is_record, series_parts
+from explorer.store.session_format import SERIES, SESSION, Held, read_session
 
 _UNSAVED = "was not saved in this session. Save it again from the model, with that name in layers=."
 

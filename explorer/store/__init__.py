@@ -1,15 +1,18 @@
 """Folders of plain arrays under a versioned manifest: the cache and saved sessions. See docs/capture.md."""
 
-from explorer.store.cache import Cache, CacheMemo
+from explorer.store.cache import Cache
+from explorer.store.memo import Arrays, CacheMemo, Memo
 from explorer.store.record import Damaged, Record, copy_record, is_record
 from explorer.store.save_folder import check_target, is_part, new_part, saving_in, series_parts
 from explorer.store.sizes import format_size
 from explorer.store.staging import Staging, cannot_write
 
 __all__ = [
+    "Arrays",
     "Cache",
     "CacheMemo",
     "Damaged",
+    "Memo",
     "Record",
     "Staging",
     "cannot_write",

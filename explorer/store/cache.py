@@ -8,14 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import platformdirs
 from filelock import FileLock
 
-from explorer.errors import StoreError
-from explorer.hashing import digest
-from explorer.source import Arrays
-from explorer.store.record import MANIFEST, VERSION, Damaged, Record, own_files, remove_record
+from explorer.base.errors import StoreError
+from explorer.store.record import MANIFEST, VERSION, Record, own_files, remove_record
 from explorer.store.sizes import format_size, parse_size
 from explorer.store.staging import Staging
 
@@ -111,36 +108,6 @@ class Cache:
                 stats = _file_stats(folder)
                 found.append((max((s.st_mtime_ns for s in stats), default=0), folder, sum(s.st_size for s in stats)))
         return [(folder, size) for _, folder, size in sorted(found)]
-
-
-class CacheMemo:
-    """Results computed from one array, kept under its content, so that none can be stale."""
-
-    def __init__(self, cache: Cache, rows_digest: str) -> None:
-        self._cache = cache
-        self.digest = rows_digest
-
-    def get(self, key: str) -> Arrays | None:
-        record = self._cache.get(self._name(key))
-        try:
-            return None if record is None else {name: record.read_array(name) for name in record.files}
-        except Damaged:
-            return None
-
-    def put(self, key: str, arrays: Arrays) -> None:
-        with contextlib.suppress(StoreError, OSError):
-            self._cache.reserve_small(sum(np.asarray(array).nbytes for array in arrays.values()))
-            with self._cache.staging() as staging:
-                for name, array in arrays.items():
-                    staging.append(name, np.asarray(array))
-                self._cache.publish(staging, self._name(key), {"key": key}, {name: name for name in arrays})
-
-    def stored_keys(self) -> list[str]:
-        records = (self._cache.get(name) for name in self._cache.keys(f"{self.digest}-"))
-        return sorted(record.facts["key"] for record in records if record is not None)
-
-    def _name(self, key: str) -> str:
-        return f"{self.digest}-{digest(key)}"
 
 
 def _file_stats(folder: Path) -> list[os.stat_result]:

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from explorer.errors import StoreError
+from explorer.base.errors import StoreError
 
 FORMAT = "layer-explorer"
 VERSION = 1

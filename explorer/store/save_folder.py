@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from explorer.errors import StoreError
+from explorer.base.errors import StoreError
 from explorer.store.record import MANIFEST, OWN_FILE, Damaged, Record, is_intact, is_record, remove_files, remove_record
 from explorer.store.staging import PARTIAL, cannot_write, is_leftover, remove_leftovers
 

@@ -13,7 +13,7 @@ import xxhash
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from explorer.errors import StoreError
+from explorer.base.errors import StoreError
 from explorer.store.record import HEADER_BYTES, MANIFEST, Record, is_intact, manifest_text, remove_files
 
 PARTIAL = ".explorer-partial-"

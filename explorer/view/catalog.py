@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from explorer.errors import DataError, LayerError, ProjectionError
-from explorer.naming import RECEIVED
-from explorer.source import Layer, Pool, Source
-from explorer.study import Study
+from explorer.base.errors import DataError, LayerError, ProjectionError
+from explorer.modules.layers import RECEIVED, Layer, Pool
+from explorer.scores import Study
+from explorer.sources.source import Source
 from explorer.view import palette
 from explorer.view.atlas import Atlas
 from explorer.view.columns import given_names, predicted_names

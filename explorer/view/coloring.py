@@ -1,9 +1,9 @@
 """The column that a color names, for the pictures that Python draws."""
 
-from explorer.progress import Progress, silent
+from explorer.base.progress import Progress, silent
+from explorer.modules.layers import Pool
 from explorer.projection import Settings
-from explorer.source import Pool
-from explorer.study import Study
+from explorer.scores import Study
 from explorer.view import columns
 from explorer.view.catalog import main_layers, unit_of
 from explorer.view.supplier import unit_values

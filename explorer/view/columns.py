@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from explorer.source import Samples
+from explorer.data.samples import Samples
 from explorer.view import palette
 
 _FEW_NUMBERS = 10

@@ -3,7 +3,7 @@
 import base64
 import html
 
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.view import catalog, wants
 from explorer.view.coloring import color_column
 from explorer.view.state import TITLES, State

@@ -8,10 +8,10 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from explorer.browser.carrier import Carrier
-from explorer.browser.packing import pack
 from explorer.view.request import Request
 from explorer.view.supplier import Parcel
+from explorer.web.carrier import Carrier
+from explorer.web.packing import pack
 
 _SPARE_BYTES = 256 << 20
 _SPARE_PARCELS = 300

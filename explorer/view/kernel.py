@@ -9,7 +9,7 @@ from typing import Any
 
 from IPython import get_ipython
 
-from explorer.progress import Progress
+from explorer.base.progress import Progress
 
 _jobs: deque[tuple[Callable[[], None], Future[None]]] = deque()
 

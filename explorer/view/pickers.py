@@ -5,7 +5,7 @@ from functools import partial
 
 import ipywidgets
 
-from explorer.source import Layer
+from explorer.modules.layers import Layer
 from explorer.view.catalog import FIRST_UNIT
 from explorer.view.state import TITLES
 

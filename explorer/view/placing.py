@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.projection import align
-from explorer.source import Source
+from explorer.sources.source import Source
 from explorer.view.catalog import known_layers
 from explorer.view.request import Request
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.errors import DataError, ProjectionError
+from explorer.base.errors import DataError, ProjectionError
 from explorer.projection import METHODS, METRICS, Settings
 from explorer.view.request import Kind, Request
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.errors import LayerError, ProjectionError
-from explorer.progress import Progress
+from explorer.base.errors import LayerError, ProjectionError
+from explorer.base.progress import Progress
+from explorer.modules.layers import Pool
 from explorer.projection import Space
-from explorer.source import Pool
-from explorer.study import Study
+from explorer.scores import Study
 from explorer.view import columns
 from explorer.view.atlas import Atlas
 from explorer.view.catalog import CUSTOM_POOL, main_layers

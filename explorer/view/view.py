@@ -15,12 +15,10 @@ import ipywidgets
 import traitlets
 from IPython.display import display
 
-from explorer.browser.bundle import bundle
-from explorer.browser.carrier import plotly_carrier
-from explorer.errors import DataError, ExplorerError, LayerError
-from explorer.naming import find_checkpoint
-from explorer.progress import Progress
-from explorer.study import Study
+from explorer.base.errors import DataError, ExplorerError, LayerError
+from explorer.base.progress import Progress
+from explorer.modules.layers import find_checkpoint
+from explorer.scores import Study
 from explorer.view import catalog, fallback, kernel, wants
 from explorer.view.assets import STATIC, stylesheet
 from explorer.view.feed import Feed
@@ -29,6 +27,8 @@ from explorer.view.request import Request
 from explorer.view.state import TITLES, State, checked_rows, method_name, rows_from_wire, rows_to_wire
 from explorer.view.supplier import Parcel, Supplier
 from explorer.view.worker import Worker
+from explorer.web.bundle import bundle
+from explorer.web.carrier import plotly_carrier
 
 _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from explorer.study import Study
+from explorer.scores import Study
 from explorer.view.catalog import known_layers, main_layers, unit_of
 from explorer.view.request import RANKINGS, Request
 from explorer.view.state import State

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from weakref import WeakSet
 
-from explorer.errors import ExplorerError
-from explorer.progress import Cancelled, Progress
+from explorer.base.errors import ExplorerError
+from explorer.base.progress import Cancelled, Progress
 from explorer.view import kernel
 from explorer.view.feed import Feed
 from explorer.view.request import Request

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from explorer.analysis import dimension
-from explorer.analysis.units import measure_units
+from explorer.scores.analysis import dimension
+from explorer.scores.analysis.units import measure_units
 from tests.analysis.cases import exact_graph, noise
 
 

@@ -6,9 +6,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from explorer.analysis import logistic, probe
-from explorer.progress import silent
+from explorer.base.progress import silent
 from explorer.projection.crew import hire
+from explorer.scores.analysis import logistic, probe
 from tests.analysis.cases import blobs, noise
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from explorer.analysis import similarity
+from explorer.scores.analysis import similarity
 from tests.analysis.cases import noise, textbook_cka
 
 

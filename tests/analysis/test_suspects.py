@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from explorer.analysis import spacing
-from explorer.analysis.suspects import Opinion, suspicion
+from explorer.scores.analysis import spacing
+from explorer.scores.analysis.suspects import Opinion, suspicion
 from tests.analysis.cases import blobs, exact_graph, noise
 
 

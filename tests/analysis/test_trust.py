@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from explorer.analysis import distances, trust
+from explorer.scores.analysis import distances, trust
 from tests.analysis.cases import exact_graph, noise
 
 

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
-from explorer.analysis import votes
-from explorer.analysis.depth import prediction_depth
+from explorer.scores.analysis import votes
+from explorer.scores.analysis.depth import prediction_depth
 from tests.analysis.cases import blobs, exact_graph
 
 

@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from explorer import Checkpoint, load_checkpoint, read_checkpoint
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.files import File, Reader
 from explorer.checkpoints.inspection import describe
 from explorer.checkpoints.merging import merge
-from explorer.errors import CheckpointError
 from tests.checkpoints.models import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")

@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils import data as td
 
 from explorer import ExplorerError, Session
-from explorer.data.opening import open_feed
+from explorer.data.kinds import open_feed
 from tests.models import ConvNet, Lazy, assert_rows, mlp, pictures, vectors
 
 X, Y = vectors()

@@ -12,8 +12,8 @@ import torchvision
 from numpy.testing import assert_array_equal
 from sklearn import datasets
 
+from explorer.base.errors import DataError
 from explorer.demo import load_digits
-from explorer.errors import DataError
 
 IMAGES = np.random.default_rng(0).integers(256, size=(20, 6, 5), dtype=np.uint8)
 LABELS = np.arange(20, dtype=np.uint8) % 4

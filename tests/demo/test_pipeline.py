@@ -9,9 +9,9 @@ import torch
 import torch.distributed.checkpoint as dcp
 from torch.testing import assert_close
 
+from explorer.base.errors import ExplorerError
 from explorer.demo import build_model, load_digits, run, train
 from explorer.demo.pipeline import _load_and_check
-from explorer.errors import ExplorerError
 from tests.demo.pages import page_data
 
 EPOCHS = 5

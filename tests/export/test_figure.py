@@ -3,7 +3,7 @@ import plotly.graph_objects as go
 import pytest
 
 import explorer
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 
 LABELS = np.array(["<b>cat</b>", "dog", "$owl$"])[np.arange(60) % 3]
 WEIGHT = np.where(np.arange(60) == 4, np.nan, np.arange(60) / 7)

@@ -10,8 +10,8 @@ import pytest
 from scipy.spatial import procrustes
 
 import explorer
+from explorer.base.errors import ExplorerError, StoreError
 from explorer.cli import main
-from explorer.errors import ExplorerError, StoreError
 from explorer.projection import Space
 from tests.view import digits
 from tests.view.feed import coordinates, sent, unpack

@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader, Dataset
 from explorer import ExplorerError, Session, gather_state_dict
 from explorer.lightning import ExplorerCallback
 from tests.demo.pages import page_data
-from tests.distributed.models import Block, fresh_net, fsdp2, needs_fsdp2, pictures, plain_rows
 from tests.ranks import cpu_fsdp_strategy, run_ranks
+from tests.recording.distributed.models import Block, fresh_net, fsdp2, needs_fsdp2, pictures, plain_rows
 
 COUNT = 21
 IMAGES, LABELS = pictures(COUNT).tensors

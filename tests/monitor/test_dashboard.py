@@ -6,9 +6,9 @@ import torch
 from playwright.sync_api import expect
 
 from explorer import Monitor
-from tests.browser.chromium import chromium, new_page
-from tests.browser.jupyterlab import Notebook, jupyterlab
 from tests.monitor.loops import Apply, batches, mlp, train
+from tests.web.chromium import chromium, new_page
+from tests.web.jupyterlab import Notebook, jupyterlab
 
 pytestmark = pytest.mark.browser
 

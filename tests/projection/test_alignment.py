@@ -5,7 +5,7 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
-from explorer.errors import ProjectionError
+from explorer.base.errors import ProjectionError
 from explorer.projection import align
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 
-from explorer.errors import ProjectionError
+from explorer.base.errors import ProjectionError
 from explorer.projection import METHODS, Space
 from tests.projection.reference import project, recall, vote_accuracy, with_spectrum
 

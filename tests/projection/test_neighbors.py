@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
-from explorer.errors import ProjectionError
+from explorer.base.errors import ProjectionError
 from explorer.projection import Space, neighbors, space
 from explorer.projection.neighbors import gpu, index
 from explorer.projection.neighbors.exact import Found

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from explorer.errors import ProjectionError
+from explorer.base.errors import ProjectionError
 from explorer.projection import Settings
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
 import explorer
-from explorer.progress import Cancelled
+from explorer.base.progress import Cancelled
 from explorer.projection import METHODS, Settings, Space, crew, space
 from tests.projection.reference import DictMemo, Stages, project, with_spectrum
 

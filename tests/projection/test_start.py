@@ -11,7 +11,7 @@ from sklearn.datasets import make_swiss_roll
 from sklearn.decomposition import PCA
 from sklearn.neighbors import kneighbors_graph
 
-from explorer.progress import silent
+from explorer.base.progress import silent
 from explorer.projection.crew import hire
 from explorer.projection.spectral import eigenvalues, multilevel_eigenvectors, whitened
 from explorer.projection.start import starting_places

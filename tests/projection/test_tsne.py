@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
-from explorer.progress import silent
+from explorer.base.progress import silent
 from explorer.projection import Space
 from explorer.projection.crew import hire
 from explorer.projection.tsne import affinities

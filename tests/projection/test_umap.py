@@ -13,8 +13,8 @@ from scipy.stats import spearmanr
 from sklearn.datasets import make_s_curve, make_swiss_roll
 from sklearn.decomposition import PCA
 
-from explorer.errors import ProjectionError
-from explorer.progress import Cancelled, silent
+from explorer.base.errors import ProjectionError
+from explorer.base.progress import Cancelled, silent
 from explorer.projection import Settings, Space
 from explorer.projection.crew import hire
 from explorer.projection.umap import descent

@@ -201,7 +201,7 @@ def test_the_bar_names_the_device_and_past_a_minute_the_ways_to_shorten(capsys, 
     Session(mlp(seed=11), vectors()[0], cache=tmp_path)
     assert "on cpu" in (shown := capsys.readouterr().err)
     assert "limit=" not in shown
-    monkeypatch.setattr("explorer.sources.bar._LONG_SECONDS", 0)
+    monkeypatch.setattr("explorer.base.progress._LONG_SECONDS", 0)
     Session(mlp(seed=12), vectors()[0], cache=tmp_path)
     assert "limit= or device=" in capsys.readouterr().err
 

@@ -16,7 +16,7 @@ from torch.utils.data import Dataset, Subset
 from torchvision import datasets, transforms
 
 from explorer import ExplorerError, Monitor, Session
-from explorer.hashing import array_digest, digest
+from explorer.base.hashing import array_digest, digest
 from tests.models import Lazy, assert_rows, mlp, vectors
 
 X, Y = vectors(500)

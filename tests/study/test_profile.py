@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from sklearn.neighbors import KNeighborsClassifier
 
-from explorer.study import spaces
+from explorer.scores import spaces
 from tests.analysis.cases import blobs, noise, textbook_cka
 
 ACCURACIES = ["knn_accuracy", "probe_accuracy"]

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.metrics import confusion_matrix
 
 import explorer
-from explorer.study import predictions
+from explorer.scores import predictions
 from tests.analysis.cases import blobs, exact_graph, noise
 
 

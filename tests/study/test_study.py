@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from explorer import ExplorerError
-from explorer.progress import Cancelled
+from explorer.base.progress import Cancelled
 from explorer.projection import Settings, neighbors
-from explorer.study import Study, memos, spaces
+from explorer.scores import Study, memos, spaces
 from tests.analysis.cases import blobs, exact_graph, noise
 
 PCA = Settings.parse("pca")

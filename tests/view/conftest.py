@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
-from tests.browser.chromium import chromium, new_page
 from tests.view import digits
 from tests.view.screen import Screen
+from tests.web.chromium import chromium, new_page
 
 
 @pytest.fixture(scope="session")

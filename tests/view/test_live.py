@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.chromium import new_page
-from tests.browser.jupyterlab import Notebook, jupyterlab
 from tests.view.screen import Screen, most_isolated
+from tests.web.chromium import new_page
+from tests.web.jupyterlab import Notebook, jupyterlab
 
 pytestmark = pytest.mark.browser
 

@@ -14,9 +14,9 @@ from playwright.sync_api import expect
 
 from explorer.demo import load_digits
 from explorer.view import palette
-from tests.browser.chromium import new_page
-from tests.browser.jupyterlab import Notebook, jupyterlab
 from tests.view.screen import Screen
+from tests.web.chromium import new_page
+from tests.web.jupyterlab import Notebook, jupyterlab
 
 QUICKSTART = Path(__file__).parents[2] / "notebooks" / "quickstart.ipynb"
 SMALL = """

@@ -16,7 +16,7 @@ from PIL import Image
 from scipy.spatial import procrustes
 
 import explorer
-from explorer.errors import ExplorerError
+from explorer.base.errors import ExplorerError
 from explorer.projection import Space
 from explorer.view import palette, worker
 from explorer.view.state import rows_from_wire, rows_to_wire

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.filenames import RANK, natural_order, position
 from explorer.checkpoints.files import File, Reader, Window, parsing
 from explorer.checkpoints.finding.grouping import group_ranks, split
 from explorer.checkpoints.finding.roles import NOT_WEIGHTS, Role, Roles, probe
-from explorer.checkpoints.layouts import dcp, deepspeed, fairscale, indexed, ranks, single, sliced
-from explorer.errors import CheckpointError
+from explorer.checkpoints.layouts import dcp, deepspeed, fairscale, index_file, rank_files, single, sliced
 
 # A run folder may hold thousands of these, and opening each would be slow.
 _NEVER = re.compile(
@@ -45,7 +45,7 @@ def lone_file(path: Path, *, loose: bool = False) -> Found:
 def alone(path: Path, role: Role) -> Found:
     """A file that the scan of its folder passed over, for its suffix or because it holds no weights."""
     layouts = {
-        Role.RANK: ranks.read,
+        Role.RANK: rank_files.read,
         Role.FAIRSCALE: fairscale.read,
         Role.SHARD_LIST: fairscale.read_list,
         Role.DEEPSPEED_MODEL: deepspeed.read,
@@ -103,7 +103,7 @@ def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[Found]:
     take([_shard_list(path) for path in files[Role.SHARD_LIST]])
     take(_deepspeed(folder, files))
     take(_slices(folder, files))
-    for role, layout in ((Role.RANK, ranks.read), (Role.FAIRSCALE, fairscale.read)):
+    for role, layout in ((Role.RANK, rank_files.read), (Role.FAIRSCALE, fairscale.read)):
         groups = group_ranks(folder, files[role], files[Role.DAMAGED])
         take([_of_ranks(folder, group, layout) for group in groups])
     take(_parts(folder, files))
@@ -114,12 +114,14 @@ def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[Found]:
 
 def _indexed(index: Path) -> Found:
     try:
-        listed = indexed.listed_files(index)
+        listed = index_file.listed_files(index)
     except CheckpointError:  # Loading will raise it again.
         stem = index.name.partition(".")[0]
         listed = [path for path in children(index.parent) if path.name.startswith(f"{stem}-0")]
     stem = index.name.removesuffix(".index.json")
-    return Found((index, *listed), indexed.read, index, index.parent if stem == ".metadata" else index.with_name(stem))
+    return Found(
+        (index, *listed), index_file.read, index, index.parent if stem == ".metadata" else index.with_name(stem)
+    )
 
 
 def _shard_list(path: Path) -> Found:
@@ -160,13 +162,13 @@ def _of_ranks(folder: Path, group: list[Path], layout: Callable[[Sequence[Path]]
 
 def _parts(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
     def whole_name(path: Path) -> str:
-        return indexed.PART.sub(lambda part: part["stem"].rstrip("-_.") + part["suffix"], path.name)
+        return index_file.PART.sub(lambda part: part["stem"].rstrip("-_.") + part["suffix"], path.name)
 
     unclaimed = (path for role in (Role.WHOLE, Role.LOOSE, Role.SLICES, Role.DAMAGED) for path in files[role])
     # "epoch-3-of-10.pt" is a whole checkpoint.
-    parts = [path for path in unclaimed if (part := indexed.PART.fullmatch(path.name)) and not _counts(part)]
+    parts = [path for path in unclaimed if (part := index_file.PART.fullmatch(path.name)) and not _counts(part)]
     groups = split(sorted(parts), lambda path: (whole_name(path), path.name.rpartition("-of-")[2]))
-    return [Found(tuple(group), indexed.read_parts, group[0], folder / whole_name(group[0])) for group in groups]
+    return [Found(tuple(group), index_file.read_parts, group[0], folder / whole_name(group[0])) for group in groups]
 
 
 def _counts(part: re.Match[str]) -> bool:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.entries import looks_like_weights
 from explorer.checkpoints.filenames import template
 from explorer.checkpoints.files import File, Reader, Window, parsing
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.formats.safetensors_file import is_safetensors
 from explorer.checkpoints.formats.torch_file import Archive, NotTorchArchive, is_torch_file
-from explorer.checkpoints.layouts import deepspeed, fairscale, ranks, sliced
+from explorer.checkpoints.layouts import deepspeed, fairscale, rank_files, sliced
 from explorer.checkpoints.layouts.single import Parsed, parse
-from explorer.errors import CheckpointError
 
 NOT_WEIGHTS = re.compile(r"(?<![a-z])(optim|optimizer|scheduler|rng|random_states|training_args)(?![a-z])")
 """Decides only about files too damaged to speak for themselves."""
@@ -66,8 +66,8 @@ def _probe(file: File) -> Probe:
             return Probe(role, offset=any(any(place["saved_offsets"]) for place in places))
     if role is not Role.RANK:
         return Probe(role, counters=counters)
-    rank, all_ranks = ranks.rank_of(parsed)
-    signature = hash(frozenset((key, shard.shape) for key, shard in ranks.shards_of(parsed).items()))
+    rank, all_ranks = rank_files.rank_of(parsed)
+    signature = hash(frozenset((key, shard.shape) for key, shard in rank_files.shards_of(parsed).items()))
     return Probe(role, rank, len(all_ranks), counters, signature)
 
 
@@ -82,7 +82,7 @@ def _role(file: Parsed) -> Role:
         return Role.DEEPSPEED_OPTIMIZER
     if file.envelope.descriptions:
         return Role.FAIRSCALE
-    if ranks.shards_of(file):
+    if rank_files.shards_of(file):
         return Role.RANK
     tensors = file.envelope.tensors
     if any(looks_like_weights(key, tensor) for key, tensor in tensors.items()):

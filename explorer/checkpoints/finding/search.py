@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
 from explorer.checkpoints.filenames import natural_order, template
 from explorer.checkpoints.files import parsing
 from explorer.checkpoints.finding import folder as folders
 from explorer.checkpoints.finding.folder import Found
 from explorer.checkpoints.finding.roles import NOT_WEIGHTS, Role, Roles
-from explorer.checkpoints.layouts import dcp, deepspeed, indexed
-from explorer.checkpoints.wording import some
-from explorer.errors import CheckpointError
+from explorer.checkpoints.layouts import dcp, deepspeed, index_file
 
 PathSpec = str | os.PathLike[str]
 
@@ -103,7 +103,7 @@ class Search:
         if path.suffix == ".distcp" and path.is_file():  # A row of archives, which would pass for its last one.
             return folders.distributed(path.parent, folders.children(path.parent)) or folders.lone_file(path)
         role = self._roles.of(path)
-        if role in (Role.WHOLE, Role.LOOSE) and not indexed.PART.fullmatch(path.name):
+        if role in (Role.WHOLE, Role.LOOSE) and not index_file.PART.fullmatch(path.name):
             listed = os.access(path.parent, os.R_OK) and any(path.parent.glob("*index*.json"))
             if not listed and path.name != "meta.pt":
                 return folders.lone_file(path)

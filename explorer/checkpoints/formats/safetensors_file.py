@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import torch
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import dtype_name
 from explorer.checkpoints.files import Window, damaged, parsing
 from explorer.checkpoints.tensors import Lazy, Storage, Stored, naturals, row_major
-from explorer.checkpoints.wording import dtype_name
-from explorer.errors import CheckpointError
 
 _TORCH_NAMES = {
     "BOOL": "bool",

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.files import File, Reader, Window, check_claim, damaged, parsing
 from explorer.checkpoints.formats import pickles
 from explorer.checkpoints.formats.pickles import Global, StandIn
 from explorer.checkpoints.tensors import Storage, natural
-from explorer.errors import CheckpointError
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C

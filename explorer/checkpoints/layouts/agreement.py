@@ -5,13 +5,13 @@ from pathlib import Path
 
 import torch
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import counted, some
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.layouts.single import Parsed
 from explorer.checkpoints.tensors import Lazy, Stored, raw_bytes
 from explorer.checkpoints.values import Sharded
-from explorer.checkpoints.wording import counted, some
-from explorer.errors import CheckpointError
 
 _BATCH_COUNT = "num_batches_tracked"
 

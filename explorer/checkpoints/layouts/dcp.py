@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import counted
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.files import File, Reader, Window, damaged, inside, parsing
 from explorer.checkpoints.formats import pickles
@@ -20,8 +22,6 @@ from explorer.checkpoints.formats.torch_file import read_torch_file
 from explorer.checkpoints.layouts import single
 from explorer.checkpoints.tensors import Lazy, Piece, Shape, Storage, Stored, natural, naturals, tile
 from explorer.checkpoints.values import ExtraState
-from explorer.checkpoints.wording import counted
-from explorer.errors import CheckpointError
 
 METADATA = re.compile(r"(__\d+)?\.metadata")
 """A save without collectives leaves one for each rank."""

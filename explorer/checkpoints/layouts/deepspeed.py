@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.filenames import by_rank
 from explorer.checkpoints.files import File, Reader, Window, damaged, parsing
@@ -15,7 +16,6 @@ from explorer.checkpoints.formats.torch_file import read_torch_file
 from explorer.checkpoints.layouts import agreement
 from explorer.checkpoints.layouts.single import Parsed, contents_of, parse
 from explorer.checkpoints.tensors import Lazy, Shape, concatenate, natural, naturals, unflatten
-from explorer.errors import CheckpointError
 
 
 def is_model_states(root: Any) -> bool:

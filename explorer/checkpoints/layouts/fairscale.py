@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.filenames import by_rank
 from explorer.checkpoints.files import File, damaged, inside, parsing
@@ -14,8 +16,6 @@ from explorer.checkpoints.formats.pickles import MAX_NAME
 from explorer.checkpoints.layouts import agreement
 from explorer.checkpoints.layouts.single import Parsed, parse
 from explorer.checkpoints.tensors import Lazy, Shape, concatenate, natural, naturals, unflatten
-from explorer.checkpoints.wording import some
-from explorer.errors import CheckpointError
 
 
 @dataclass(frozen=True)

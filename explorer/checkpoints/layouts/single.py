@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.files import File, Reader, Window, damaged
 from explorer.checkpoints.formats.envelope import Envelope, Key, open_envelope, open_live_envelope
@@ -16,7 +17,6 @@ from explorer.checkpoints.formats.safetensors_file import is_safetensors, read_h
 from explorer.checkpoints.formats.torch_file import is_torch_file, read_torch_file
 from explorer.checkpoints.tensors import Lazy
 from explorer.checkpoints.values import Unreadable
-from explorer.errors import CheckpointError
 
 _PLAIN_PICKLE = "a plain pickle, not a file from torch.save"
 

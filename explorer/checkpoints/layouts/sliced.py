@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from explorer.base.errors import CheckpointError
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.files import parsing
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.layouts import agreement
 from explorer.checkpoints.layouts.single import parse
 from explorer.checkpoints.tensors import Lazy, Piece, Shape, naturals, tile
-from explorer.errors import CheckpointError
 
 OFFSETS = "DCP_SHARDING_INFO"
 FILE_NAME = re.compile(r"shard-([0-9]+)-model-[0-9]+-of-[0-9]+")

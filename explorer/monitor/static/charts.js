@@ -1,6 +1,6 @@
 // The dashboard's plotly figures.
 
-import { plotlyText } from "../../browser/static/plotly.js";
+import { plotlyText } from "../../web/static/plotly.js";
 import { extent, finite, rowsWith, series } from "./run.js";
 
 /** @typedef {import("./run.js").Run} Run */

@@ -1,8 +1,8 @@
 // The dashboard: a line of totals, the flags, three pickers, a heat map and curves.
 
-import { fill, h } from "../../browser/static/dom.js";
-import { PLOTLY_CONFIG } from "../../browser/static/plotly.js";
-import { watchTheme } from "../../browser/static/theme.js";
+import { fill, h } from "../../web/static/dom.js";
+import { PLOTLY_CONFIG } from "../../web/static/plotly.js";
+import { watchTheme } from "../../web/static/theme.js";
 import { curves, heatMap } from "./charts.js";
 import { names } from "./run.js";
 

@@ -1,6 +1,6 @@
 // The dashboard as an exported page.
 
-import { pageData, pagePlotly } from "../../browser/static/page.js";
+import { pageData, pagePlotly } from "../../web/static/page.js";
 import { mount } from "./dashboard.js";
 
 document.body.classList.add("explorer-monitor-page");

@@ -1,11 +1,11 @@
 // The dashboard as a live widget.
 
-import { carriedPlotly } from "../../browser/static/carrier.js";
-import { unpack } from "../../browser/static/packing.js";
+import { carriedPlotly } from "../../web/static/carrier.js";
+import { unpack } from "../../web/static/packing.js";
 import { mount } from "./dashboard.js";
 
 export default {
-  /** @param {{ model: import("../../browser/static/carrier.js").Model, el: HTMLElement }} context */
+  /** @param {{ model: import("../../web/static/carrier.js").Model, el: HTMLElement }} context */
   async render({ model, el }) {
     const stop = new AbortController();
     const show = mount(el, await carriedPlotly(model, model.get("_plotly")), stop.signal);

@@ -13,7 +13,7 @@ from explorer.projection.isolated import Report, run_isolated
 from explorer.projection.kdtree import tree_order
 from explorer.projection.neighbors.exact import Found, Rows, nearest_of
 from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, Floats, Sketch
-from explorer.source import Arrays
+from explorer.store import Arrays
 
 _AIM = 0.997
 _QUERIES = 512

@@ -1,7 +1,7 @@
 // Puts the view together. The live widget and the exported file differ only in their `Host`.
 
-import { h } from "../../browser/static/dom.js";
-import { watchTheme } from "../../browser/static/theme.js";
+import { h } from "../../web/static/dom.js";
+import { watchTheme } from "../../web/static/theme.js";
 import { listenToKeys } from "./controls/keys.js";
 import { toolbar } from "./controls/toolbar.js";
 import { sceneMaker } from "./data/scene.js";

@@ -1,7 +1,7 @@
 // The view in an exported file: its state is local, and all its parcels are in the page.
 
-import { h } from "../../browser/static/dom.js";
-import { pageData, pagePlotly } from "../../browser/static/page.js";
+import { h } from "../../web/static/dom.js";
+import { pageData, pagePlotly } from "../../web/static/page.js";
 import { mount } from "./app.js";
 import { choice, labelled, layerChoices } from "./controls/choice.js";
 import { iconButton } from "./controls/icons.js";

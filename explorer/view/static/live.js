@@ -1,14 +1,14 @@
 // The view in a notebook: its state is the `View` widget's, and its parcels come through the `Feed`.
 
-import { carried, carriedPlotly } from "../../browser/static/carrier.js";
-import { h } from "../../browser/static/dom.js";
-import { unpack } from "../../browser/static/packing.js";
+import { carried, carriedPlotly } from "../../web/static/carrier.js";
+import { h } from "../../web/static/dom.js";
+import { unpack } from "../../web/static/packing.js";
 import { mount } from "./app.js";
 import { rowsFromWire, rowsToWire } from "./data/rows.js";
 import { Shelf } from "./data/shelf.js";
 
 /**
- * @import { Model } from "../../browser/static/carrier.js"
+ * @import { Model } from "../../web/static/carrier.js"
  * @import { Address, Host, Scene } from "./types.js"
  * @typedef {Model & { comm_live?: boolean, set_state(state: object): void }} Widget
  * @typedef {(widget: Widget, event: string, listener: (...args: any[]) => void) => void} Listen

@@ -1,4 +1,4 @@
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../memo.js";
 
 /** @import { Layer } from "../types.js" */

@@ -1,6 +1,6 @@
 // The Export button: asks the kernel for the file, and hands it to the user when it comes.
 
-import { download, h } from "../../../browser/static/dom.js";
+import { download, h } from "../../../web/static/dom.js";
 import { fileName, sentence } from "../words.js";
 import { icon } from "./icons.js";
 

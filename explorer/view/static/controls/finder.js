@@ -1,6 +1,6 @@
 // The searchable list of layers, with each one's type and shape and whether it is cached.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { count, layerText } from "../words.js";
 import { mainFirst } from "./choice.js";
 import { icon } from "./icons.js";

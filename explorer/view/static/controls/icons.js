@@ -1,4 +1,4 @@
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const PATHS = {

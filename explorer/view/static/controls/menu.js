@@ -1,4 +1,4 @@
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 
 /**
  * A button that opens a sheet under it, which Escape or a click elsewhere closes.

@@ -1,6 +1,6 @@
 // The sheet of projection settings. Each needs new computation, so only a live view has it.
 
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { choice, labelled } from "./choice.js";
 import { iconButton } from "./icons.js";
 import { menu } from "./menu.js";

@@ -1,6 +1,6 @@
 // A slider with back, forward and play, for going through layers or checkpoints.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { icon, iconButton } from "./icons.js";
 
 /** @import { Context, Scene } from "../types.js" */

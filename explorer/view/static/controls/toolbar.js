@@ -1,6 +1,6 @@
 // The two rows of controls above the plot, apart from the three pickers.
 
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { changes } from "../memo.js";
 import { layerText } from "../words.js";
 import { labelled } from "./choice.js";

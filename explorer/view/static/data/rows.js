@@ -1,6 +1,6 @@
 // Sets of rows: as lists, as masks, and as state.py sends them.
 
-import { fromBase64 } from "../../../browser/static/packing.js";
+import { fromBase64 } from "../../../web/static/packing.js";
 
 const LONG_LIST = 50_000;
 

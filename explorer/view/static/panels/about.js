@@ -1,6 +1,6 @@
 // What an exported file holds, and what it does not.
 
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { icon } from "../controls/icons.js";
 import { menu } from "../controls/menu.js";
 import { count, counted, sentence } from "../words.js";

@@ -1,6 +1,6 @@
 // The confusion matrix, whose cells select their rows.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { choice, labelled } from "../controls/choice.js";
 import { selectWhere } from "../data/selecting.js";
 import { changes, memo } from "../memo.js";

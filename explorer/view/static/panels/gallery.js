@@ -1,6 +1,6 @@
 // Rows as pages of thumbnails, or as lines of text where there are no pictures.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { iconButton } from "../controls/icons.js";
 import { categoryColor, cssOf } from "../data/paint.js";
 import { count, valueText } from "../words.js";

@@ -1,7 +1,7 @@
 // A square plotly heat map whose cells can be pointed at and clicked.
 
-import { h } from "../../../browser/static/dom.js";
-import { PLOTLY_CONFIG, plotlyText } from "../../../browser/static/plotly.js";
+import { h } from "../../../web/static/dom.js";
+import { PLOTLY_CONFIG, plotlyText } from "../../../web/static/plotly.js";
 
 /**
  * @import { Context, Theme } from "../types.js"

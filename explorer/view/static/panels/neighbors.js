@@ -1,6 +1,6 @@
 // The rows nearest to the clicked one, in the layer's full space.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { metricOf, ofRows } from "../data/addresses.js";
 import { changes } from "../memo.js";
 import { counted } from "../words.js";

@@ -1,6 +1,6 @@
 // The rows that deserve a look: doubtful labels, outliers and near duplicates.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../memo.js";
 import { short, valueText } from "../words.js";
 import { answerText, gallery, tile } from "./gallery.js";

@@ -1,6 +1,6 @@
 // The selected rows: how many, of which classes, how often the model is right, and a gallery.
 
-import { download, fill, h } from "../../../browser/static/dom.js";
+import { download, fill, h } from "../../../web/static/dom.js";
 import { icon } from "../controls/icons.js";
 import { csvOf } from "../data/csv.js";
 import { categoryColor, cssOf, tally } from "../data/paint.js";

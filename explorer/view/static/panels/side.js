@@ -1,6 +1,6 @@
 // The tabs beside the plot. A panel that does not apply has no tab.
 
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { confusionPanel } from "./confusion.js";
 import { neighborsPanel } from "./neighbors.js";
 import { RANKINGS, rankingsPanel } from "./rankings.js";

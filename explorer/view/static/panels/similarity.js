@@ -1,6 +1,6 @@
 // Linear CKA between layers. A click compares the two.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../memo.js";
 import { heatmap } from "./heatmap.js";
 import { hint, lacking } from "./waiting.js";

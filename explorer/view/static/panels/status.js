@@ -1,6 +1,6 @@
 // The last lines: what is computing, what the picture is made of, and what must be known to read it rightly.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../memo.js";
 import { poseOf } from "../plot/motion.js";
 import { count, counted, percent } from "../words.js";

@@ -1,6 +1,6 @@
 // The strip under the plot: a score for each layer, in running order. A click goes to that layer.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { choice } from "../controls/choice.js";
 import { changes } from "../memo.js";
 import { count, percent } from "../words.js";

@@ -1,4 +1,4 @@
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { sentence } from "../words.js";
 
 /** @import { Address, Host } from "../types.js" */

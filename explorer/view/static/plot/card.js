@@ -1,6 +1,6 @@
 // The card that shows the row under the pointer.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { categoryColor, cssOf } from "../data/paint.js";
 import { changes } from "../memo.js";
 import { percent, valueText } from "../words.js";

@@ -1,6 +1,6 @@
 // Says what the colors mean. A click selects a class, and its funnel filters by it.
 
-import { fill, h } from "../../../browser/static/dom.js";
+import { fill, h } from "../../../web/static/dom.js";
 import { iconButton } from "../controls/icons.js";
 import { filterValues, withValues } from "../data/filter.js";
 import { categoryColor, cssOf, packed, tally } from "../data/paint.js";

@@ -1,4 +1,4 @@
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { packed } from "../data/paint.js";
 import { changes, memo } from "../memo.js";
 import { counted, pictureText } from "../words.js";

@@ -1,6 +1,6 @@
 // The legend of a continuous color: a histogram in the scale's colors, with two handles that filter by range.
 
-import { h } from "../../../browser/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { boundOf, filterValues, withValues } from "../data/filter.js";
 import { cssOf, rampColor, shareOf } from "../data/paint.js";
 import { numberText } from "../words.js";

@@ -1,6 +1,6 @@
 // The one or two panes, with their shared camera, their captions and their tools.
 
-import { download, fill, h } from "../../../browser/static/dom.js";
+import { download, fill, h } from "../../../web/static/dom.js";
 import { choice, layerChoices } from "../controls/choice.js";
 import { iconButton } from "../controls/icons.js";
 import { keyOf } from "../data/addresses.js";

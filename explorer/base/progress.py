@@ -1,0 +1,54 @@
+"""How long work reports on itself, and how it is stopped."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_LONG_SECONDS = 60
+
+Progress = Callable[[str, float], None]
+"""Called often with a stage's name and the share of it that is done. It stops the work by raising `Cancelled`."""
+
+
+class Cancelled(Exception):
+    """Raised by a `Progress` callback whose result nobody wants any more."""
+
+
+def silent(stage: str, done: float) -> None:
+    """The `Progress` that shows nothing."""
+
+
+@contextlib.contextmanager
+def shown(
+    title: str, progress: Progress | None = None, *, rows: int | None = None, at_once: bool = False, hint: str = ""
+) -> Iterator[Progress]:
+    """`progress`, or else a bar. It appears `at_once`, or in a terminal or a notebook after two seconds.
+
+    It counts in `rows` if their number is known. Work that looks like taking over a minute gets the `hint`.
+    """
+    if progress is not None:
+        yield progress
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # tqdm warns when a notebook has no widgets, then does fine without.
+        from tqdm.auto import tqdm
+
+    options: dict[str, Any] = {} if at_once else {"disable": None, "delay": 2}  # Left unsaid, TQDM_DISABLE counts.
+    if rows is None:
+        options["bar_format"] = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+    with tqdm(total=rows or 1.0, desc=title, unit=" rows", leave=False, **options) as bar:
+
+        def report(stage: str, done: float) -> None:
+            if (
+                hint
+                and not bar.disable
+                and not bar.postfix
+                and bar.format_dict["elapsed"] > _LONG_SECONDS * (done or 1)
+            ):
+                bar.set_postfix_str(hint)
+            if stage != title and at_once:
+                bar.set_description_str(stage, refresh=False)
+            bar.update(max(0, (round(done * rows) if rows else min(done, 1)) - bar.n))
+
+        yield report

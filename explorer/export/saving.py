@@ -1,0 +1,346 @@
+"""Writing a source to a folder that opens without the model, keeping what only that folder still has of its run."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.base.errors import CheckpointError, ExplorerError, LayerError, StoreError
+from explorer.modules.layers import POOLS, RECEIVED
+from explorer.sources.saved import Part, SavedSource, same_rows, saved_parts
+from explorer.sources.saved_series import Earlier, Origin, interleave, sort_out, trained_before
+from explorer.sources.source import WholeSource
+from explorer.store import (
+    Cache,
+    Damaged,
+    Staging,
+    cannot_write,
+    check_target,
+    copy_record,
+    is_record,
+    new_part,
+    saving_in,
+)
+from explorer.store.session_format import SERIES, Contents, Held, publish_session, saved_layers
+
+_COMPARED_ROWS = 256
+_SAME = 1e-4
+"""How far rows of the same weights may differ, as a share of the largest value, with another batch size or kernel."""
+_DIFFERENT = 5e-2
+"""Beyond what another device or precision explains."""
+_TO_DROP = "Save to a new folder to leave them out."
+
+
+def save_source(
+    source: WholeSource, path: str | os.PathLike[str], layers: Sequence[str], checkpoints: Sequence[str]
+) -> Path:
+    """`layers` are captured. A session that was saved there before stays whole until the new one is."""
+    folder = Path(path).expanduser()
+    if not layers:
+        raise LayerError("layers= is empty. Name at least one layer, or leave it out.")
+    notes: list[str] = []
+    try:
+        for target, names in _targets(source, folder, checkpoints).items():
+            with saving_in(target, overwrite=True):
+                # The saver is gone, and with it its mappings of the earlier files, by the time those are deleted.
+                _Saver(source, target, layers, notes).save(names)
+    finally:
+        for note in dict.fromkeys(notes):
+            warnings.warn(note, stacklevel=3)
+    return folder
+
+
+def _targets(source: WholeSource, folder: Path, checkpoints: Sequence[str]) -> dict[Path, Sequence[str]]:
+    """A folder of captures is saved over one capture at a time. A manifest would hide those that are yet to come."""
+    if isinstance(source, SavedSource) and source.root.resolve() in (folder.resolve(), folder.resolve().parent):
+        parts = {name: part.folder for name, part in saved_parts(source.root).items()}
+        if source.root.resolve() != folder.resolve():
+            for name, part in parts.items():
+                if part.resolve() == folder.resolve() and list(checkpoints) != [name]:
+                    raise StoreError(f"{folder} holds checkpoint {name} of this session. Give a new or empty folder.")
+        elif parts and not is_record(folder):
+            return {folder / name: [name] for name in checkpoints or source.checkpoints}
+    return {folder: checkpoints}
+
+
+class _Saver:
+    """One save, and what the folder held before it. What the user should be told is added to `notes`."""
+
+    def __init__(self, source: WholeSource, folder: Path, layers: Sequence[str], notes: list[str]) -> None:
+        self._source, self._folder, self._layers, self._notes = source, folder, layers, notes
+        self._old = saved_parts(folder)
+        self._matches: dict[str, bool | None] = {}
+        self._origins: dict[str, Origin] = {}
+        self._left_out = set(source.captured()) - set(layers)
+        self._in_place = isinstance(source, SavedSource) and (
+            folder.resolve() in (source.root.resolve(), source.folder.resolve().parent)
+            or (folder.resolve().parent == source.root.resolve() and folder.name in source.checkpoints)
+        )
+        if self._in_place and self._left_out:
+            notes.append(f"Every layer stays in {folder}, as this session has no other copy. {_TO_DROP}")
+            self._layers, self._left_out = source.captured(), set()
+
+    def save(self, checkpoints: Sequence[str]) -> None:
+        if not checkpoints:
+            self._write(self._source, self._folder, None)
+            return
+        dropped = [name for name in self._old if name not in checkpoints and self._can_produce(name)]
+        if len(checkpoints) == 1:
+            parts = self._save_one(checkpoints[0], dropped)
+        else:
+            parts = self._save_several(checkpoints, dropped)
+        if any(self._matches.values()):
+            self._notes += [
+                f"Checkpoint {name} has other weights now, so its earlier rows in {self._folder} are replaced."
+                for name, match in self._matches.items()
+                if match is False and name in checkpoints
+            ]
+        if parts:
+            _publish_series(self._folder, parts, self._source.checkpoint)
+
+    def _save_one(self, name: str, dropped: Collection[str]) -> dict[str, Part]:
+        """Returns no parts if the folder is now a single session."""
+        source, old = self._load(name)
+        kept = self._keep_earlier([name], dropped)
+        if not kept:
+            self._write(source, self._folder, old)
+            return {}
+        return self._in_order({name: self._write_part(name, source, old), **kept})
+
+    def _save_several(self, checkpoints: Sequence[str], dropped: Collection[str]) -> dict[str, Part]:
+        parts, failures = {}, {}
+        for name in checkpoints:
+            try:
+                parts[name] = self._write_part(name, *self._load(name))
+            except (CheckpointError, Damaged) as error:
+                failures[name] = str(error)
+        if parts:
+            parts |= self._keep_earlier(list(parts), dropped)
+        for name, why in failures.items():
+            outcome = "stays as it was saved before" if name in parts else "is left out"
+            self._notes.append(f"Checkpoint {name} {outcome}: {why}")
+        if not parts:
+            raise CheckpointError("none of those checkpoints loads. See the warnings for why.")
+        return self._in_order(parts)
+
+    def _in_order(self, parts: Mapping[str, Part]) -> dict[str, Part]:
+        old = [name for name in self._old if name in parts]
+        new = [name for name in self._source.checkpoints if name in parts]
+        return {name: parts[name] for name in interleave(old, new, trained_before)}
+
+    def _load(self, name: str) -> tuple[WholeSource, SavedSource | None]:
+        """The source at a checkpoint, and what was saved of the same weights before."""
+        source, old = self._source.at(name), self._open_old(name)
+        if (origin := _origin(source)) is not None:
+            self._origins[name] = origin
+        if old is not None:
+            self._matches[name] = _same_weights(source, old)
+        return source, old if self._matches.get(name) else None
+
+    def _can_produce(self, name: str) -> bool:
+        if self._in_place or name not in self._source.checkpoints:
+            return False
+        try:
+            self._load(name)
+        except (CheckpointError, Damaged):
+            return False
+        return True
+
+    def _open_old(self, name: str) -> SavedSource | None:
+        if name not in self._old:
+            return None
+        try:
+            return SavedSource(self._folder, Cache(), self._old, name)
+        except Damaged:
+            return None
+
+    def _keep_earlier(self, saved: Collection[str], dropped: Collection[str]) -> dict[str, Part]:
+        """The earlier checkpoints that stay in the series. Those that may be another run's are copied aside."""
+        earlier = [self._describe(name) for name in self._old if name not in saved and name not in dropped]
+        if self._in_place and any(self._matches.values()):
+            kept, doubtful = [one.name for one in earlier], list[str]()
+        else:
+            kept, doubtful = sort_out(earlier, list(self._old), self._matches, self._origins)
+        if doubtful:
+            places = (self._folder / f"earlier-{number}" for number in itertools.count(1))
+            aside = next(place for place in places if _is_free(place))
+            with saving_in(aside, overwrite=False):
+                _publish_series(aside, {name: _copy_part(self._old[name], aside) for name in doubtful}, None)
+            self._notes.append(
+                f"{self._folder} held checkpoints that may be of another run or other rows ({', '.join(doubtful)}). "
+                f"They are now in {aside}: open it with Session.open, or delete it."
+            )
+        if kept and (self._in_place or not any(self._matches.values())):
+            why = "this session has no other copy" if self._in_place else "they came from the same run folder"
+            self._notes.append(f"Checkpoints {', '.join(kept)} stay in {self._folder}, as {why}. {_TO_DROP}")
+        parts = {name: self._old[name] for name in kept}
+        return {
+            name: _copy_part(part, self._folder) if part.folder == self._folder else part
+            for name, part in parts.items()
+        }
+
+    def _describe(self, name: str) -> Earlier:
+        if (old := self._open_old(name)) is None:  # What is left of a damaged one stays with its run.
+            return Earlier(name, None, same_rows=True, same_setup=False)
+        rows = same_rows(self._source, old)
+        return Earlier(name, old.origin, rows, rows and _same_setup(self._source, old))
+
+    def _write_part(self, name: str, source: WholeSource, old: SavedSource | None) -> Part:
+        self._write(source, folder := new_part(self._folder), old)
+        return Part(folder, folder.name if old is None else self._old[name].identity)
+
+    def _write(self, source: WholeSource, folder: Path, old: SavedSource | None) -> None:
+        """`old` has the same weights. Its layers, poolings and results are kept beside the source's."""
+        layers = self._layers
+        if isinstance(source, SavedSource) and not self._left_out:  # Its checkpoints may differ in their layers.
+            layers = [layer.name for layer in source.layers]
+        else:
+            source.capture(layers)
+        holders = {key: [source] for key in _arrays(source) if key[0] in layers}
+        if old is not None:
+            for key in [key for key in _arrays(old) if key[0] not in self._left_out]:
+                with contextlib.suppress(Damaged):
+                    old.activations(*key)
+                    holders.setdefault(key, []).append(old)
+        with Staging(folder) as staging:
+            if (thumbnails := source.thumbnails) is not None:
+                staging.append("thumbnails", thumbnails)
+            held = [_stage_layer(staging, sources, *key) for key, sources in holders.items()]
+            publish_session(staging, folder, _contents(source, old, held, staging))
+
+
+def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[Held], staging: Staging) -> Contents:
+    widths = {one.layer: staging.shape(one.array)[1] for one in reversed(held)}
+    known = list(source.layers)
+    running = [layer.name for layer in known]
+    order = interleave(running, source.captured(), lambda new, other: new == f"{other}{RECEIVED}")
+    if old is not None:
+        order = interleave([layer.name for layer in old.layers], order, lambda new, other: False)
+        known += [dataclasses.replace(layer, main=False) for layer in old.layers if layer.name not in running]
+    pooled = {one.layer for one in held if one.pool == source.pool}
+    known = [dataclasses.replace(layer, main=layer.main and layer.name in pooled) for layer in known]
+    names = [name for name in order if name in widths]
+    listed, unsaved = saved_layers(known, names, [widths[name] for name in names])
+    default = source.default_layer if source.default_layer in pooled else [n for n in names if n in pooled][-1]
+    origin = _origin(source)
+    return Contents(
+        source.title,
+        listed,
+        unsaved,
+        default,
+        source.pool,
+        source.checkpoint,
+        held,
+        source.samples,
+        source.summary(),
+        list(source.notes),
+        None if origin is None else dataclasses.asdict(origin),
+    )
+
+
+def _stage_layer(staging: Staging, sources: Sequence[WholeSource], layer: str, pool: str) -> Held:
+    """The first source's rows, with the results that any of them has for those rows."""
+    name = f"{pool} {layer}"
+    staging.append(name, _rows(sources[0], layer, pool))
+    memos = [source.memo(layer, None if pool == source.pool else pool) for source in sources]
+    results: dict[str, dict[str, str]] = {}
+    for memo in memos:
+        for key in memo.stored_keys() if memo.digest == memos[0].digest else ():
+            if key not in results and (arrays := memo.get(key)) is not None:
+                results[key] = {part: f"result {len(results)} {part} of {name}" for part in arrays}
+                for part, array in arrays.items():
+                    staging.append(results[key][part], array)
+    return Held(layer, pool, name, memos[0].digest, results)
+
+
+def _publish_series(folder: Path, parts: Mapping[str, Part], current: str | None) -> None:
+    facts = {
+        "checkpoints": [(name, part.folder.name) for name, part in parts.items()],
+        "current": current if current in parts else list(parts)[-1],
+        "identities": {name: part.identity for name, part in parts.items() if part.identity != part.folder.name},
+    }
+    with Staging(folder) as staging:
+        staging.publish(folder, SERIES, facts, {})
+
+
+def _copy_part(part: Part, folder: Path) -> Part:
+    try:
+        copy_record(part.folder, target := new_part(folder))
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    return Part(target, target.name)
+
+
+def _is_free(folder: Path) -> bool:
+    try:
+        check_target(folder, overwrite=False)
+    except StoreError:
+        return False
+    return True
+
+
+def _origin(source: WholeSource) -> Origin | None:
+    if isinstance(source, SavedSource):
+        return source.origin
+    path = getattr(source, "checkpoint_path", None)
+    return None if path is None else Origin.at(path)
+
+
+def _arrays(source: WholeSource) -> list[tuple[str, str]]:
+    """The (layer, pooling) pairs that a source has ready, those of its own pooling first."""
+    others = [(layer, pool) for pool in source.pools if pool != source.pool for layer in source.captured(pool)]
+    return [*((layer, source.pool) for layer in source.captured()), *others]
+
+
+def _rows(source: WholeSource, layer: str, pool: str) -> NDArray[np.float32]:
+    return source.activations(layer, None if pool == source.pool else pool)
+
+
+def _same_weights(source: WholeSource, old: SavedSource) -> bool | None:
+    """Judged by the rows and predictions that both have. None if those do not settle it."""
+    ours, theirs = source.samples.table, old.samples.table
+    if source.title != old.title or not ours["item"].equals(theirs["item"]):
+        return None
+    if not set(_arrays(source)) & set(_arrays(old)):
+        with contextlib.suppress(ExplorerError):
+            source.capture([old.default_layer], None if old.pool == source.pool else old.pool)
+    gaps = []
+    for layer, pool in set(_arrays(source)) & set(_arrays(old)):
+        with contextlib.suppress(Damaged):
+            gap = _gap(_rows(source, layer, pool), _rows(old, layer, pool))
+            # All pooling functions have one name, so a gap between their rows may be theirs.
+            gaps.append(gap if pool in POOLS else min(gap, _DIFFERENT))
+    if gaps and "confidence" in ours and "confidence" in theirs and source.samples.task == old.samples.task:
+        gaps.append(_gap(ours["confidence"].to_numpy(float), theirs["confidence"].to_numpy(float)))
+    if not gaps or _SAME < max(gaps) <= _DIFFERENT:
+        return None
+    return max(gaps) <= _SAME
+
+
+def _gap(first: NDArray[Any], second: NDArray[Any]) -> float:
+    """The largest difference in a sample of the rows, as a share of the largest value."""
+    if first.shape != second.shape:
+        return np.inf
+    step = max(1, len(first) // _COMPARED_ROWS)
+    first, second = (np.nan_to_num(rows[::step]).astype(np.float64) for rows in (first, second))
+    return float(np.abs(first - second).max(initial=0) / (np.abs(first).max(initial=0) or 1))
+
+
+def _same_setup(source: WholeSource, old: SavedSource) -> bool:
+    layers = {layer.name: (layer.type, layer.shape) for layer in source.layers}
+    kinds = ((layers.get(one.name, (one.type, one.shape)), (one.type, one.shape)) for one in old.layers)
+    if source.title != old.title or any(ours != theirs for ours, theirs in kinds):
+        return False
+    if not source.samples.table.filter(["text"]).equals(old.samples.table.filter(["text"])):
+        return False
+    with contextlib.suppress(Damaged):
+        if (ours := source.thumbnails) is not None and (theirs := old.thumbnails) is not None:
+            return _gap(ours, theirs) <= _DIFFERENT
+    return True

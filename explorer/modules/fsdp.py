@@ -1,0 +1,76 @@
+"""What has to be known of FSDP's units, in both of its generations."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from explorer.modules.trees import map_leaves
+
+
+def is_fsdp1(module: nn.Module) -> bool:
+    return _is_a(module, "FullyShardedDataParallel")
+
+
+def is_fsdp2(module: nn.Module) -> bool:
+    return _is_a(module, "FSDPModule")
+
+
+def lacks_its_wrapper(module: nn.Module) -> bool:
+    """Whether it has flat weights that no FSDP1 unit inside it will gather."""
+    if is_fsdp1(module):
+        return False
+    own = module.named_parameters(recurse=False)
+    flat = any(name == "_flat_param" or getattr(weight, "_fsdp_flattened", False) for name, weight in own)
+    return flat or any(map(lacks_its_wrapper, module.children()))
+
+
+def compute_device(model: nn.Module) -> torch.device | None:
+    """Where a sharded model runs, which under CPU offloading is not where its weights rest."""
+    unit: Any = next(filter(is_fsdp1, model.modules()), None)
+    if unit is not None:
+        return unit.compute_device
+    mesh: Any = next((weight.device_mesh for weight in model.parameters() if hasattr(weight, "device_mesh")), None)
+    return None if mesh is None else torch.empty(0, device=mesh.device_type).device
+
+
+def reshard(model: nn.Module) -> None:
+    """Free the whole weights that FSDP keeps for a backward pass. After an optimizer's step they would be stale."""
+    unit: Any
+    for unit in model.modules():
+        if is_fsdp2(unit):
+            unit.reshard()
+        elif is_fsdp1(unit) and unit._is_root is not None:
+            handle = unit._handle
+            if handle is not None and handle.uses_sharded_strategy and not handle.needs_unshard():
+                handle.reshard(free_unsharded_flat_param=True)
+
+
+def inside_root(forward: Callable[[Any, Any], Any], root: Any, batch: Any) -> Any:
+    """Run the user's function where the root unit's `forward` would run, so that any method finds whole weights."""
+
+    def run(module: Any, witness: Tensor) -> Any:
+        # Mixed precision has cast the witness as it would have cast the model's inputs.
+        def cast(leaf: Any) -> Any:
+            return leaf.to(witness.dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
+
+        vars(module).pop("_call_impl", None)
+        return forward(module, batch if witness.dtype == torch.float32 else map_leaves(cast, batch))
+
+    # For FSDP1, the inner module's call and not its `forward`, around which hooks would take the witness for the input.
+    module, method = (root, "_explorer_forward") if is_fsdp2(root) else (root.module, "_call_impl")
+    setattr(module, method, types.MethodType(run, module))
+    try:
+        if is_fsdp2(root):
+            torch.distributed.fsdp.register_fsdp_forward_method(root, method)
+            root = getattr(root, method)
+        return root(torch.zeros(1, dtype=torch.float32))
+    finally:
+        vars(module).pop(method, None)
+
+
+def _is_a(module: nn.Module, kind: str) -> bool:
+    # By name, since these classes have moved between versions, and some builds of torch lack them.
+    return any(base.__name__ == kind and base.__module__.startswith("torch.") for base in type(module).__mro__)

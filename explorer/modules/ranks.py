@@ -1,0 +1,143 @@
+"""How the ranks of a capture talk: over a gloo group of their own, and so that an error on one ends the call on all."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from explorer.base import errors
+from explorer.base.errors import ExplorerError
+
+T = TypeVar("T")
+
+
+class FatalCaptureError(ExplorerError):
+    """A rank failed inside a sharded forward pass, or was lost. The ranks are out of step, and cannot go on."""
+
+
+class Ranks:
+    """Every rank makes the same calls in the same order. With no group, this process is the only rank."""
+
+    def __init__(self, group: Any = None) -> None:
+        self._group = group
+        self.rank = 0 if group is None else dist.get_rank()
+        self.size = 1 if group is None else dist.get_world_size()
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block fails on any rank, raise its error on all. So it must not hold other calls of this class."""
+        failure = None
+        try:
+            yield
+        except FatalCaptureError:
+            raise
+        except Exception as error:
+            failure = error
+        if not self.any(failure is not None):
+            return
+        reports = self.share(None if failure is None else _report(failure))
+        if failure is not None:
+            raise failure
+        rank, (kind, message) = next((rank, report) for rank, report in enumerate(reports) if report)
+        raise kind(f"on rank {rank}: {message}")
+
+    def any(self, mine: bool) -> bool:
+        """Whether it is true on some rank."""
+        flag = torch.tensor([int(mine)], device="cpu")
+        self._call(dist.all_reduce, flag)
+        return bool(flag)
+
+    def share(self, mine: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values = [mine] * self.size
+        self._call(dist.all_gather_object, values, mine)
+        return values
+
+    def collect(self, mine: T) -> list[T]:
+        """Every rank's value on rank 0, and nothing on the others."""
+        values = [mine] * self.size
+        if self.rank != 0:
+            self._call(dist.gather_object, mine, None)
+            return []
+        self._call(dist.gather_object, None, values)
+        return [mine, *values[1:]]
+
+    def spread(self, mine: T) -> T:
+        """Rank 0's value, on every rank."""
+        values = [mine]
+        self._call(dist.broadcast_object_list, values)
+        return values[0]
+
+    def close(self) -> None:
+        """Also wakes any rank that is waiting for this one, since the sockets go with the last reference."""
+        if self._group is not None:
+            dist.destroy_process_group(self._group)
+            self._group = None
+
+    def _call(self, collective: Callable[..., Any], *args: Any) -> None:
+        if self._group is None:
+            return
+        try:
+            collective(*args, group=self._group)
+        except RuntimeError as error:
+            why = str(error)
+        else:
+            return
+        # Outside the handler, whose traceback would keep the group, and so its sockets, alive.
+        raise FatalCaptureError(f"another rank died, hung or left the capture ({why})")
+
+
+@contextlib.contextmanager
+def joined_ranks() -> Iterator[Ranks]:
+    """All the ranks of the default group. A side group carries CPU data under NCCL too, and disturbs no training."""
+    if not (dist.is_available() and dist.is_initialized()):
+        if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+            raise ExplorerError(
+                "torchrun started several ranks, but they have no process group, so each would capture all the rows. "
+                "Call torch.distributed.init_process_group() first."
+            )
+        yield Ranks()
+        return
+    try:
+        ranks = Ranks(dist.new_group(backend="gloo", timeout=_default_timeout()))
+    except RuntimeError as error:
+        raise FatalCaptureError(
+            f"the ranks did not meet for the capture ({error}). Call it on every rank. "
+            "If they cannot reach each other, set GLOO_SOCKET_IFNAME to the network that joins them."
+        ) from error
+    try:
+        key = f"explorer/{ranks.spread(uuid.uuid4().hex)}"
+        try:
+            yield ranks
+        except FatalCaptureError as error:
+            cause = _first_cause(key, f"on rank {ranks.rank}: {error}")
+            raise FatalCaptureError(f"the capture stopped, and the ranks are out of step. First, {cause}") from error
+    finally:
+        ranks.close()
+
+
+def _report(error: Exception) -> tuple[type[ExplorerError], str]:
+    """What other ranks can raise. Any other exception may not survive pickling."""
+    kind = next((kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__), None)
+    return (kind, str(error)) if kind else (ExplorerError, f"{type(error).__name__}: {error}")
+
+
+def _first_cause(key: str, mine: str) -> str:
+    """The ranks that merely time out learn the real cause from the store, where the first to fail left it."""
+    try:
+        return dist.distributed_c10d._get_default_store().compare_set(key, "", mine).decode()
+    except RuntimeError:  # The store went with its rank.
+        return mine
+
+
+def _default_timeout() -> timedelta:
+    """The default group's, which a new group does not inherit and torch has no public way to read."""
+    world: Any = dist.group.WORLD
+    with contextlib.suppress(AttributeError, IndexError, RuntimeError):
+        return world._get_backend(world._device_types[0]).options._timeout
+    return dist.default_pg_timeout

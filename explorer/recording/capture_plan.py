@@ -1,0 +1,149 @@
+"""Everything that is settled before a first pass: the layers, their layouts, and where labels and pictures are."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.base.errors import DataError, LayerError
+from explorer.base.notes import Note
+from explorer.data import hints
+from explorer.data.batch_roles import label_key, unused_entries
+from explorer.data.feed import Feed
+from explorer.data.given import check_given
+from explorer.data.labels import ClassNames, as_array
+from explorer.data.metadata import read_metadata
+from explorer.data.samples import Annotations, RowData, Samples, make_samples
+from explorer.modules.layers import OUTPUT, Layer, Pool, resolve
+from explorer.recording.checks.checking import CheckedRecorder
+from explorer.recording.checks.splitting import Splitter, refuse_unmarked_padding
+from explorer.recording.layer_recorder import LayerRecorder, is_vector
+from explorer.recording.pooling import check_pool
+from explorer.recording.runner import Forward, Runner
+from explorer.recording.survey.main_layers import main_layers
+from explorer.recording.survey.probing import survey
+
+
+@dataclass(frozen=True)
+class CaptureOptions:
+    """`Session`'s options, less those that open the data and those that choose the weights."""
+
+    layers: str | Sequence[str] | None = None
+    pool: Pool = "auto"
+    forward: Forward | None = None
+    labels: Any = None
+    images: Any = None
+    task: str | None = "auto"
+    class_names: ClassNames | None = None
+    metadata: Any = None
+
+    def __post_init__(self) -> None:
+        check_pool(self.pool)
+        Annotations(self.task, self.class_names)
+        if self.forward is not None and not callable(self.forward):
+            raise DataError("forward= takes a function, such as lambda model, batch: model(batch[0]).")
+
+    def annotations(self, feed: Feed, total: int) -> Annotations:
+        """Also checks that whatever was given by item has `total` entries."""
+        check_given("labels", self.labels, total)
+        check_given("images", self.images, total)
+        by_item = [self.metadata, *(given for given in (self.labels, self.images) if not callable(given))]
+        if not feed.ordered and any(given is not None for given in by_item):
+            raise DataError(
+                "this iterator comes from a loader that shuffles, so labels, images or metadata by item would meet "
+                "the wrong rows. Pass the loader itself."
+            )
+        found = hints.find_class_names(feed.origin) if self.labels is None else None
+        return Annotations(self.task, self.class_names, found, read_metadata(self.metadata, total))
+
+    @property
+    def pool_name(self) -> str:
+        return self.pool if isinstance(self.pool, str) else "custom"
+
+
+class CapturePlan:
+    """Making one runs the model on a few items. It keeps no hold of the model."""
+
+    def __init__(self, runner: Runner, feed: Feed, options: CaptureOptions) -> None:
+        self.feed, self.options = feed, options
+        check_given("labels", options.labels, feed.total)
+        check_given("images", options.images, feed.total)
+        self.title = type(runner.layers[""]).__name__.removeprefix("FSDP")
+        with runner.evaluating():
+            sample = [runner.transferred(batch) for batch in feed.sample()]
+            runner.choose_optionals(sample, feed.probes()[0])
+            self.optionals = runner.optionals
+            self.survey = survey(runner, feed.probes())
+            if not self.survey.mask_sites:
+                refuse_unmarked_padding(feed.sample())
+            self._splitter = Splitter(self.survey)
+            ragged = self._splitter.try_out(runner, feed.probes(), feed.sample())
+        self._ragged = set(self.survey.layouts) if feed.ragged() else ragged
+
+        signature, own_forward = runner.signature, options.forward is not None
+        found, why_not = label_key(sample[0], signature, self.optionals, self.survey.used, own_forward=own_forward)
+        self.label_key: Any = found if options.labels is None else None
+        self._label_note = why_not if options.labels is None else ""
+        self._notes = [] if own_forward else unused_entries(sample, signature, self.optionals, self.label_key)
+        output = self.survey.layouts.get(OUTPUT)
+        self.outputs = math.prod(output.shape) if output is not None and is_vector(output.shape) else None
+        """How many scores the model gives an item."""
+        self._model_names = hints.find_model_class_names(runner.layers.values(), self.outputs) if self.outputs else None
+
+        calls = [call for call in self.survey.calls if call.name in self.survey.layouts]
+        if not calls:
+            raise LayerError("no layer of the model gives a row for each item. Check the data's batches and forward=.")
+        self._names = [call.name for call in calls]
+        self.main, self.default_layer = main_layers(self.survey)
+        if options.layers is not None:
+            asked = [options.layers] if isinstance(options.layers, str) else list(options.layers)
+            if not asked:
+                raise LayerError("layers= is empty. Name at least one layer, or leave it out.")
+            self.main = self.in_order([self.resolve(name) for name in asked])
+        if self.default_layer not in self.main:
+            self.default_layer = self.main[-1]
+        self.layers = [Layer(c.name, c.type, self.survey.layouts[c.name].shape, c.name in self.main) for c in calls]
+
+    @property
+    def note(self) -> str:
+        """Why there can be no predictions, as far as is known before the labels are."""
+        if self.outputs is None:
+            layout = self.survey.layouts.get(OUTPUT)
+            shape = f", {list(layout.shape)} an item," if layout else ""
+            return f"the model's output{shape} is not a score for each class"
+        return self._label_note
+
+    def class_annotations(self) -> Annotations:
+        """The task and the names of the classes."""
+        found = hints.find_class_names(self.feed.origin) if self.options.labels is None else None
+        return Annotations(self.options.task, self.options.class_names, found, None, self._model_names)
+
+    def samples(self, rows: RowData, annotations: Annotations | None) -> Samples:
+        """`annotations` are those made before the pass, where the number of items was known then."""
+        annotations = annotations or self.options.annotations(self.feed, rows.total)
+        if self.options.labels is not None and not callable(self.options.labels):
+            rows = dataclasses.replace(rows, labels=as_array(self.options.labels)[rows.items])
+        return make_samples(rows, dataclasses.replace(annotations, model_names=self._model_names))
+
+    def notes(self, samples: Samples) -> list[Note]:
+        """On how the batches and the classes were read."""
+        matched = self.class_annotations().class_order.note if samples.task not in (None, "regression") else ""
+        return [*self._notes, *([Note(matched)] if matched else [])]
+
+    def resolve(self, name: str) -> str:
+        full = resolve(name, self._names, self.survey.absent)
+        if full not in self.survey.layouts:
+            raise LayerError(f"layer {full!r} {self.survey.absent.get(full, 'has no input. Leave out `:input`.')}")
+        return full
+
+    def in_order(self, names: Sequence[str]) -> list[str]:
+        wanted = set(names)
+        return [name for name in self.survey.probed if name in wanted]
+
+    def recorder(self, runner: Runner, layers: Sequence[str], pool: Pool, *, stop_early: bool = False) -> LayerRecorder:
+        runner.optionals = self.optionals
+        return LayerRecorder(runner, self.survey, layers, pool, ragged=self._ragged, stop_early=stop_early)
+
+    def checked(self, runner: Runner, recorder: LayerRecorder, unchecked: Sequence[str] = ()) -> CheckedRecorder:
+        return CheckedRecorder(runner, self.survey, recorder, self._splitter, unchecked)

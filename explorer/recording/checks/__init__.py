@@ -1,0 +1,1 @@
+"""Checking captured rows against items that are run alone."""

@@ -1,0 +1,157 @@
+"""Recording chosen layers for one batch, as the model runs it."""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from explorer.base.errors import LayerError
+from explorer.base.notes import Note
+from explorer.data.batch import Batch
+from explorer.modules.calls import following, module_of, unpack
+from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, Pool
+from explorer.modules.outputs import value_at
+from explorer.modules.trees import fields
+from explorer.recording.pooling import mask_axis, pool_rows
+from explorer.recording.runner import Runner
+from explorer.recording.survey.axes import as_float, sample_values
+from explorer.recording.survey.mask_sites import MaskSite
+from explorer.recording.survey.masks import find_masks, named_arguments
+from explorer.recording.survey.probing import Survey
+
+SCORES = "(scores)"
+"""The name under which the model's output is recorded unpooled, where it is one vector an item."""
+
+
+@dataclass
+class Recording:
+    """What one batch gave."""
+
+    rows: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    failures: dict[str, LayerError] = field(default_factory=dict)
+    sampled: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    masks: dict[MaskSite, Tensor] = field(default_factory=dict)
+    notes: dict[str, list[Note]] = field(default_factory=dict)
+
+
+class _Enough(BaseException):
+    """Ends a pass early. Not an Exception, which the model's own code might catch."""
+
+
+class LayerRecorder:
+    """Use it inside `runner.evaluating()`. The layers in `ragged` differ in length from item to item.
+
+    With `stop_early`, each pass ends at the last of the layers and gives no scores.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        survey: Survey,
+        layers: Sequence[str],
+        pool: Pool,
+        *,
+        ragged: Collection[str],
+        stop_early: bool = False,
+    ) -> None:
+        self.layers, self.pool = list(layers), pool
+        self._runner, self._survey, self._ragged, self._stop_early = runner, survey, ragged, stop_early
+        self._mask_calls = {site.call for site in survey.mask_sites if site.call is not None}
+        calls = {name.removesuffix(RECEIVED) for name in layers if name not in (INPUT, OUTPUT)} | self._mask_calls
+        if INPUT in layers and survey.first_call is not None:
+            calls.add(survey.first_call)
+        self._modules = {name: runner.layers[name] for name in map(module_of, calls)}
+
+    def record(self, batch: Batch, *, sampled: bool = False) -> Recording:
+        self._recording, self._size, self._sampling = Recording(), len(batch), sampled
+        self._recording.masks = batch_masks(self._survey, batch)
+        self._awaited, self._unseen = set(self._mask_calls), set(self.layers)
+        self._waiting: dict[str, Tensor] = {}
+        with contextlib.suppress(_Enough), following(self._modules, self._enter, self._leave):
+            if self._survey.first_call is None:
+                self._take(INPUT, batch.content)
+            output = self._runner.run(batch)
+            self._take_scores(output)
+            self._take(OUTPUT, output)
+        for name, tensor in self._waiting.items():
+            self._pool_layer(name, tensor, None)
+        for name in self._unseen:
+            self._recording.failures[name] = LayerError(
+                f"layer {name!r} gave no tensor for the batch that starts at item {batch.items[0]}: "
+                "the model takes another path there. Pick a layer that every item goes through."
+            )
+        return self._recording
+
+    def _enter(self, call: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if call in self._awaited:
+            self._awaited.remove(call)
+            named = named_arguments(module, args, kwargs)
+            self._recording.masks |= _masks_at(self._survey, call, named, self._size)
+        if call == self._survey.first_call:
+            self._take(INPUT, (args, kwargs))
+        self._take(call + RECEIVED, (args, kwargs))
+
+    def _leave(self, call: str, module: nn.Module, output: Any) -> None:
+        self._take(call, output)
+
+    def _take(self, name: str, tree: Any) -> None:
+        if name in self._unseen and (value := value_at(tree, self._survey.paths[name])) is not None:
+            self._unseen.remove(name)
+            tensor, mask = unpack(value)
+            if self._sampling:
+                self._recording.sampled[name] = sample_values(tensor)
+            if mask is None and name in self._survey.masks and self._survey.masks[name].call in self._awaited:
+                self._waiting[name] = tensor.clone()  # Its mask is made further on.
+            else:
+                self._pool_layer(name, tensor, mask)
+        # Every mask is waited for, since they also tell where the batch's padding is.
+        if self._stop_early and not self._unseen and not self._awaited:
+            raise _Enough
+
+    def _pool_layer(self, name: str, tensor: Tensor, mask: Tensor | None) -> None:
+        layout = self._survey.layouts[name]
+        try:
+            mask = self._mask_for(name, tensor) if mask is None else mask
+            ragged = name in self._ragged or name in self._survey.masks
+            self._recording.rows[name] = (
+                pool_rows(name, tensor, layout, self._size, self.pool, mask, ragged=ragged).cpu().numpy()
+            )
+        except LayerError as error:
+            self._recording.failures[name] = error
+
+    def _mask_for(self, name: str, tensor: Tensor) -> Tensor | None:
+        if name not in self._survey.masks or (mask := self._recording.masks.get(self._survey.masks[name])) is None:
+            return None
+        layout = self._survey.layouts[name]
+        values, axis = layout.items_first(tensor, self._size), mask_axis(layout)
+        fits = values is not None and axis is not None and values.shape[axis + 1] == mask.shape[1]
+        return mask.to(tensor.device) if fits else None
+
+    def _take_scores(self, output: Any) -> None:
+        layout = self._survey.layouts.get(OUTPUT)
+        if layout is None or not is_vector(layout.shape) or self._stop_early:
+            return
+        value = value_at(output, self._survey.paths[OUTPUT])
+        values = None if value is None else layout.items_first(as_float(unpack(value)[0]), self._size)
+        if values is not None:
+            self._recording.rows[SCORES] = values.reshape(self._size, -1).cpu().numpy().copy()
+
+
+def batch_masks(survey: Survey, batch: Batch) -> dict[MaskSite, Tensor]:
+    """The masks that can be had without running the model."""
+    return _masks_at(survey, None, fields(batch.content), len(batch))
+
+
+def _masks_at(survey: Survey, call: str | None, named: Mapping[Any, Any], size: int) -> dict[MaskSite, Tensor]:
+    sites = [site for site in survey.mask_sites if site.call == call]
+    found = find_masks(named, size) if sites else {}
+    return {site: found[site.path].real.cpu() for site in sites if site.path in found}
+
+
+def is_vector(shape: tuple[int, ...]) -> bool:
+    """Whether an item's output could be its scores for each class."""
+    return all(size == 1 for size in shape[1:])

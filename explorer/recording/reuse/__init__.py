@@ -1,0 +1,1 @@
+"""Whether a cached capture is of this model and this data."""

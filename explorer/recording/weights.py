@@ -1,0 +1,123 @@
+"""Which model a session runs: the user's own, or a private copy that holds one checkpoint at a time."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from explorer.base.errors import CheckpointError, ExplorerError
+from explorer.base.notes import Note
+from explorer.base.wording import counted, some
+from explorer.checkpoints import Checkpoint, Report, load_checkpoint
+from explorer.modules.wrappers import is_sharded, unwrap
+from explorer.recording.runner import Forward, Runner
+
+
+class Weights:
+    def __init__(
+        self,
+        model: nn.Module,
+        forward: Forward | None,
+        device: Any,
+        checkpoints: Mapping[str, Checkpoint],
+        data_module: Any,
+    ) -> None:
+        self._model = _checked(model, has_checkpoint=bool(checkpoints))
+        self._forward, self._data_module = forward, data_module
+        self.reports: dict[str | None, Report] = {}
+        self.checkpoints = checkpoints
+        self._device = _best_device() if device is None and checkpoints else None if device is None else _usable(device)
+        self._copy: tuple[str | None, Runner] | None = None
+
+    def runner(self, checkpoint: str | None) -> Runner:
+        if self._copy is not None and self._copy[0] == checkpoint:
+            return self._copy[1]
+        if checkpoint is None:
+            own = Runner(self._model, self._forward, data_module=self._data_module)
+            if self._device in (None, own.device):
+                return own
+        self._copy = None  # Freed before the next one is made.
+        model = _private_copy(self._model)
+        if checkpoint is not None:
+            spec = self.checkpoints[checkpoint]
+            self.reports[checkpoint] = load_checkpoint(model, spec)
+            if hollow := _on_meta(model):
+                raise CheckpointError(f"{spec.path} has no values for {hollow!r}. Build the model off the meta device.")
+        model = model.to(self._device)
+        runner = Runner(model, self._forward, self._device, original=self._model, data_module=self._data_module)
+        self._copy = checkpoint, runner
+        return runner
+
+
+def load_note(checkpoint: str | None, report: Report | None) -> list[Note]:
+    """What a load with strict=False left out."""
+    if report is None:
+        return []
+    unfilled, sentences = [*report.missing, *report.mismatched], []
+    if unfilled:
+        sentences.append(
+            f"Checkpoint {checkpoint} left {counted(len(unfilled), 'tensor')} of the model unfilled: {some(unfilled)}. "
+            "They keep the values that the model was built with."
+        )
+    if report.unexpected:
+        left = f"{counted(len(report.unexpected), 'tensor')} of checkpoint {checkpoint}"
+        sentences.append(f"The model has no place for {left}: {some(report.unexpected)}.")
+    return [Note(f"{' '.join(sentences)} See session.load_report.", warning=True)] if sentences else []
+
+
+def _checked(model: Any, *, has_checkpoint: bool) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        advice = "Call the class to build one." if isinstance(model, type) else "Pass the model first, then the data."
+        raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. {advice}")
+    if is_sharded(model):
+        raise ExplorerError(
+            "this model is sharded by FSDP, so one process cannot run it. Call explorer.capture(model, data, folder) "
+            "on every rank and open the folder with Session.open, or give Session a new, unwrapped model and "
+            "checkpoint=."
+        )
+    if any(nn.parameter.is_lazy(t) for t in (*model.parameters(), *model.buffers())):
+        raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
+    if not has_checkpoint and (hollow := _on_meta(model)):
+        raise ExplorerError(f"the model has no weights: {hollow!r} is on the meta device. Pass checkpoint=.")
+    return unwrap(model)
+
+
+def _on_meta(model: nn.Module) -> str | None:
+    return next((name for name, tensor in (*model.named_parameters(), *model.named_buffers()) if tensor.is_meta), None)
+
+
+def _best_device() -> torch.device:
+    return _usable("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _usable(device: Any) -> torch.device:
+    try:
+        probe = torch.zeros(1, device=device)
+        probe.cpu()
+    except Exception as error:
+        why = str(error).partition("\n")[0]
+        raise ExplorerError(f'cannot use device={device!r} ({why}). Pass device="cpu", or leave it out.') from None
+    return probe.device
+
+
+def _private_copy(model: nn.Module) -> nn.Module:
+    # Seeding deepcopy's memo keeps gradients out of the copy, and gets past the tensors that weight_norm leaves.
+    memo: dict[int, Any] = {}
+    for module in model.modules():
+        for parameter in module.parameters(recurse=False):
+            if type(parameter) is nn.Parameter and id(parameter) not in memo:
+                values = parameter.detach().to("meta" if parameter.is_meta else "cpu", copy=True)
+                memo[id(parameter)] = nn.Parameter(values, parameter.requires_grad)
+        memo |= {id(v): v.detach().clone() for v in vars(module).values() if isinstance(v, Tensor) and not v.is_leaf}
+        memo |= {
+            id(v): None for name in ("_trainer", "_compiled_call_impl") if (v := vars(module).get(name)) is not None
+        }
+    try:
+        return copy.deepcopy(model, memo)
+    except Exception as error:
+        raise ExplorerError(
+            f"cannot make a private copy of the model ({type(error).__name__}: {error}). Load the weights into it with "
+            "explorer.load_checkpoint(model, path), and leave out checkpoint= and device=."
+        ) from error

@@ -1,0 +1,70 @@
+"""Why a score does not apply to some labels or some model, in sentences for the user."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from explorer.base.errors import ProjectionError
+from explorer.data.samples import Samples
+
+
+def _without_classes(samples: Samples) -> str | None:
+    if samples.label_kind == "multilabel":
+        return "it needs one class a row, and these rows are multi-label. Pass labels= with one class for each row."
+    if samples.label_kind == "regression":
+        return "it needs classes, and these labels are continuous. Bin them, and pass the bins as labels=."
+    if samples.label_codes is None or not (samples.label_codes >= 0).any():
+        return "it needs labels, and these rows have none. Pass them as labels=."
+    return None
+
+
+def _without_rival_classes(samples: Samples) -> str | None:
+    if (reason := _without_classes(samples)) or samples.label_codes is None:
+        return reason
+    sizes = np.bincount(samples.label_codes[samples.label_codes >= 0])
+    if np.count_nonzero(sizes) == 1:
+        return "every labelled row is of the same class. Give it rows of at least two classes."
+    if sizes.max() == 1:
+        return "no two rows share a label. Give it more rows, or pass their classes as labels=."
+    return None
+
+
+def _without_predictions(samples: Samples) -> str | None:
+    if samples.task in ("multilabel", "regression"):
+        return f"it needs a model that predicts one class a row, and this task is {samples.task!r}."
+    if samples.prediction_codes is None:
+        return f"it needs the model's predictions, and there are none. {samples.note}".strip()
+    if not (samples.prediction_codes >= 0).any():
+        return "the model's output is NaN or infinite for every row. Try an earlier checkpoint."
+    return None
+
+
+def _without_witnesses(samples: Samples) -> str | None:
+    return _without_rival_classes(samples) if _without_predictions(samples) else _without_classes(samples)
+
+
+def _without_both(samples: Samples) -> str | None:
+    return _without_classes(samples) or _without_predictions(samples)
+
+
+_NEEDS: dict[str, tuple[str, Callable[[Samples], str | None]]] = {
+    "knn_accuracy": ("Accuracy by layer", _without_rival_classes),
+    "probe_accuracy": ("Accuracy by layer", _without_rival_classes),
+    "suspects": ("The search for wrong labels", _without_witnesses),
+    "confusion": ("The confusion matrix", _without_both),
+    "prediction_depth": ("Prediction depth", _without_predictions),
+}
+_ALWAYS = ("neighbors", "trust", "profile", "similarity", "outliers", "duplicates", "intrinsic_dimension", "dead_units")
+
+
+def why_not(name: str, samples: Samples) -> str | None:
+    if name in _ALWAYS:
+        return None
+    title, check = _NEEDS[name]
+    reason = check(samples)
+    return reason and f"{title} does not apply: {reason}"
+
+
+def require(name: str, samples: Samples) -> None:
+    if reason := why_not(name, samples):
+        raise ProjectionError(reason)

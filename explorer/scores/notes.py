@@ -1,0 +1,53 @@
+"""Tables that say, under their last line, what their figures leave out."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from explorer.scores.analysis.blocks import Rows
+
+
+class NotedFrame(pd.DataFrame):  # type: ignore[misc,unused-ignore]
+    """A DataFrame that shows `attrs["note"]` when it is displayed."""
+
+    @property
+    def _constructor(self) -> "type[NotedFrame]":
+        return NotedFrame
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n\n{self.attrs.get('note', '')}".rstrip()
+
+    def _repr_html_(self) -> str | None:
+        table, note = super()._repr_html_(), self.attrs.get("note")
+        return f"{table}<p>{escape(note)}</p>" if table and note else table
+
+
+def noted(frame: pd.DataFrame, notes: Iterable[str | None], **attrs: object) -> pd.DataFrame:
+    """The table with `attrs`, and with those of the notes that say something as `attrs["note"]`."""
+    note = " ".join(filter(None, notes))
+    if note:
+        frame = NotedFrame(frame)
+    frame.attrs.update(attrs, note=note)
+    return frame
+
+
+def about(layers: Sequence[str], which: Iterable[object], remark: str) -> str | None:
+    """One remark for all the layers that it is true of."""
+    chosen = [repr(layer) for layer, true in zip(layers, which, strict=True) if true]
+    return f"In {_some(chosen)}, {remark}" if chosen else None
+
+
+def sample_note(drawn: int, total: int, kind: str = "rows") -> str | None:
+    return f"Computed on a seeded sample of {drawn:,} of the {total:,} {kind}." if drawn < total else None
+
+
+def rows_note(rows: Rows, remark: str) -> str | None:
+    """A remark that names the first few of the rows that it is true of."""
+    return f"{remark}: {'row' if len(rows) == 1 else 'rows'} {_some(rows)}." if len(rows) else None
+
+
+def _some(items: Sequence[str] | Rows) -> str:
+    shown = ", ".join(np.asarray(items[:5], str))
+    return shown if len(items) <= 5 else f"{shown} and {len(items) - 5:,} more"

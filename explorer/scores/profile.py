@@ -1,0 +1,106 @@
+"""The table of scores by layer."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from explorer.base.progress import Progress
+from explorer.data.samples import Samples
+from explorer.projection import Graph
+from explorer.scores.analysis import dimension, probe, votes
+from explorer.scores.analysis.blocks import Codes, Rows
+from explorer.scores.analysis.distances import typical_gap
+from explorer.scores.analysis.units import measure_units
+from explorer.scores.applicability import why_not
+from explorer.scores.memos import remember
+from explorer.scores.notes import about, noted, sample_note
+from explorer.scores.spaces import OpenLayer, Spaces, sample
+from explorer.scores.stages import stage
+from explorer.store import Arrays
+
+SCORES = ["knn_accuracy", "probe_accuracy", "intrinsic_dimension", "dead_units"]
+
+
+def profile(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
+    total = len(samples.table)
+    rows = sample(np.arange(total))
+    reason = why_not("knn_accuracy", samples)
+    labels = np.full(total, -1, np.int32) if reason or samples.label_codes is None else samples.label_codes
+    labelled = sample(np.flatnonzero(labels >= 0))
+
+    records = []
+    for position, name in enumerate(layers):
+        report = stage(progress, f"Profiling {name}", position, len(layers))
+        report(name, 0)
+        layer = spaces.open(name)
+        found = remember(
+            layer.memo, "profile", (rows, labelled, labels), partial(_measure, layer, rows, labelled, labels, report)
+        )
+        records.append([*found["scores"], layer.points.shape[1], found["rows"].item()])
+
+    frame = pd.DataFrame(records, pd.Index(layers, name="layer"), [*SCORES, "features", "rows"])
+    frame = frame.astype(dict.fromkeys(SCORES, float) | {"features": int, "rows": int})
+    notes = [
+        sample_note(len(rows), total),
+        reason,
+        *([] if reason else _label_notes(frame, labels[labelled], int(np.sum(labels < 0)))),
+        about(layers, frame["rows"] < len(rows), "rows with NaN or infinity are left out."),
+        about(layers, frame["dead_units"] == 1, "every row is the same."),
+        about(
+            layers, frame["intrinsic_dimension"].isna(), "the rows are too few or too evenly spaced for a dimension."
+        ),
+    ]
+    return noted(frame, notes, rows=len(rows), total_rows=total, sampled=len(rows) < total)
+
+
+def _label_notes(frame: pd.DataFrame, labels: Codes, missing: int) -> list[str | None]:
+    limit = probe.feature_limit(labels)
+    alone = int(np.sum(votes.class_sizes(labels) == 1))
+    return [
+        f"The accuracies are over {len(labels):,} rows that have a label." if missing else None,
+        f"Classes with a single row ({alone:,}) are not scored." if alone else None,
+        about(list(frame.index), frame["features"] > limit, f"the probe sees {limit:,} random sums of the features."),
+    ]
+
+
+def _measure(layer: OpenLayer, rows: Rows, labelled: Rows, labels: Codes, progress: Progress) -> Arrays:
+    finite = layer.space.finite
+    rows, labelled = rows[finite[rows]], labelled[finite[labelled]]
+    classes = labels[labelled]
+    searching, searching_again, probing = (stage(progress, "", *part) for part in ((0, 2), (1, 2, 0), (1, 2)))
+    knn_accuracy = probe_accuracy = intrinsic_dimension = np.nan
+    dead_units = measure_units(layer.points, rows).dead.mean() if len(rows) > 1 else np.nan
+    has_classes = len(np.unique(classes)) > 1
+
+    if dead_units == 1:
+        intrinsic_dimension = 0
+        knn_accuracy = votes.majority_accuracy(classes) if has_classes else np.nan
+    elif len(rows) > 1:
+        graph = layer.graph(rows, votes.VOTERS, searching)
+        intrinsic_dimension = _dimension(layer, rows, graph, searching_again)
+        if has_classes:
+            if not np.array_equal(labelled, rows):
+                graph = layer.graph(labelled, votes.VOTERS, searching_again)
+            knn_accuracy = votes.knn_accuracy(graph.indices[:, : votes.voter_count(classes)], classes)
+    if has_classes:
+        probe_accuracy = probe.probe_accuracy(layer.points, labelled, classes, probing)
+    scores = [knn_accuracy, probe_accuracy, intrinsic_dimension, dead_units]
+    return {"scores": np.array(scores, float), "rows": np.array([len(rows)])}
+
+
+def _dimension(layer: OpenLayer, rows: Rows, graph: Graph, progress: Progress) -> float:
+    tolerance = dimension.COPY_TOLERANCE * typical_gap(layer.points, rows)
+    while True:
+        kept = dimension.originals(graph.indices, graph.distances, tolerance)
+        if np.sum(kept) < 3:
+            return np.nan
+        distances = dimension.two_nearest(graph.indices, graph.distances, kept)
+        if distances is not None:
+            return dimension.two_nn(distances)
+        if kept.all():
+            return np.nan
+        # Copies fill some rows' lists of neighbors, so search again without them.
+        rows = rows[kept]
+        graph = layer.graph(rows, votes.VOTERS, progress)

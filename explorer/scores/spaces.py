@@ -1,0 +1,92 @@
+"""The few layers that are held open, and the neighbor graphs of a layer or of some of its rows."""
+
+import tempfile
+import threading
+from collections import deque
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from explorer.base.errors import StoreError
+from explorer.base.hashing import digest
+from explorer.base.progress import Progress
+from explorer.modules.layers import Pool
+from explorer.projection import Graph, Space
+from explorer.scores.analysis.blocks import Points, Rows, spans
+from explorer.scores.memos import SubsetMemo
+from explorer.sources.source import Source
+from explorer.store import Memo
+
+SAMPLE_ROWS = 10_000
+OPEN_SPACES = 4
+_IN_MEMORY_BYTES = 256 << 20
+
+
+def sample(rows: Rows) -> Rows:
+    """These rows, or a seeded `SAMPLE_ROWS` of them, in order."""
+    if len(rows) <= SAMPLE_ROWS:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, SAMPLE_ROWS, replace=False))
+
+
+@dataclass(frozen=True)
+class OpenLayer:
+    name: str
+    points: Points
+    memo: Memo
+    space: Space
+
+    def graph(self, rows: Rows, k: int, progress: Progress) -> Graph:
+        """The graph among these finite rows alone, by position in `rows`. It is the layer's own if they are all."""
+        if len(rows) < len(self.points) and len(rows) < np.sum(self.space.finite):
+            return Space(self._gather(rows), SubsetMemo(self.memo, digest(rows))).graph(k, progress=progress)
+        graph = self.space.graph(k, progress=progress)
+        # The spare place at the end maps -1, for no neighbor, to itself.
+        positions = np.full(len(self.points) + 1, -1, np.int32)
+        positions[rows] = np.arange(len(rows))
+        return Graph(positions[graph.indices[rows]], graph.distances[rows])
+
+    def _gather(self, rows: Rows) -> Points:
+        width = self.points.shape[1]
+        if len(rows) * width * self.points.itemsize <= _IN_MEMORY_BYTES:
+            return self.points[rows]
+        try:
+            with tempfile.TemporaryFile() as file:
+                for span in spans(len(rows), width):
+                    file.write(self.points[rows[span]].tobytes())
+                file.flush()
+                return np.memmap(file, self.points.dtype, "r", shape=(len(rows), width))
+        except OSError as error:
+            raise StoreError(
+                f"scoring {self.name!r} needs a temporary copy of {len(rows):,} of its rows, which could not be "
+                f"written: {error}. Point TMPDIR at a disk with room, or pool the layer to fewer features."
+            ) from error
+
+
+class Spaces:
+    """Gives every thread the same `Space` for the same rows, and lets go of all but the latest few."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._lock = threading.Lock()
+        self._in_use: WeakValueDictionary[str, Space] = WeakValueDictionary()
+        self._latest: deque[Space] = deque(maxlen=OPEN_SPACES)
+
+    def open(self, layer: str, pool: Pool | None = None) -> OpenLayer:
+        name = self._source.resolve(layer)
+        points, memo = self._source.activations(name, pool), self._source.memo(name, pool)
+        with self._lock:
+            # By content, since a name stands for other rows after a refresh.
+            space = self._in_use.get(memo.digest)
+            if space is None:
+                space = self._in_use[memo.digest] = Space(points, memo)
+            if space in self._latest:
+                self._latest.remove(space)
+            self._latest.append(space)
+        return OpenLayer(name, points, memo, space)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._latest.clear()
+            self._in_use.clear()

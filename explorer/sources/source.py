@@ -1,0 +1,98 @@
+"""The one interface through which scores, the view and the exports read a session.
+
+A live model, a saved folder and plain arrays all stand behind it, so none of its readers meets a model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.base.progress import Progress
+from explorer.data.samples import Samples
+from explorer.modules.layers import Layer, Pool
+from explorer.store import CacheMemo, Memo
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from explorer.checkpoints import Report
+
+
+class Source(Protocol):
+    """Rows by layer, at one checkpoint. `pool=None` means the session's own pooling.
+
+    Only `capture` and `at` may run a model, and the view calls them on the main thread alone: a cell may be training
+    that model, and a pass seeds the global random generators. All else is thread-safe.
+    """
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def layers(self) -> Sequence[Layer]:
+        """In running order."""
+
+    @property
+    def default_layer(self) -> str:
+        """The layer to open at: the embedding before the head, where there is one."""
+
+    @property
+    def samples(self) -> Samples: ...
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What must be known to read the rows rightly, such as weights that the checkpoint left unfilled."""
+
+    @property
+    def thumbnails(self) -> NDArray[np.uint8] | None:
+        """(rows, height, width, 1 or 3), mapped from disk. None for rows of text."""
+
+    @property
+    def pool(self) -> str:
+        """The name of the session's own pooling."""
+
+    @property
+    def pools(self) -> Sequence[str]:
+        """The poolings that a picker can offer."""
+
+    @property
+    def checkpoints(self) -> Sequence[str]:
+        """Names in training order. Empty without a checkpoint."""
+
+    @property
+    def checkpoint(self) -> str | None: ...
+
+    def resolve(self, name: str) -> str:
+        """The full name of the layer that the user means, or a LayerError. `fc:input` is not among `layers`."""
+
+    def captured(self, pool: Pool | None = None) -> list[str]:
+        """The layers that `activations` has ready, in running order."""
+
+    def capture(self, layers: Sequence[str], pool: Pool | None = None, progress: Progress | None = None) -> None:
+        """Make these layers ready, in one pass, or raise an ExplorerError. Shows a bar unless given `progress`."""
+
+    def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
+        """A captured layer's (rows, features), mapped from disk and read-only."""
+
+    def memo(self, layer: str, pool: Pool | None = None) -> Memo:
+        """Where results computed from a captured layer are kept."""
+
+    def at(self, checkpoint: str, progress: Progress | None = None) -> Source:
+        """The same rows at another checkpoint, with the main layers captured."""
+
+
+class WholeSource(Source, Protocol):
+    """What all three sources have, beyond what the view reads."""
+
+    @property
+    def load_report(self) -> Report | None: ...
+
+    def summary(self) -> pd.DataFrame: ...
+
+    def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo: ...
+
+    def at(self, checkpoint: str, progress: Progress | None = None) -> WholeSource: ...

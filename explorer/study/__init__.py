@@ -1,5 +1,0 @@
-"""Everything that is computed from a source's rows: neighbors, layouts and scores, cached and explained."""
-
-from explorer.study.study import Study
-
-__all__ = ["Study"]

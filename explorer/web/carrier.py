@@ -1,0 +1,35 @@
+"""Bytes that reach the browser as widget state, and so outlive a page reload and need no answer from a busy kernel."""
+
+import threading
+
+import ipywidgets
+
+from explorer.web.plotly_js import plotly_gzip
+
+
+class Carrier(ipywidgets.Image):
+    """Never displayed: `carried` in static/carrier.js fetches its `value` by `model_id`.
+
+    An Image is the stock widget whose bytes survive saved widget state.
+    """
+
+    def __init__(self, value: bytes) -> None:
+        super().__init__(value=value)
+
+    def close(self) -> None:
+        if self.comm is not None:
+            self.layout.close()
+        super().close()
+
+
+_lock = threading.Lock()
+_plotly: Carrier | None = None
+
+
+def plotly_carrier() -> str:
+    """The model id of the one carrier of plotly.js that all widgets of this kernel share."""
+    global _plotly
+    with _lock:
+        if _plotly is None or _plotly.comm is None:
+            _plotly = Carrier(plotly_gzip())
+        return _plotly.model_id

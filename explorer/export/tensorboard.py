@@ -19,7 +19,8 @@ from PIL import Image
 
 from explorer.base.atomic import replacing
 from explorer.base.errors import ExplorerError, LayerError, StoreError
-from explorer.data.samples import Samples, Source
+from explorer.data.samples import Samples
+from explorer.sources.source import Source
 
 _CONFIG = "projector_config.pbtxt"
 _ASSETS = "projector"

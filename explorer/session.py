@@ -41,13 +41,32 @@ _LARGEST_COPY = 1 << 30
 
 
 class Session:
-    """What a model makes of its data, layer by layer.
+    """What a model makes of its data, layer by layer. Making one captures the main layers, or finds them in the cache.
 
         session = explorer.Session(model, val_loader, checkpoint="runs/epoch=3.ckpt")
         session                                   # the live view
         session.activations("global_pool")        # (rows, features)
 
-    Making one captures the main layers, or finds them in the cache. docs/api.md describes each option.
+    Args:
+        model: A `torch.nn.Module`. It is run in eval mode, and left as it was.
+        data: A tensor, `(inputs, labels)`, a dict of columns, a Dataset, a DataLoader, a LightningDataModule, or an
+            iterable of batches.
+        checkpoint: A path or a `Checkpoint`; or a list, a glob or a run folder of them. It is loaded into a private
+            copy of the model.
+        layers: What to capture first, as names, patterns or module types. By default, about a dozen main layers. Any
+            other is captured when it is asked for.
+        pool: How an item's output becomes one row: "auto", "mean", "max", "cls", "flatten", or a function of the
+            layer's tensor.
+        limit: Use a seeded sample of this many items.
+        cache: The cache's folder. By default `EXPLORER_CACHE`, or else the user's cache directory.
+        forward: `forward(model, batch)`, where the model takes something other than the batch's first part.
+        labels: An array over the data set, or a function of a batch. By default they come from the batch.
+        images: What a hover shows, given in the same way: pictures, their paths, or texts.
+        task: "multiclass", "multilabel", "regression", or None for no predictions. "auto" goes by the labels.
+        class_names: A list in class order, or a dict by label. By default, the data set's.
+        metadata: More columns, with an entry for each item: a DataFrame, a dict, or a CSV, TSV or Parquet file.
+        batch_size: By default the loader's, or else chosen by the size of an item.
+        device: Where the model runs. By default where it is, or with `checkpoint` the best device there is.
     """
 
     _open: tuple[WholeSource, Study] | None
@@ -84,7 +103,17 @@ class Session:
 
     @classmethod
     def open(cls, folder: _Path, *, cache: _Path | None = None) -> Self:
-        """A session that `save`, `explorer.capture` or the Lightning callback wrote. It needs no model."""
+        """Open a saved session. It needs no model, data or torch.
+
+            session = explorer.Session.open("runs/digits")
+
+        Args:
+            folder: What `save`, `explorer.capture` or the Lightning callback wrote.
+            cache: Where layouts and scores are kept, as for `Session`.
+
+        Returns:
+            A session with the saved layers and checkpoints.
+        """
         folder = Path(folder).expanduser().absolute()
 
         def read(at: str | None) -> WholeSource:
@@ -104,7 +133,21 @@ class Session:
         class_names: ClassNames | None = None,
         cache: _Path | None = None,
     ) -> Self:
-        """A session over embeddings made elsewhere. Each array is a layer, with a row for each item."""
+        """Make a session over embeddings that were computed elsewhere.
+
+            session = explorer.Session.from_arrays({"clip": embeddings}, labels=labels, images=paths)
+
+        Args:
+            arrays: For each layer's name, an array with a row for each item.
+            labels: A label for each item.
+            images: A picture, a picture's path or a text for each item.
+            metadata: More columns: a DataFrame, a dict, or a CSV, TSV or Parquet file.
+            class_names: A list in class order, or a dict by label.
+            cache: Where layouts and scores are kept, as for `Session`.
+
+        Returns:
+            A session with no model, and so with no predictions.
+        """
 
         def read(at: str | None) -> WholeSource:
             return ArraySource(arrays, labels, images, metadata, class_names, Cache(cache))
@@ -118,7 +161,11 @@ class Session:
 
     @property
     def samples(self) -> pd.DataFrame:
-        """A table by row: item, label, prediction, confidence, loss and metadata, as far as they apply."""
+        """A table by row. It has `item`, the row's index in the data set, and where they apply `label`, `label_name`,
+        `prediction`, `prediction_name`, `confidence`, `loss`, `text` and the metadata.
+
+        If there are no predictions, `samples.attrs["note"]` says why.
+        """
         table = self._source.samples.table.copy()
         table.attrs["note"] = self._source.samples.note
         return table
@@ -139,15 +186,40 @@ class Session:
         return self._source.load_report
 
     def at(self, name: str) -> Self:
-        """An independent session over the same rows at another checkpoint."""
+        """Look at the same rows at another checkpoint.
+
+            early = session.at(session.checkpoints[0])
+
+        Args:
+            name: One of `session.checkpoints`.
+
+        Returns:
+            An independent session.
+        """
         return type(self).__new__(type(self))._begin(self._source.at(name), self._reload, pinned=True)
 
     def summary(self) -> pd.DataFrame:
-        """Each layer's type, shape, parameters, FLOPs and activations for one item, and a last row of totals."""
+        """List the model's layers with their sizes.
+
+            session.summary().sort_values("flops")
+
+        Returns:
+            A table by layer of `type`, `shape`, `params`, `flops` and `activations` for one item, and a last row
+            `(total)`. FLOPs that cannot be counted are NaN.
+        """
         return self._source.summary()
 
     def thumbnail(self, row: int) -> Image.Image:
-        """The row's picture. For a row of text, a card with that text."""
+        """Get the picture that a hover shows.
+
+            session.thumbnail(7).resize((112, 112))
+
+        Args:
+            row: A row number, from 0.
+
+        Returns:
+            A PIL image. For a row of text, a card with that text.
+        """
         table, thumbnails = self._source.samples.table, self._source.thumbnails
         if not isinstance(row, Integral) or not 0 <= row < len(table):
             raise DataError(f"there is no row {row!r}. Give a whole number from 0 to {len(table) - 1}.")
@@ -156,7 +228,17 @@ class Session:
         return text_card(table["text"].iloc[row] if "text" in table else f"item {table['item'].iloc[row]}")
 
     def activations(self, layer: str, *, pool: Pool | None = None) -> NDArray[np.float32]:
-        """(rows, features). A copy, or past 1 GiB a read-only mapping of the file."""
+        """Get a layer's pooled output for every row, capturing it first if need be.
+
+            features = session.activations("fc:input", pool="mean")
+
+        Args:
+            layer: A name from `session.layers`, or the end of one. Add ":input" for what the layer receives.
+            pool: Another pooling than the session's.
+
+        Returns:
+            A float32 array of (rows, features): a copy, or past 1 GiB a read-only mapping of the file.
+        """
         rows = self._source.activations(self._capture([layer], pool)[0], pool)
         return np.array(rows) if rows.nbytes <= _LARGEST_COPY else rows
 
@@ -170,7 +252,22 @@ class Session:
         pool: Pool | None = None,
         **params: Any,
     ) -> NDArray[np.float32]:
-        """Coordinates by "pca", "umap" or "tsne". A row with NaN or infinity gets NaN, and a warning names it."""
+        """Project a layer to two or three coordinates a row.
+
+            xy = session.project("global_pool", "umap", n_neighbors=30)
+
+        Args:
+            layer: A name from `session.layers`, or the end of one.
+            method: "pca", "umap" or "tsne".
+            n_components: 2 or 3.
+            seed: The same seed gives the same picture. PCA ignores it.
+            pool: Another pooling than the session's.
+            **params: For UMAP, `n_neighbors` (15), `min_dist` (0.1), `spread` (1.0), and `engine`: "fast" or
+                "umap-learn". For t-SNE, `perplexity` (30). For both, `metric`: "euclidean" or "cosine".
+
+        Returns:
+            A float32 array of (rows, n_components). A row with NaN or infinity gets NaN, and a warning names it.
+        """
         settings = Settings.parse(method, n_components=n_components, seed=seed, **params)
         layout = self._study.space(self._capture([layer], pool)[0], pool).layout(settings)
         if len(layout.left_out):
@@ -180,50 +277,152 @@ class Session:
     def neighbors(
         self, layer: str, row: int, k: int = 10, *, metric: str = "euclidean", pool: Pool | None = None
     ) -> NDArray[np.int64]:
-        """The rows nearest to `row` in the layer's full space, nearest first, itself left out."""
+        """Find the rows that a layer represents most like a given row.
+
+            session.samples.loc[session.neighbors("global_pool", 7, k=5)]
+
+        Args:
+            layer: A name from `session.layers`, or the end of one.
+            row: The row to start from. It is left out of the result.
+            k: How many neighbors to return.
+            metric: "euclidean" or "cosine".
+            pool: Another pooling than the session's.
+
+        Returns:
+            Row numbers, nearest first.
+        """
         return self._study.neighbors(self._capture([layer], pool)[0], row, k, metric, pool)
 
     def trust(
         self, layer: str, method: str = "umap", *, pool: Pool | None = None, **options: Any
     ) -> NDArray[np.float32]:
-        """For each row, the share of its true neighbors that are its neighbors in the picture."""
+        """Measure how well a picture keeps each row's neighbors.
+
+            session.trust("global_pool", "tsne", perplexity=10).mean()
+
+        Args:
+            layer: A name from `session.layers`, or the end of one.
+            method: "pca", "umap" or "tsne".
+            pool: Another pooling than the session's.
+            **options: `project`'s, such as `n_components`, `n_neighbors` and `perplexity`.
+
+        Returns:
+            For each row, the share of its 15 nearest in the layer that are also its 15 nearest in the picture.
+        """
         settings = Settings.parse(method, **options)
         return self._study.trust(self._capture([layer], pool)[0], settings, pool)
 
     def profile(self, layers: _Layers = None) -> pd.DataFrame:
-        """By layer: neighbor accuracy, linear-probe accuracy, intrinsic dimension and the share of dead units."""
+        """Score each layer, to see where the classes come apart.
+
+            session.profile()["knn_accuracy"].idxmax()
+
+        Args:
+            layers: Names, patterns or module types. By default, the main layers.
+
+        Returns:
+            A table by layer of `knn_accuracy`, `probe_accuracy` (a linear probe's), `intrinsic_dimension`, `dead_units`
+            (the share of features that never vary), and the `features` and `rows` that were used.
+        """
         names = self._main_or(layers)
         with shown("Scoring the layers") as progress:
             return self._study.profile(names, progress)
 
     def similarity(self, layers: _Layers = None) -> pd.DataFrame:
-        """Linear CKA between each two layers."""
+        """Compare the layers with each other, to see which do the same thing.
+
+            session.similarity().round(2)
+
+        Args:
+            layers: Names, patterns or module types. By default, the main layers.
+
+        Returns:
+            A square table of linear CKA, which is 1 for layers that differ only by rotation, scale and offset.
+        """
         names = self._main_or(layers)
         with shown("Comparing the layers") as progress:
             return self._study.similarity(names, progress)
 
     def suspects(self, layer: str | None = None) -> pd.DataFrame:
-        """The rows, likeliest wrong label first, each with a suggested label."""
+        """Rank the rows by how likely their label is to be wrong.
+
+            session.suspects().head(20)
+
+        Args:
+            layer: The layer to look in. By default, the one before the head.
+
+        Returns:
+            A table by row of `score` (above 0.5, another class has more support), `label`, `suggested_label` and
+            `neighbor_agreement`. With class names it has `label_name` and `suggested_name`, and with predictions
+            `prediction` and `label_probability`.
+        """
         return self._study.suspects(self._default_or(layer))
 
     def outliers(self, layer: str | None = None) -> pd.DataFrame:
-        """The rows, the most isolated first."""
+        """Rank the rows, the most isolated first.
+
+            session.outliers().head(20)
+
+        Args:
+            layer: The layer to look in. By default, the one before the head.
+
+        Returns:
+            A table by row of `distance`, the mean distance to its 10 nearest, and `score`, that over the median.
+        """
         return self._study.outliers(self._default_or(layer))
 
     def duplicates(self, layer: str | None = None) -> pd.DataFrame:
-        """Pairs of rows, the closest first."""
+        """Find rows that are copies of earlier ones, the closest pair first.
+
+            session.duplicates("(input)").query("relative_distance < 0.01")
+
+        Args:
+            layer: The layer to look in. By default, the one before the head.
+
+        Returns:
+            A table by the later row of `duplicate_of`, `distance`, `relative_distance` (over the median distance from a
+            row to its nearest), and with labels `label` and `other_label`.
+        """
         return self._study.duplicates(self._default_or(layer))
 
     def confusion(self) -> pd.DataFrame:
-        """Counts, with a row for each label and a column for each prediction."""
+        """Count how often each label gets each prediction.
+
+            session.confusion().loc[4, 9]  # labelled 4, predicted 9
+
+        Returns:
+            A square table of counts, with a row for each label and a column for each prediction.
+        """
         return self._study.confusion()
 
     def prediction_depth(self, layers: _Layers = None) -> NDArray[np.float32]:
-        """For each row, the position among the layers from which its neighbors always vote for the prediction."""
+        """Find how deep in the model each row is decided. Deep rows are the hard ones.
+
+            hardest = (-session.prediction_depth()).argsort()[:10]
+
+        Args:
+            layers: Names, patterns or module types. By default, the main layers.
+
+        Returns:
+            For each row, the position of the first layer from which its 10 nearest always vote for the prediction.
+        """
         return self._study.prediction_depth(self._in_running_order(self._main_or(layers)))
 
     def view(self, layer: str | None = None, method: str = "umap", *, color: str = "label", **options: Any) -> View:
-        """The live view. Its `layer`, `method`, `color` and `selection` can be read, set and observed."""
+        """Make the live view for a notebook.
+
+            view = session.view("global_pool", "pca", color="loss")
+
+        Args:
+            layer: The layer to open at. By default, the one before the head.
+            method: "pca", "umap" or "tsne".
+            color: "label", "prediction", "correct", "confidence", "loss", "trust", "prediction_depth", "none",
+                a feature such as "unit:7", or a metadata column.
+            **options: `project`'s, such as `n_components`, `n_neighbors`, `perplexity` and `pool`.
+
+        Returns:
+            A widget whose `layer`, `method`, `color` and `selection` can be read, set and observed.
+        """
         from explorer.export.html import export_html
         from explorer.view import View
 
@@ -232,13 +431,38 @@ class Session:
         return view
 
     def figure(self, layer: str, method: str = "umap", **options: Any) -> Figure:
-        """A plain plotly figure, for papers."""
+        """Draw a projection as a plain plotly figure, for a paper.
+
+            session.figure("global_pool", "pca", color="loss").update_layout(width=500)
+
+        Args:
+            layer: A name from `session.layers`, or the end of one.
+            method: "pca", "umap" or "tsne".
+            **options: `color`, as for `view`, and `project`'s, such as `n_components`, `n_neighbors` and `perplexity`.
+
+        Returns:
+            The figure, with each point's row in `customdata`.
+        """
         from explorer.export.figure import figure
 
         return figure(self._study, layer, method, **options)
 
     def export_html(self, path: _Path, *, layers: _Layers = None, methods: _Layers = None, **options: Any) -> Path:
-        """Write the view as one file that works offline. It opens as the latest view stands."""
+        """Write the view as one file that works offline. It opens as the latest view stands.
+
+            session.export_html("digits.html", methods=["pca", "umap"])
+
+        Args:
+            path: The file to write. It will hold every row's thumbnail, text and metadata.
+            layers: Names, patterns or module types. By default, the main layers and any others captured so far.
+            methods: Which of "pca", "umap" and "tsne" to include. By default, all.
+            **options: `checkpoints` (names; all by default), `neighbors` (layers, True or False; by default the opening
+                layer's), `units` (features to color by), `title`, `max_mb` (200; a larger file is refused), `view`
+                (another than the latest, or None), and what to open at: `layer`, `method`, `color` and `project`'s.
+
+        Returns:
+            The file's path.
+        """
         from explorer.export.html import export_html
 
         return export_html(
@@ -246,13 +470,35 @@ class Session:
         )
 
     def export_tensorboard(self, logdir: _Path, *, layers: _Layers = None, step: int | None = None) -> Path:
-        """Write the files that TensorBoard's projector reads."""
+        """Write the files that TensorBoard's projector reads.
+
+            session.export_tensorboard("lightning_logs/version_0", step=500)
+
+        Args:
+            logdir: TensorBoard's log folder. Its other embeddings stay.
+            layers: Names, patterns or module types. By default, the main layers and any others captured so far.
+            step: A training step to add to each embedding's name.
+
+        Returns:
+            The folder's path.
+        """
         from explorer.export.tensorboard import export_tensorboard
 
         return export_tensorboard(self._source, logdir, layers=self._captured_or(layers), step=step)
 
     def save(self, folder: _Path, *, layers: _Layers = None, checkpoints: _Layers = None) -> Path:
-        """Write a folder for `Session.open`, with every checkpoint unless told which. It replaces a session there."""
+        """Write a folder that `Session.open` reads without the model or the data.
+
+            session.save("runs/digits")
+
+        Args:
+            folder: A new or empty folder, or a saved session to replace. Earlier epochs of the same run stay in it.
+            layers: Names, patterns or module types. By default, the main layers and any others captured so far.
+            checkpoints: Names from `session.checkpoints`. By default, all.
+
+        Returns:
+            The folder's path.
+        """
         known = self.checkpoints
         chosen = known if checkpoints is None else [find_checkpoint(name, known) for name in _listed(checkpoints)]
         return save_source(self._source, folder, self._captured_or(layers), [name for name in known if name in chosen])

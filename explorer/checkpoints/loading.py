@@ -40,17 +40,22 @@ def load_checkpoint(
     strict: bool | _Unset = _Unset.UNSET,
     allow_pickle: bool | _Unset = _Unset.UNSET,
 ) -> Report:
-    """Load a checkpoint of any layout into `model`, in one process, and report what was done.
+    """Load a checkpoint of any layout into a model, in one process.
 
         report = explorer.load_checkpoint(model, "runs/epoch=3.ckpt")
 
-    `path` is a file, a folder, one rank's file, a glob or a `Checkpoint`. `key` chooses among several sets of
-    weights, such as a model and its EMA. `rename` maps prefixes, or is a function of a name. `strict=False` loads
-    what fits and reports the rest. `allow_pickle=True` lets a file that holds a whole pickled module run its code.
-    An option that is left out is the `Checkpoint`'s, or for a plain path: no key, no renaming, strict, no pickle.
+    Everything is checked before the model changes. An option that is passed overrides a `Checkpoint`'s.
 
-    Everything is checked before the model changes. Tensors keep the model's dtypes and devices, and those on the
-    meta device come to the CPU.
+    Args:
+        model: An unsharded `torch.nn.Module`. It keeps its dtypes and devices; meta tensors come to the CPU.
+        path: A file, a folder, any one rank's file, a glob or a `Checkpoint`.
+        key: Which of several sets of weights to take, such as "ema". It may leave out leading parts.
+        rename: A dict of prefixes to replace, or a function from a name to a new name. None drops a tensor.
+        strict: If False, load what fits and report the rest. True by default.
+        allow_pickle: Whether a file that holds a whole pickled module may run its code. False by default.
+
+    Returns:
+        A report to print. Among its fields are `loaded`, `renamed`, `cast`, `missing`, `mismatched` and `unexpected`.
     """
     options = _options(path, key=key, rename=rename, strict=strict, allow_pickle=allow_pickle)
     check_model(model)
@@ -78,12 +83,19 @@ def read_checkpoint(
     rename: Rename | _Unset | None = _Unset.UNSET,
     allow_pickle: bool | _Unset = _Unset.UNSET,
 ) -> dict[str, torch.Tensor]:
-    """A checkpoint's full state dict, on the CPU and in the dtypes that it was saved in.
+    """Read a checkpoint of any layout as one full state dict.
 
         weights = explorer.read_checkpoint("runs/step-400")
 
-    Names lose their envelope and their wrappers' parts. With `model`, which flat layouts need and which does not
-    change, they are that model's names. The other options are those of `load_checkpoint`.
+    Args:
+        path: A file, a folder, any one rank's file, a glob or a `Checkpoint`.
+        model: The model whose names to use. Flat layouts need it. It does not change.
+        key: Which of several sets of weights to take, such as "ema". It may leave out leading parts.
+        rename: A dict of prefixes to replace, or a function from a name to a new name. None drops a tensor.
+        allow_pickle: Whether a file that holds a whole pickled module may run its code. False by default.
+
+    Returns:
+        Tensors on the CPU, in the dtypes that they were saved in, by name without the envelope or any wrapper's part.
     """
     options = _options(path, key=key, rename=rename, allow_pickle=allow_pickle)
     sources = plan_read(open_checkpoint(options), model, options)

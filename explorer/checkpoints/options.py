@@ -10,9 +10,16 @@ from explorer.checkpoints.renaming import Rename, check_rename
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What `checkpoint=` takes when a path is not enough. The options are those of `load_checkpoint`.
+    """A checkpoint's path with how to read it, for `Session(checkpoint=...)`.
 
-    explorer.Session(model, data, checkpoint=explorer.Checkpoint("runs/last.ckpt", key="ema"))
+        explorer.Session(model, data, checkpoint=explorer.Checkpoint("runs/last.ckpt", key="ema"))
+
+    Args:
+        path: A file, a folder, any one rank's file, a glob, or a list of those.
+        key: Which of several sets of weights to take, such as "ema". It may leave out leading parts.
+        rename: A dict of prefixes to replace, or a function from a name to a new name. None drops a tensor.
+        strict: If False, load what fits and report the rest. True by default.
+        allow_pickle: Whether a file that holds a whole pickled module may run its code. False by default.
     """
 
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]

@@ -110,7 +110,7 @@ def _merge(options: argparse.Namespace) -> None:
     rename = dict(options.rename) if options.rename else None
     checkpoint = Checkpoint(options.path, key=options.key, rename=rename, allow_pickle=options.allow_pickle)
     model = _build_model(options.model) if options.model else None
-    with shown("merging") as progress:
+    with shown("merging", at_once=True) as progress:
         summary = merge(checkpoint, options.out, model=model, overwrite=options.overwrite, progress=progress)
     print(summary)
 

@@ -1,7 +1,6 @@
 """The `%explore` magic: a line of text, turned into a session and its view."""
 
 import ast
-import difflib
 import inspect
 import os
 import re
@@ -13,6 +12,7 @@ from IPython.core.magic import Magics, line_magic, magics_class, needs_local_sco
 from IPython.display import display
 
 from explorer.base.errors import ExplorerError
+from explorer.base.wording import did_you_mean
 
 _WORDS = ("layer", "method", "color", "name")
 _WORDS_OR_EXPRESSIONS = {
@@ -114,7 +114,7 @@ def _sort(words: list[str]) -> tuple[list[str], dict[str, str]]:
         flag, _, value = word.partition("=")
         name = flag[2:].replace("-", "_")
         if name not in known:
-            near = "".join(f" Did you mean --{n.replace('_', '-')}?" for n in difflib.get_close_matches(name, known, 1))
+            near = did_you_mean(name, known, lambda option: f"--{option.replace('_', '-')}")
             raise ExplorerError(f"%explore has no option {flag}.{near} %explore --help lists them.")
         current = flags[name] = [value] if value else []
     for name, value_words in flags.items():

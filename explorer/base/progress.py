@@ -1,6 +1,7 @@
 """How long work reports on itself, and how it is stopped."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,7 +24,7 @@ def silent(stage: str, done: float) -> None:
 def shown(
     title: str, progress: Progress | None = None, *, rows: int | None = None, at_once: bool = False, hint: str = ""
 ) -> Iterator[Progress]:
-    """`progress`, or else a bar. It appears `at_once`, or in a terminal or a notebook after two seconds.
+    """`progress`, or else a bar. It appears `at_once` on the first report, or on a terminal after two seconds.
 
     It counts in `rows` if their number is known. Work that looks like taking over a minute gets the `hint`.
     """
@@ -37,18 +38,19 @@ def shown(
     options: dict[str, Any] = {} if at_once else {"disable": None, "delay": 2}  # Left unsaid, TQDM_DISABLE counts.
     if rows is None:
         options["bar_format"] = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    with tqdm(total=rows or 1.0, desc=title, unit=" rows", leave=False, **options) as bar:
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def make_bar() -> Any:
+            return stack.enter_context(tqdm(total=rows or 1.0, desc=title, unit=" rows", leave=False, **options))
 
         def report(stage: str, done: float) -> None:
-            if (
-                hint
-                and not bar.disable
-                and not bar.postfix
-                and bar.format_dict["elapsed"] > _LONG_SECONDS * (done or 1)
-            ):
+            if (bar := make_bar()).disable:
+                return
+            if hint and not bar.postfix and bar.format_dict["elapsed"] > _LONG_SECONDS * (done or 1):
                 bar.set_postfix_str(hint)
-            if stage != title and at_once:
-                bar.set_description_str(stage, refresh=False)
             bar.update(max(0, (round(done * rows) if rows else min(done, 1)) - bar.n))
+            if at_once:
+                bar.set_description_str(stage, refresh=done >= 1)
 
         yield report

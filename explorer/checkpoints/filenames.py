@@ -1,42 +1,19 @@
-"""What a file's name says: its rank, its epoch, its step."""
+"""What a file's name says: its rank, and the kind of file that it is."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from explorer.base.errors import CheckpointError
+from explorer.base.training_order import NUMBER, numbers
 from explorer.base.wording import some
 
-NUMBER = re.compile(r"[0-9]+")
 RANK = re.compile(r"(?<![a-z])(?<!mp_)(?:global_?)?(?:rank|shard)[-_=. ]?([0-9]+)", re.IGNORECASE)
-
-_LABELS = {
-    "epoch": re.compile(r"(?:epochs?|(?<![a-z0-9])(?:ep|e)|phase)[-_= ]?([0-9]+(?:\.[0-9]+(?![0-9]))?)", re.IGNORECASE),
-    "step": re.compile(r"(?:steps?|iter(?:ation)?s?|updates?|(?<![a-z])(?:it|ba))[-_= ]?([0-9]+)(k\b)?", re.IGNORECASE),
-}
 
 
 def template(path: Path | str) -> str:
     """The path with its numbers blanked. Files of one kind in a run share it."""
     return NUMBER.sub("#", str(path))
-
-
-def numbers(path: Path | str) -> list[int]:
-    return [int(digits) for digits in NUMBER.findall(str(path))]
-
-
-def natural_order(path: Path | str) -> list[tuple[str, int]]:
-    """A sort key that puts shard2 before shard10."""
-    return list(zip(NUMBER.split(str(path)), [*numbers(path), -1], strict=True))
-
-
-def position(name: str) -> dict[str, float]:
-    """The "epoch" and the "step" that a name gives, if it does."""
-    found = {}
-    for kind, pattern in _LABELS.items():
-        if matches := list(pattern.finditer(name)):
-            found[kind] = float(matches[-1][1]) * (1000 if matches[-1][0].lower().endswith("k") else 1)
-    return found
 
 
 def by_rank(paths: Sequence[Path]) -> dict[int, Path]:

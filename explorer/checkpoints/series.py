@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.filenames import natural_order, numbers, position, template
+from explorer.base.training_order import FIRST, LAST, natural_order, numbers, position, without_decimals
+from explorer.checkpoints.filenames import template
 from explorer.checkpoints.finding.folder import Found
 from explorer.checkpoints.finding.roles import Role, probe
 from explorer.checkpoints.finding.search import Search, unique
@@ -20,8 +21,6 @@ from explorer.checkpoints.layouts import dcp
 from explorer.checkpoints.options import Checkpoint
 
 _SUFFIX = re.compile(r"(\.(pt|pth|ckpt|safetensors|torch|bin|tar|pkl))+$")
-_FIRST = re.compile(r"(?<![a-z])(init|initial|untrained)(?![a-z])", re.IGNORECASE)
-_LAST = re.compile(r"(?<![a-z])(last|latest|final)(?![a-z])", re.IGNORECASE)
 _KINDS = ("epoch", "step")
 
 Position = dict[str, float]
@@ -115,10 +114,10 @@ def _in_training_order(items: list[_Item], *, is_list: bool) -> list[_Item]:
     kinds = kinds or [max(_KINDS, key=lambda kind: sum(kind in place for place in known))]
 
     def order(item: _Item) -> tuple[object, ...]:
-        place, is_last = places[item], bool(_LAST.search(item.name))
+        place, is_last = places[item], bool(LAST.search(item.name))
         if place and all(kind in place for kind in kinds):
             return (1, [place[kind] for kind in kinds], is_last, place.get("step", 0))
-        return (0 if _FIRST.search(item.name) else 3 if is_last else 2,)
+        return (0 if FIRST.search(item.name) else 3 if is_last else 2,)
 
     # In a list, a checkpoint that nothing places stays where the user put it.
     fixed = {item for item in items if is_list and order(item) == (2,)}
@@ -150,13 +149,13 @@ def _numbered(items: list[_Item]) -> dict[_Item, Position]:
     """Positions from names like model_10 or checkpoint-500, unless the files contradict them."""
     usual = Counter(template(item.name) for item in items if numbers(item.name)).most_common(1)
     family = [item for item in items if usual and template(item.name) == usual[0][0]]
-    columns = zip(*(numbers(_without_decimals(item.name)) for item in family), strict=True)
+    columns = zip(*(numbers(without_decimals(item.name)) for item in family), strict=True)
     varying = [column for column in columns if len(set(column)) > 1]
     if not varying:
         return {}
     values = dict(zip(family, varying[0], strict=True))
     if len(varying) > 1:  # A date and a time, say: their order is all that they give.
-        ordered = sorted(family, key=lambda item: numbers(_without_decimals(item.name)))
+        ordered = sorted(family, key=lambda item: numbers(without_decimals(item.name)))
         values = {item: rank for rank, item in enumerate(ordered)}
     low, high = min(family, key=values.__getitem__), max(family, key=values.__getitem__)
     recorded = [kind for kind in _KINDS if kind in low.inside and kind in high.inside]
@@ -165,8 +164,3 @@ def _numbered(items: list[_Item]) -> dict[_Item, Position]:
         return {}
     kind = (agreeing or ["step"])[0]
     return {item: {kind: value} for item, value in values.items()}
-
-
-def _without_decimals(name: str) -> str:
-    """A loss or an accuracy in a name says nothing about order."""
-    return re.sub(r"[0-9]+\.[0-9]+", "", name)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from explorer.base.errors import DataError
 from explorer.data.seeding import seeded
-from explorer.modules.trees import leaves, map_leaves, own_copy, shape_of, take_rows
+from explorer.modules.trees import batch_axes, leaves, map_leaves, own_copy, shape_of, take_rows
 
 Collate = Callable[[list[Any]], Any]
 
@@ -29,6 +29,8 @@ class Batch:
     uncollated: Sequence[Any] | None = None
     """The items as the data set gave them, where cutting `content` would not give what collating fewer does."""
     collate: Collate | None = None
+    axes: Sequence[int | None] = ()
+    """Where earlier batches of a stream had their items."""
 
     def __len__(self) -> int:
         return len(self.items)
@@ -38,20 +40,20 @@ class Batch:
         """Whether `part` is sure to give whole items. A tensor with no batch axis may hold them end to end."""
         shapes = [leaf.shape for leaf in leaves(self.content) if isinstance(leaf, Tensor) and leaf.ndim]
         whole = all(len(self) in shape for shape in shapes)
-        return self.uncollated is not None or (whole and take_rows(self.content, [], len(self)) is not None)
+        return self.uncollated is not None or (whole and self._cut([0]) is not None)
 
     def part(self, rows: Sequence[int]) -> "Batch":
         """The batch of these rows alone, in this order. Collated anew where that is possible, and else cut."""
         if list(rows) == list(range(len(self))):
             return self
         if self.uncollated is None or self.collate is None:
-            content = take_rows(self.content, rows, len(self))
+            content = self._cut(rows)
         else:
             with seeded(self.number + 1):
                 content = own_copy(self.collate([copy_item(self.uncollated[row]) for row in rows]))
             self._check_order(content, rows)
         texts, kept = (each and [each[row] for row in rows] for each in (self.texts, self.uncollated))
-        return Batch(self.number, self.items[list(rows)], content, texts, kept, self.collate)
+        return Batch(self.number, self.items[list(rows)], content, texts, kept, self.collate, self.axes)
 
     def item_sizes(self) -> list[tuple[int, ...]]:
         """For each row, the lengths of its item's parts before any padding, as far as they are still known."""
@@ -59,6 +61,9 @@ class Batch:
             return [item_size(item) for item in self.uncollated]
         columns = [leaf for leaf in leaves(self.content) if isinstance(leaf, list | tuple) and len(leaf) == len(self)]
         return [sum((item_size(column[row]) for column in columns), ()) for row in range(len(self))]
+
+    def _cut(self, rows: Sequence[int]) -> Any:
+        return take_rows(self.content, rows, batch_axes(self.content, len(self), self.axes))
 
     def _check_order(self, content: Any, rows: Sequence[int]) -> None:
         """The labels are read from the whole batch, so its rows must be the items that were collated."""

@@ -32,6 +32,13 @@ class Misfit(Exception):
     """Says why the outputs are not predictions of these labels."""
 
 
+class WrongWidth(Misfit):
+    """The outputs may still be scores, of classes that these rows lack."""
+
+    def __init__(self, width: int, labels: Labels) -> None:
+        super().__init__(f"the model has {width:,} outputs and the labels have {len(labels.classes):,} classes")
+
+
 def predict(outputs: Outputs, labels: Labels | None, task: str, order: ClassOrder) -> Predictions:
     """Read (rows, n) outputs as the task says. "auto" takes the labels' kind, and wants evidence of a fit."""
     if labels is None and task == "auto":
@@ -67,7 +74,7 @@ def _multiclass(outputs: Outputs, labels: Labels | None, order: ClassOrder, *, t
     if labels is not None and not trusted:
         named = order.by_output is not None or (order.model_names is not None and _are_texts(labels))
         if not named and not _fits(width, codes, best, labels.width or (order.names and len(order.names))):
-            raise Misfit(f"the model has {width:,} outputs and the labels have {len(labels.classes):,} classes")
+            raise WrongWidth(width, labels)
     if order.by_output is classes:  # Codes follow the data's order.
         recode = np.append(np.argsort(np.argsort(classes)), -1).astype(np.int32)
         best, codes, classes = recode[best], recode[codes], sorted(classes)
@@ -160,7 +167,7 @@ def _multilabel(outputs: NDArray[np.float32], labels: Labels | None, order: Clas
     if labels is not None:
         positions = _positions(labels, classes)
         if (labels.width or (len(names) if names else max(positions, default=0) + 1)) != width:
-            raise Misfit(f"the model has {width:,} outputs and the labels have {len(labels.classes):,} classes")
+            raise WrongWidth(width, labels)
         hot = np.zeros(scores.shape, np.float32)
         hot[:, positions] = labels.values
         hot[np.isnan(labels.values).all(1)] = np.nan

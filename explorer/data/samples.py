@@ -12,7 +12,7 @@ from explorer.base.errors import DataError
 from explorer.base.hashing import digest
 from explorer.data.class_order import ClassOrder, match_classes
 from explorer.data.labels import ClassNames, Labels, Task, name_classes, read_labels
-from explorer.data.predictions import Misfit, Outputs, Predictions, predict
+from explorer.data.predictions import Misfit, Outputs, Predictions, WrongWidth, predict
 
 TASKS = ("auto", "multiclass", "multilabel", "regression", None)
 _OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
@@ -147,9 +147,7 @@ def _predictions(
     except Misfit as why:
         if task != "auto":
             raise DataError(f"task={task!r} does not fit: {why}. Pass task=None to go without predictions.") from None
-        advice = ""
-        if "outputs and the labels" in str(why):
-            advice = " If they are class scores, pass task=."
+        advice = " If they are class scores, pass task=." if isinstance(why, WrongWidth) else ""
         return None, f"No predictions: {why}.{advice}"
 
 

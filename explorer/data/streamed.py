@@ -16,7 +16,7 @@ from explorer.data.collating import collate, collate_and_keep, is_batch, keeps_o
 from explorer.data.feed import default_batch_size, empty, probe_rows, sample_generator
 from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
-from explorer.modules.trees import count_rows, describe, first_tensor, leaves, own_copy, shape_of
+from explorer.modules.trees import batch_axes, count_rows, describe, first_tensor, leaves, own_copy, shape_of
 
 _PEEK = 3
 _MOST = 200_000
@@ -111,6 +111,7 @@ class StreamFeed:
             elements = ([item] for items in elements for item in items)
         batched = self._batched if self._sure or is_batch(first) is None else is_batch(first)
         size = 1 if batched else self._asked_size or default_batch_size(own_copy(first))
+        axes: list[int | None] = []
         for number in itertools.count():
             with seeded(number + 1):
                 if not (chunk := list(itertools.islice(elements, size))):
@@ -124,7 +125,9 @@ class StreamFeed:
             if items is not None and count not in (None, len(items)):
                 texts = kept = None  # The collate function drops or joins items.
             if count != 0:
-                yield Batch(number, np.arange(count or len(items or ())), content, texts, kept, function)
+                count = count or len(items or ())
+                axes = batch_axes(content, count, axes)
+                yield Batch(number, np.arange(count), content, texts, kept, function, axes)
 
 
 class SampledFeed(StreamFeed):

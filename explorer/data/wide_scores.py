@@ -29,6 +29,11 @@ class WideScores:
         return best, top - log_sum, at_code - log_sum
 
 
+def as_outputs(stored: NDArray[Any], width: int) -> NDArray[np.float32] | WideScores:
+    """What a pass stored of a head with `width` outputs."""
+    return stored if width <= WIDEST_KEPT else WideScores(stored, width)
+
+
 def summarize_scores(scores: NDArray[np.float32], codes: NDArray[np.int32]) -> NDArray[np.float64]:
     """`codes` has the output that each row's label stands for, or -1."""
     top = scores.max(1)

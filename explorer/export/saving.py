@@ -7,15 +7,20 @@ import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from explorer.base.errors import CheckpointError, ExplorerError, LayerError, StoreError
-from explorer.modules.layers import POOLS, RECEIVED
+from explorer.base.errors import CheckpointError, LayerError, StoreError
+from explorer.export.earlier_saves import (
+    Earlier,
+    interleave,
+    ready_arrays,
+    rows_of,
+    same_setup,
+    same_weights,
+    split_by_run,
+    trained_before,
+)
+from explorer.modules.layers import RECEIVED
 from explorer.sources.saved import Part, SavedSource, same_rows, saved_parts
-from explorer.sources.saved_series import Earlier, Origin, interleave, sort_out, trained_before
 from explorer.sources.source import WholeSource
 from explorer.store import (
     Cache,
@@ -28,13 +33,8 @@ from explorer.store import (
     new_part,
     saving_in,
 )
-from explorer.store.session_format import SERIES, Contents, Held, publish_session, saved_layers
+from explorer.store.session_format import SERIES, Origin, SavedArray, SessionContents, publish_session
 
-_COMPARED_ROWS = 256
-_SAME = 1e-4
-"""How far rows of the same weights may differ, as a share of the largest value, with another batch size or kernel."""
-_DIFFERENT = 5e-2
-"""Beyond what another device or precision explains."""
 _TO_DROP = "Save to a new folder to leave them out."
 
 
@@ -141,7 +141,7 @@ class _Saver:
         if (origin := _origin(source)) is not None:
             self._origins[name] = origin
         if old is not None:
-            self._matches[name] = _same_weights(source, old)
+            self._matches[name] = same_weights(source, old)
         return source, old if self._matches.get(name) else None
 
     def _can_produce(self, name: str) -> bool:
@@ -167,7 +167,7 @@ class _Saver:
         if self._in_place and any(self._matches.values()):
             kept, doubtful = [one.name for one in earlier], list[str]()
         else:
-            kept, doubtful = sort_out(earlier, list(self._old), self._matches, self._origins)
+            kept, doubtful = split_by_run(earlier, list(self._old), self._matches, self._origins)
         if doubtful:
             places = (self._folder / f"earlier-{number}" for number in itertools.count(1))
             aside = next(place for place in places if _is_free(place))
@@ -190,7 +190,7 @@ class _Saver:
         if (old := self._open_old(name)) is None:  # What is left of a damaged one stays with its run.
             return Earlier(name, None, same_rows=True, same_setup=False)
         rows = same_rows(self._source, old)
-        return Earlier(name, old.origin, rows, rows and _same_setup(self._source, old))
+        return Earlier(name, old.origin, rows, rows and same_setup(self._source, old))
 
     def _write_part(self, name: str, source: WholeSource, old: SavedSource | None) -> Part:
         self._write(source, folder := new_part(self._folder), old)
@@ -203,9 +203,9 @@ class _Saver:
             layers = [layer.name for layer in source.layers]
         else:
             source.capture(layers)
-        holders = {key: [source] for key in _arrays(source) if key[0] in layers}
+        holders = {key: [source] for key in ready_arrays(source) if key[0] in layers}
         if old is not None:
-            for key in [key for key in _arrays(old) if key[0] not in self._left_out]:
+            for key in [key for key in ready_arrays(old) if key[0] not in self._left_out]:
                 with contextlib.suppress(Damaged):
                     old.activations(*key)
                     holders.setdefault(key, []).append(old)
@@ -213,42 +213,25 @@ class _Saver:
             if (thumbnails := source.thumbnails) is not None:
                 staging.append("thumbnails", thumbnails)
             held = [_stage_layer(staging, sources, *key) for key, sources in holders.items()]
-            publish_session(staging, folder, _contents(source, old, held, staging))
+            publish_session(staging, folder, _contents(source, old, held))
 
 
-def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[Held], staging: Staging) -> Contents:
-    widths = {one.layer: staging.shape(one.array)[1] for one in reversed(held)}
+def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[SavedArray]) -> SessionContents:
     known = list(source.layers)
     running = [layer.name for layer in known]
     order = interleave(running, source.captured(), lambda new, other: new == f"{other}{RECEIVED}")
     if old is not None:
         order = interleave([layer.name for layer in old.layers], order, lambda new, other: False)
         known += [dataclasses.replace(layer, main=False) for layer in old.layers if layer.name not in running]
-    pooled = {one.layer for one in held if one.pool == source.pool}
-    known = [dataclasses.replace(layer, main=layer.main and layer.name in pooled) for layer in known]
-    names = [name for name in order if name in widths]
-    listed, unsaved = saved_layers(known, names, [widths[name] for name in names])
-    default = source.default_layer if source.default_layer in pooled else [n for n in names if n in pooled][-1]
-    origin = _origin(source)
-    return Contents(
-        source.title,
-        listed,
-        unsaved,
-        default,
-        source.pool,
-        source.checkpoint,
-        held,
-        source.samples,
-        source.summary(),
-        list(source.notes),
-        None if origin is None else dataclasses.asdict(origin),
-    )
+    held = [one for name in order for one in held if one.layer == name]
+    about = source.title, known, source.default_layer, source.pool, source.checkpoint
+    return SessionContents(*about, held, source.samples, source.summary(), list(source.notes), _origin(source))
 
 
-def _stage_layer(staging: Staging, sources: Sequence[WholeSource], layer: str, pool: str) -> Held:
+def _stage_layer(staging: Staging, sources: Sequence[WholeSource], layer: str, pool: str) -> SavedArray:
     """The first source's rows, with the results that any of them has for those rows."""
     name = f"{pool} {layer}"
-    staging.append(name, _rows(sources[0], layer, pool))
+    staging.append(name, rows_of(sources[0], layer, pool))
     memos = [source.memo(layer, None if pool == source.pool else pool) for source in sources]
     results: dict[str, dict[str, str]] = {}
     for memo in memos:
@@ -257,7 +240,7 @@ def _stage_layer(staging: Staging, sources: Sequence[WholeSource], layer: str, p
                 results[key] = {part: f"result {len(results)} {part} of {name}" for part in arrays}
                 for part, array in arrays.items():
                     staging.append(results[key][part], array)
-    return Held(layer, pool, name, memos[0].digest, results)
+    return SavedArray(layer, pool, name, memos[0].digest, results)
 
 
 def _publish_series(folder: Path, parts: Mapping[str, Part], current: str | None) -> None:
@@ -291,56 +274,3 @@ def _origin(source: WholeSource) -> Origin | None:
         return source.origin
     path = getattr(source, "checkpoint_path", None)
     return None if path is None else Origin.at(path)
-
-
-def _arrays(source: WholeSource) -> list[tuple[str, str]]:
-    """The (layer, pooling) pairs that a source has ready, those of its own pooling first."""
-    others = [(layer, pool) for pool in source.pools if pool != source.pool for layer in source.captured(pool)]
-    return [*((layer, source.pool) for layer in source.captured()), *others]
-
-
-def _rows(source: WholeSource, layer: str, pool: str) -> NDArray[np.float32]:
-    return source.activations(layer, None if pool == source.pool else pool)
-
-
-def _same_weights(source: WholeSource, old: SavedSource) -> bool | None:
-    """Judged by the rows and predictions that both have. None if those do not settle it."""
-    ours, theirs = source.samples.table, old.samples.table
-    if source.title != old.title or not ours["item"].equals(theirs["item"]):
-        return None
-    if not set(_arrays(source)) & set(_arrays(old)):
-        with contextlib.suppress(ExplorerError):
-            source.capture([old.default_layer], None if old.pool == source.pool else old.pool)
-    gaps = []
-    for layer, pool in set(_arrays(source)) & set(_arrays(old)):
-        with contextlib.suppress(Damaged):
-            gap = _gap(_rows(source, layer, pool), _rows(old, layer, pool))
-            # All pooling functions have one name, so a gap between their rows may be theirs.
-            gaps.append(gap if pool in POOLS else min(gap, _DIFFERENT))
-    if gaps and "confidence" in ours and "confidence" in theirs and source.samples.task == old.samples.task:
-        gaps.append(_gap(ours["confidence"].to_numpy(float), theirs["confidence"].to_numpy(float)))
-    if not gaps or _SAME < max(gaps) <= _DIFFERENT:
-        return None
-    return max(gaps) <= _SAME
-
-
-def _gap(first: NDArray[Any], second: NDArray[Any]) -> float:
-    """The largest difference in a sample of the rows, as a share of the largest value."""
-    if first.shape != second.shape:
-        return np.inf
-    step = max(1, len(first) // _COMPARED_ROWS)
-    first, second = (np.nan_to_num(rows[::step]).astype(np.float64) for rows in (first, second))
-    return float(np.abs(first - second).max(initial=0) / (np.abs(first).max(initial=0) or 1))
-
-
-def _same_setup(source: WholeSource, old: SavedSource) -> bool:
-    layers = {layer.name: (layer.type, layer.shape) for layer in source.layers}
-    kinds = ((layers.get(one.name, (one.type, one.shape)), (one.type, one.shape)) for one in old.layers)
-    if source.title != old.title or any(ours != theirs for ours, theirs in kinds):
-        return False
-    if not source.samples.table.filter(["text"]).equals(old.samples.table.filter(["text"])):
-        return False
-    with contextlib.suppress(Damaged):
-        if (ours := source.thumbnails) is not None and (theirs := old.thumbnails) is not None:
-            return _gap(ours, theirs) <= _DIFFERENT
-    return True

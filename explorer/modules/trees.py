@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -88,16 +89,23 @@ def count_rows(batch: Any) -> int | None:
     return flat[0] if flat else shapes[0][0] if shapes else None
 
 
-def take_rows(batch: Any, rows: Sequence[int], size: int) -> Any:
-    """These rows of a batch of `size` items, or None if it has parts that cannot be cut."""
+def batch_axes(batch: Any, size: int, earlier: Sequence[int | None] = ()) -> list[int | None]:
+    """Each leaf's axis of `size` items. Where several fit, as when sequences come first, `earlier` batches decide."""
+    fitting = ([axis for axis, length in enumerate(shape_of(leaf)) if length == size] for leaf in leaves(batch))
+    known = itertools.chain(earlier, itertools.repeat(None))
+    return [axis if axis in axes else next(iter(axes), None) for axes, axis in zip(fitting, known, strict=False)]
+
+
+def take_rows(batch: Any, rows: Sequence[int], axes: Sequence[int | None]) -> Any:
+    """These rows of a batch with those `batch_axes`, or None if it has parts that cannot be cut."""
+    remaining = iter(axes)
 
     def cut(leaf: Any) -> Any:
-        shape = shape_of(leaf)
-        if size not in shape:
+        if (axis := next(remaining)) is None:
             return leaf
-        if isinstance(leaf, Tensor | np.ndarray):
-            return leaf[(slice(None),) * shape.index(size) + (list(rows),)]
-        return [leaf[row] for row in rows]
+        if isinstance(leaf, Tensor):
+            return leaf.index_select(axis, torch.tensor(list(rows), dtype=torch.long, device=leaf.device))
+        return leaf.take(list(rows), axis) if isinstance(leaf, np.ndarray) else [leaf[row] for row in rows]
 
     whole = (isinstance(leaf, Tensor | np.ndarray | list | tuple | str | int | float | None) for leaf in leaves(batch))
     return map_leaves(cut, batch) if all(whole) else None

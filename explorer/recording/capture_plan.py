@@ -16,9 +16,8 @@ from explorer.data.labels import ClassNames, as_array
 from explorer.data.metadata import read_metadata
 from explorer.data.samples import Annotations, RowData, Samples, make_samples
 from explorer.modules.layers import OUTPUT, Layer, Pool, resolve
-from explorer.recording.checks.checking import CheckedRecorder
 from explorer.recording.checks.splitting import Splitter, refuse_unmarked_padding
-from explorer.recording.layer_recorder import LayerRecorder, is_vector
+from explorer.recording.layer_recorder import is_vector
 from explorer.recording.pooling import check_pool
 from explorer.recording.runner import Forward, Runner
 from explorer.recording.survey.main_layers import main_layers
@@ -77,9 +76,9 @@ class CapturePlan:
             self.survey = survey(runner, feed.probes())
             if not self.survey.mask_sites:
                 refuse_unmarked_padding(feed.sample())
-            self._splitter = Splitter(self.survey)
-            ragged = self._splitter.try_out(runner, feed.probes(), feed.sample())
-        self._ragged = set(self.survey.layouts) if feed.ragged() else ragged
+            self.splitter = Splitter(self.survey)
+            ragged = self.splitter.try_out(runner, feed.probes(), feed.sample())
+        self.ragged = set(self.survey.layouts) if feed.ragged() else ragged
 
         signature, own_forward = runner.signature, options.forward is not None
         found, why_not = label_key(sample[0], signature, self.optionals, self.survey.used, own_forward=own_forward)
@@ -140,10 +139,3 @@ class CapturePlan:
     def in_order(self, names: Sequence[str]) -> list[str]:
         wanted = set(names)
         return [name for name in self.survey.probed if name in wanted]
-
-    def recorder(self, runner: Runner, layers: Sequence[str], pool: Pool, *, stop_early: bool = False) -> LayerRecorder:
-        runner.optionals = self.optionals
-        return LayerRecorder(runner, self.survey, layers, pool, ragged=self._ragged, stop_early=stop_early)
-
-    def checked(self, runner: Runner, recorder: LayerRecorder, unchecked: Sequence[str] = ()) -> CheckedRecorder:
-        return CheckedRecorder(runner, self.survey, recorder, self._splitter, unchecked)

@@ -1,69 +1,90 @@
-"""What a first pass makes of each batch."""
+"""What a pass makes of each batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.base.hashing import digest
 from explorer.data.batch import Batch
 from explorer.data.labels import as_array
 from explorer.data.predictions import label_outputs
 from explorer.data.reader import DetailReader, RowDetails
 from explorer.data.wide_scores import WIDEST_KEPT, summarize_scores
+from explorer.modules.layers import Pool
 from explorer.modules.trees import fields
 from explorer.recording.capture_plan import CapturePlan
-from explorer.recording.layer_recorder import SCORES, Recording
+from explorer.recording.checks.checking import CheckedRecorder
+from explorer.recording.layer_recorder import SCORES, LayerRecorder, Recording
 from explorer.recording.runner import Runner
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """All that a first pass keeps of one batch. It can be pickled."""
+    """All that a pass keeps of one batch. It can be pickled."""
 
     items: NDArray[np.int64]
-    details: RowDetails
     recording: Recording
-    scores: NDArray[Any] | None
+    details: RowDetails
+    scores: NDArray[Any] | None = None
     """The model's outputs, or for a wide head the figures of `WideScores`."""
-    width: int | None
+    width: int | None = None
+
+    @property
+    def bytes_per_row(self) -> int:
+        arrays = (*self.recording.rows.values(), self.scores, self.details.thumbnails)
+        return sum(array[0].nbytes for array in arrays if array is not None)
 
 
 class ChunkMaker:
-    """Use it inside `runner.evaluating()`. The layers in `unchecked` are not compared with items run alone."""
+    """Use it inside `runner.evaluating()`. The layers in `unchecked` are not compared with items run alone.
 
-    def __init__(self, plan: CapturePlan, runner: Runner, unchecked: Sequence[str] = ()) -> None:
+    `later` has the layers and the pooling of a later pass, which reads no labels, thumbnails or scores.
+    """
+
+    def __init__(
+        self,
+        plan: CapturePlan,
+        runner: Runner,
+        later: tuple[Sequence[str], Pool] | None = None,
+        unchecked: Sequence[str] = (),
+    ) -> None:
         options = plan.options
-        self._recorder = plan.recorder(runner, plan.main, options.pool)
-        self._checked = plan.checked(runner, self._recorder, unchecked)
+        self.layers, pool = later or (plan.main, options.pool)
+        runner.optionals = plan.optionals
+        self._recorder = LayerRecorder(
+            runner, plan.survey, self.layers, pool, ragged=plan.ragged, stop_early=bool(later)
+        )
+        self._checked = CheckedRecorder(runner, plan.survey, self._recorder, plan.splitter, unchecked)
+        self.read_details: Callable[[Batch], RowDetails] = lambda batch: RowDetails(None, None, None)
+        if later:
+            return
 
         def label_entry(batch: Batch) -> Any:
             return fields(runner.transferred(batch).content)[plan.label_key]
 
         entry = None if plan.label_key is None else label_entry
-        self.reader = DetailReader(plan.feed, entry, plan.survey.used, options.labels, options.images, options.forward)
+        self.read_details = DetailReader(
+            plan.feed, entry, plan.survey.used, options.labels, options.images, options.forward
+        ).read
         self._order = plan.class_annotations().class_order
         given = options.labels is not None and not callable(options.labels) and is_wide(plan)
         self._given_labels = as_array(options.labels) if given else None
 
-    def make(self, batch: Batch, *, checked: bool = True) -> Chunk:
-        details = self.reader.read(batch)
-        recording = (self._checked if checked else self._recorder).record(batch)
+    def make(self, batch: Batch, *, trial: bool = False) -> Chunk:
+        """A `trial` is not checked, and also has a few unpooled values of each layer."""
+        details = self.read_details(batch)
+        recording = self._recorder.record(batch, sampled=True) if trial else self._checked.record(batch)
         if (scores := recording.rows.pop(SCORES, None)) is None:
-            return Chunk(batch.items, details, recording, None, None)
+            return Chunk(batch.items, recording, details)
         if (width := scores.shape[1]) <= WIDEST_KEPT:
-            return Chunk(batch.items, details, recording, scores, width)
+            return Chunk(batch.items, recording, details, scores, width)
         given = self._given_labels
         labels = details.labels if given is None else given.take(batch.items, 0, mode="clip")  # Counted at the end.
         figures = summarize_scores(scores, label_outputs(labels, len(batch), width, self._order))
-        return Chunk(batch.items, details, recording, figures, width)
+        return Chunk(batch.items, recording, details, figures, width)
 
 
 def is_wide(plan: CapturePlan) -> bool:
     return (plan.outputs or 0) > WIDEST_KEPT
-
-
-def batch_digest(batch: Batch) -> str:
-    return digest(batch.content, batch.texts)

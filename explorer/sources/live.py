@@ -20,11 +20,12 @@ from explorer.data.feed import Feed
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
 from explorer.recording.capture_plan import CaptureOptions, CapturePlan
 from explorer.recording.chunks import ChunkMaker, is_wide
-from explorer.recording.passes import ONCE_ADVICE, FirstPass, first_pass, later_pass, notes_of
+from explorer.recording.passes import ONCE_ADVICE, run_pass
 from explorer.recording.pooling import check_pool
 from explorer.recording.reuse.data_identity import DataIdentity, rows_used
+from explorer.recording.reuse.first_pass import FirstPass, notes_of
 from explorer.recording.reuse.hook_effects import HookWatcher
-from explorer.recording.reuse.model_identity import ModelIdentity, function_fingerprint, readable
+from explorer.recording.reuse.model_identity import ModelIdentity, check_same_values, function_fingerprint, readable
 from explorer.recording.runner import Runner
 from explorer.recording.summary import summarize
 from explorer.recording.weights import Weights, load_note
@@ -135,7 +136,7 @@ class LiveSource:
 
         def run_trial() -> None:
             with runner.evaluating():
-                trials.append(maker.make(feed.probes()[0], checked=False))
+                trials.append(maker.make(feed.probes()[0], trial=True))
 
         self._model = ModelIdentity(runner, watcher, run_trial)
         key = self._first_pass_key(runner, maker)
@@ -146,17 +147,13 @@ class LiveSource:
             self._model.let_go()
             self._complete_main_layers(progress)
             return True
-        self._first, self._records = first_pass(
-            plan,
-            runner,
-            self._cache,
-            key,
-            main_keys,
-            progress,
-            trial=trials[0],
-            expected=shared.data.digests,
-            fingerprint=shared.data.fingerprint,
+        data, asked = shared.data, shared.options.layers is not None
+        running = run_pass(
+            plan, runner, maker, self._cache, progress, trial=trials[0], expected=data.digests, asked=asked
         )
+        with running as (writer, digests):
+            self._first = FirstPass.publish(self._cache, key, writer, digests, plan.survey, data.fingerprint)
+            self._records = self._first.publish_layers(self._cache, writer, main_keys)
         self._model.end_pass(runner)
         return False
 
@@ -169,7 +166,7 @@ class LiveSource:
             "images": rows_used(options.images, feed),
             "classes": plan.class_annotations().class_order if wide else None,
         }
-        details = function_fingerprint(readers, lambda: [maker.reader.read(batch) for batch in feed.sample()[:4]])
+        details = function_fingerprint(readers, lambda: [maker.read_details(batch) for batch in feed.sample()[:4]])
         shapes = [(name, seen.shape) for name, seen in plan.survey.probed.items()]
         return digest(
             (_CAPTURE_VERSION, torch.__version__, runner.device.type, plan.survey.tolerance),
@@ -228,12 +225,17 @@ class LiveSource:
         runner = self._shared.weights.runner(self.checkpoint)
         how = self._shared.options.pool if pool is None else pool
         self._cache.touch(self._first.record)
-        check = functools.partial(self._model.check_the_rest, runner, self._shared.feed.probes()[0])
+        plan, probe, digests = self._plan, self._shared.feed.probes()[0], self._first.digests
         try:
             self._model.check_weights(runner)
-            self._records |= later_pass(
-                self._plan, runner, self._cache, self._first, how, missing, progress, asked=asked, check_model=check
-            )
+            maker = ChunkMaker(plan, runner, (list(missing), how))
+            with runner.evaluating():
+                trial = maker.make(probe, trial=True)
+            self._model.check_the_rest(runner, probe)
+            check_same_values(plan.survey, trial.recording)
+            running = run_pass(plan, runner, maker, self._cache, progress, trial=trial, expected=digests, asked=asked)
+            with running as (writer, _):
+                self._records |= self._first.publish_layers(self._cache, writer, missing)
             self._model.end_pass(runner)
         finally:
             self._model.let_go()

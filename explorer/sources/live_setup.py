@@ -11,7 +11,7 @@ from explorer.data.kinds import as_data_module, open_feed
 from explorer.recording.capture_plan import CaptureOptions
 from explorer.recording.weights import Weights
 from explorer.sources.live import LiveSource, SharedInputs
-from explorer.sources.saved_series import first_sound
+from explorer.sources.starting_point import first_that_loads
 from explorer.store import Cache
 
 
@@ -37,7 +37,7 @@ class SessionArguments:
         # Loaded before the data is touched, so that a bad checkpoint does not use up a generator.
         name = at if at in checkpoints else None
         if name is None and checkpoints:
-            name, _ = first_sound(list(reversed(checkpoints)), weights.runner, CheckpointError)
+            name, _ = first_that_loads(list(reversed(checkpoints)), weights.runner, CheckpointError)
         feed = open_feed(self.data, limit=self.limit, batch_size=self.batch_size)
         shared = SharedInputs(
             weights, feed, self.options, Cache(self.cache), fresh=fresh, limited=self.limit is not None

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import StoreError
 from explorer.base.progress import Progress
+from explorer.base.training_order import training_order
 from explorer.modules.layers import Pool, find_checkpoint
 from explorer.sources.fixed import FixedLayers
-from explorer.sources.saved_series import Origin, first_sound, training_order
 from explorer.sources.source import Source
+from explorer.sources.starting_point import first_that_loads
 from explorer.store import Arrays, Cache, CacheMemo, Damaged, Record, is_part, is_record, series_parts
-from explorer.store.session_format import SERIES, SESSION, Held, read_session
+from explorer.store.session_format import SERIES, SESSION, SavedArray, read_session
 
 _UNSAVED = "was not saved in this session. Save it again from the model, with that name in layers=."
 
@@ -53,8 +54,7 @@ class SavedSource(FixedLayers):
         self._series = series or ({} if self.checkpoint is None else {self.checkpoint: Part(folder, folder.name)})
         self.checkpoints = list(self._series)
         self._cache, self._summary = cache, contents.summary
-        self.notes, origin = contents.notes, contents.origin
-        self.origin = None if origin is None else Origin(origin["path"], origin["modified"])
+        self.notes, self.origin = contents.notes, contents.origin
 
     @property
     def folder(self) -> Path:
@@ -120,7 +120,7 @@ class SavedSource(FixedLayers):
 
 
 class _SavedMemo(CacheMemo):
-    def __init__(self, cache: Cache, digest: str, held: Held, read: Callable[[str], NDArray[Any]]) -> None:
+    def __init__(self, cache: Cache, digest: str, held: SavedArray, read: Callable[[str], NDArray[Any]]) -> None:
         super().__init__(cache, digest)
         self._read, self._results = read, held.results
 
@@ -192,4 +192,4 @@ def _readable(folder: Path) -> Record | None:
 
 def _open_series(root: Path, series: Mapping[str, Part], current: str, cache: Cache) -> SavedSource:
     names = list(dict.fromkeys([current, *reversed(list(series))]))
-    return first_sound(names, lambda name: SavedSource(root, cache, series, name), Damaged)[1]
+    return first_that_loads(names, lambda name: SavedSource(root, cache, series, name), Damaged)[1]

@@ -4,7 +4,6 @@ from explorer.store.cache import Cache
 from explorer.store.memo import Arrays, CacheMemo, Memo
 from explorer.store.record import Damaged, Record, copy_record, is_record
 from explorer.store.save_folder import check_target, is_part, new_part, saving_in, series_parts
-from explorer.store.sizes import format_size
 from explorer.store.staging import Staging, cannot_write
 
 __all__ = [
@@ -18,7 +17,6 @@ __all__ = [
     "cannot_write",
     "check_target",
     "copy_record",
-    "format_size",
     "is_part",
     "is_record",
     "new_part",

@@ -12,8 +12,9 @@ import platformdirs
 from filelock import FileLock
 
 from explorer.base.errors import StoreError
+from explorer.base.wording import size as format_size
 from explorer.store.record import MANIFEST, VERSION, Record, own_files, remove_record
-from explorer.store.sizes import format_size, parse_size
+from explorer.store.sizes import parse_size
 from explorer.store.staging import Staging
 
 _DEFAULT_CAP = "20GB"

@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ SERIES = "series"
 
 
 @dataclass(frozen=True)
-class Held:
+class SavedArray:
     """One layer under one pooling."""
 
     layer: str
@@ -33,38 +33,63 @@ class Held:
 
 
 @dataclass(frozen=True)
-class Contents:
+class Origin:
+    """The file or folder that a checkpoint was loaded from, and its modification time when the session was saved."""
+
+    path: str
+    modified: int | None
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        try:
+            files = [Path(path), *Path(path).glob("*")]
+            return cls(path, max(file.stat().st_mtime_ns for file in files))
+        except OSError:
+            return cls(path, None)
+
+    def is_unchanged(self) -> bool:
+        return self.modified is not None and Origin.at(self.path) == self
+
+    def run_folder(self, name: str) -> str:
+        """A checkpoint is named for the part of its path that differs from the others', so the rest is the run's."""
+        return str(Path(self.path.rpartition(name)[0] or Path(self.path).parent))
+
+
+@dataclass(frozen=True)
+class SessionContents:
     title: str
     layers: Sequence[Layer]
-    unsaved: Sequence[str]
     default_layer: str
     pool: str
     checkpoint: str | None
-    held: Sequence[Held]
+    held: Sequence[SavedArray]
     samples: Samples
     summary: pd.DataFrame
     notes: Sequence[str] = ()
-    origin: dict[str, Any] | None = None
-    """The checkpoint's path and time of modification."""
+    origin: Origin | None = None
+    unsaved: Sequence[str] = ()
+    """The model's other layers. `publish_session` works them out."""
 
 
-def saved_layers(known: Sequence[Layer], names: Sequence[str], widths: Sequence[int]) -> tuple[list[Layer], list[str]]:
-    """The layers that a saved session lists, and the names of those that it lacks."""
-    by_name = {layer.name: layer for layer in known}
+def publish_session(staging: Staging, folder: Path, contents: SessionContents) -> None:
+    """The one writer of sessions. The held arrays, and "thumbnails" if there are any, are already in `staging`.
+
+    Of the layers in `contents`, those with an array are listed, in the order of the arrays.
+    """
+    known = {layer.name: layer for layer in contents.layers}
+    widths = {held.layer: staging.shape(held.array)[1] for held in reversed(contents.held)}
+    pooled = [held.layer for held in contents.held if held.pool == contents.pool]
     layers = [
-        by_name.get(name) or Layer(name, RECEIVED[1:], (width,), True)
-        for name, width in zip(names, widths, strict=True)
+        known.get(name) or Layer(name, RECEIVED[1:], (widths[name],), main=True)
+        for name in dict.fromkeys(held.layer for held in contents.held)
     ]
-    if not any(layer.main for layer in layers):
-        layers = [dataclasses.replace(layer, main=True) for layer in layers]
-    return layers, [name for name in by_name if name not in names]
-
-
-def publish_session(staging: Staging, folder: Path, contents: Contents) -> None:
-    """The held arrays, and "thumbnails" if there are any, are already in `staging`."""
+    main = [layer.name for layer in layers if layer.main and layer.name in pooled] or list(widths)
     samples = contents.samples
     facts = {f.name: getattr(contents, f.name) for f in dataclasses.fields(contents)}
-    facts["layers"] = [dataclasses.asdict(layer) for layer in contents.layers]
+    facts["layers"] = [dataclasses.asdict(layer) | {"main": layer.name in main} for layer in layers]
+    facts["unsaved"] = [name for name in known if name not in widths]
+    facts["default_layer"] = contents.default_layer if contents.default_layer in pooled else pooled[-1]
+    facts["origin"] = contents.origin and dataclasses.asdict(contents.origin)
     facts["held"] = [dataclasses.asdict(held) for held in contents.held]
     facts["summary"] = _stage_table(staging, "summary", contents.summary)
     facts["samples"] = {f.name: getattr(samples, f.name) for f in dataclasses.fields(samples)}
@@ -78,24 +103,24 @@ def publish_session(staging: Staging, folder: Path, contents: Contents) -> None:
     staging.publish(folder, SESSION, facts, {name: name for name in names if name in staging})
 
 
-def read_session(record: Record) -> Contents:
+def read_session(record: Record) -> SessionContents:
     facts = record.facts
     samples: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in facts["samples"].items()}
     samples["table"] = _read_table(record, "samples", facts["samples"]["table"])
     for name in ("label_codes", "prediction_codes"):
         samples[name] = np.array(record.array(name)) if name in record.files else None
-    return Contents(
+    return SessionContents(
         title=facts["title"],
         layers=[Layer(layer["name"], layer["type"], tuple(layer["shape"]), layer["main"]) for layer in facts["layers"]],
         unsaved=facts["unsaved"],
         default_layer=facts["default_layer"],
         pool=facts["pool"],
         checkpoint=facts["checkpoint"],
-        held=[Held(**held) for held in facts["held"]],
+        held=[SavedArray(**held) for held in facts["held"]],
         samples=Samples(**samples),
         summary=_read_table(record, "summary", facts["summary"]),
         notes=facts.get("notes", ()),
-        origin=facts.get("origin"),
+        origin=Origin(**facts["origin"]) if facts.get("origin") else None,
     )
 
 

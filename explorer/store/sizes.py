@@ -12,10 +12,3 @@ def parse_size(text: str) -> int | None:
         return None
     number, unit, binary = match.groups()
     return int(float(number) * (1024 ** list(_UNITS).index(unit) if binary else _UNITS[unit]))
-
-
-def format_size(size: float) -> str:
-    for unit, factor in reversed(_UNITS.items()):
-        if unit and size >= factor:
-            return f"{size / factor:.1f} {'k' if unit == 'k' else unit.upper()}B"
-    return f"{size:.0f} bytes"

@@ -329,3 +329,14 @@ def test_ids_that_pass_through_a_dict_are_no_layers_output():
     expected = {"0": tokens, "1:input": tokens, "1": tokens.sum(1), "(input)": ids}
     for layer, rows in (expected | dict.fromkeys(["2", "3", "(output)"], tokens.sum(1).tanh())).items():
         assert_rows(session.activations(layer), rows)
+
+
+def test_ready_batches_with_sequences_first_are_cut_along_their_items_when_the_two_are_as_many():
+    model, batches = nn.GRU(3, 4), [(torch.randn(steps, 4, 3), torch.arange(4)) for steps in (5, 4, 6)]
+    assert_rows(Session(model, batches).activations("(output)"), torch.cat([model(x)[0].mean(0) for x, _ in batches]))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_inputs_are_checked_too():
+    session = Session(mlp(), X.relu().to_sparse(), forward=lambda model, batch: model(batch.to_dense()))
+    assert_rows(session.activations("2"), mlp()(X.relu()))

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from explorer.base.errors import CheckpointError
+from explorer.base.training_order import natural_order, position
 from explorer.checkpoints.contents import Contents
-from explorer.checkpoints.filenames import RANK, natural_order, position
+from explorer.checkpoints.filenames import RANK
 from explorer.checkpoints.files import File, Reader, Window, parsing
 from explorer.checkpoints.finding.grouping import group_ranks, split
 from explorer.checkpoints.finding.roles import NOT_WEIGHTS, Role, Roles, probe

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
-from explorer.checkpoints.filenames import NUMBER, RANK, numbers, position, template
+from explorer.base.training_order import NUMBER, numbers, position
+from explorer.checkpoints.filenames import RANK, template
 from explorer.checkpoints.finding.roles import Role, probe
 
 Group = list[Path]

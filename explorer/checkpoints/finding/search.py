@@ -1,14 +1,14 @@
 """Resolve what the user typed to checkpoints."""
 
-import difflib
 import glob
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from explorer.base.errors import CheckpointError
-from explorer.base.wording import some
-from explorer.checkpoints.filenames import natural_order, template
+from explorer.base.training_order import natural_order
+from explorer.base.wording import did_you_mean, some
+from explorer.checkpoints.filenames import template
 from explorer.checkpoints.files import parsing
 from explorer.checkpoints.finding import folder as folders
 from explorer.checkpoints.finding.folder import Found
@@ -164,7 +164,6 @@ def _not_found(text: str, path: Path) -> CheckpointError:
     if any(char in text for char in "*?"):
         return CheckpointError(f"No checkpoint matches {text}. Check the pattern; the current folder is {Path.cwd()}.")
     siblings = os.listdir(path.parent) if os.access(path.parent, os.R_OK) and path.parent.is_dir() else []  # noqa: PTH208
-    near = difflib.get_close_matches(path.name, siblings, n=3)
-    advice = f"Did you mean {some(path.parent / name for name in near)}?" if near else "Check the path."
+    advice = did_you_mean(path.name, siblings, lambda name: str(path.parent / name), 3) or " Check the path."
     place = "" if path.is_absolute() else f" (looked in {Path.cwd()})"
-    return CheckpointError(f"The checkpoint {text} does not exist{place}. {advice}")
+    return CheckpointError(f"The checkpoint {text} does not exist{place}.{advice}")

@@ -3,24 +3,27 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
 from explorer.base.errors import LayerError
+from explorer.base.notes import announce
 from explorer.base.progress import Progress
 from explorer.data.batch import Batch
 from explorer.data.feed import Feed
 from explorer.modules.layers import OUTPUT
 from explorer.modules.ranks import Ranks
-from explorer.recording.bar import capture_bar
 from explorer.recording.capture_plan import CaptureOptions, CapturePlan
 from explorer.recording.chunks import Chunk, ChunkMaker
 from explorer.recording.distributed.comparing_ranks import check_same_data, different_data, share_out
-from explorer.recording.distributed.direct import writing_session
 from explorer.recording.distributed.rank_runner import RankRunner
 from explorer.recording.layer_recorder import SCORES
-from explorer.recording.pass_writer import Collector
+from explorer.recording.pass_writer import PassWriter, staged_name
 from explorer.recording.summary import summarize
+from explorer.store import Staging, saving_in
+from explorer.store.session_format import SavedArray, SessionContents, publish_session
 
 
 class Rounds:
@@ -38,13 +41,13 @@ class Rounds:
         self._share = share_out(ranks, runner, self._plan, steady=steady)
         with ranks.together():
             partial = self._share.partial
-            self._maker = ChunkMaker(self._plan, runner, [*partial, *[SCORES] * (OUTPUT in partial)])
+            self._maker = ChunkMaker(self._plan, runner, unchecked=[*partial, *[SCORES] * (OUTPUT in partial)])
 
     def rehearse(self) -> None:
         """Raise what the first batch would, without reading the data any further."""
         plan = self._plan
         with self._ranks.together(), self._runner.evaluating():
-            failures = self._make_chunk(plan.feed.probes()[0], checked=False).recording.failures
+            failures = self._make_chunk(plan.feed.probes()[0], trial=True).recording.failures
             if failures and (plan.options.layers is not None or len(failures) == len(plan.main)):
                 raise next(iter(failures.values()))
             if plan.feed.total is not None:
@@ -58,18 +61,33 @@ class Rounds:
         with ranks.together():
             summary = summarize(self._runner, plan.survey, plan.feed.probes()[0])
         with contextlib.ExitStack() as stack:
-            keep = None
+            writer = None
             with ranks.together():
                 if ranks.rank == 0:
-                    session = writing_session(folder, plan, summary, overwrite=overwrite, checkpoint=checkpoint)
-                    bar = capture_bar(len(plan.main), self._runner.device, plan.feed.rows, progress)
-                    keep = _Keeper(plan.feed, stack.enter_context(session), stack.enter_context(bar))
+                    writer = stack.enter_context(self._saving(folder, summary, checkpoint, overwrite=overwrite))
+                    stack.enter_context(writer.showing_progress(self._runner.device, progress))
             with self._runner.evaluating():
-                self._run(keep)
+                self._run(writer)
             with ranks.together():
                 stack.close()
 
-    def _run(self, keep: Callable[[Chunk], None] | None) -> None:
+    @contextlib.contextmanager
+    def _saving(
+        self, folder: Path, summary: pd.DataFrame, checkpoint: str | None, *, overwrite: bool
+    ) -> Iterator[PassWriter]:
+        """The rows go straight into the folder, with no cache between. The session appears when the block ends."""
+        plan, options = self._plan, self._plan.options
+        annotations = None if plan.feed.total is None else options.annotations(plan.feed, plan.feed.total)
+        with saving_in(folder, overwrite=overwrite), Staging(folder) as staging:
+            yield (writer := PassWriter(staging, plan, plan.main, asked=options.layers is not None))
+            samples, pool = plan.samples(writer.rows(), annotations), options.pool_name
+            held = [SavedArray(name, pool, staged_name(name)) for name in writer.layers]
+            notes = [*plan.notes(samples), *writer.notes_on(*writer.layers, SCORES)]
+            about = plan.title, plan.layers, plan.default_layer, pool, checkpoint
+            publish_session(staging, folder, SessionContents(*about, held, samples, summary, [n.text for n in notes]))
+        announce(notes)
+
+    def _run(self, writer: PassWriter | None) -> None:
         plan, ranks, share = self._plan, self._ranks, self._share
         with ranks.together():
             batches = plan.feed.batches(share.start, share.step)
@@ -77,8 +95,10 @@ class Rounds:
         while True:
             with ranks.together():
                 for done in arrived:
-                    if keep is not None and done is not None:
-                        keep(done)
+                    if writer is not None and done is not None:
+                        if plan.feed.rows is None and done.items[0] != writer.count:
+                            raise different_data(f"their streams part ways at item {writer.count}")
+                        writer.add(done)
                 batch = next(batches, None)
             if not ranks.any(batch is not None):
                 return
@@ -87,26 +107,11 @@ class Rounds:
                 chunk = self._runner.in_step(ranks, plan.feed.probes()[0], work)
             arrived = ranks.collect(chunk if share.sends else None)
 
-    def _make_chunk(self, batch: Batch, *, checked: bool = True) -> Chunk:
-        chunk = self._maker.make(batch, checked=checked)
+    def _make_chunk(self, batch: Batch, *, trial: bool = False) -> Chunk:
+        chunk = self._maker.make(batch, trial=trial)
         for name in self._share.partial.intersection(self._plan.main):
             chunk.recording.failures[name] = LayerError(
                 f"under tensor parallelism each rank holds only a part of the output of layer {name!r}. "
                 "Pick a layer after the parts are joined, or parallelize this one with use_local_output=False."
             )
         return dataclasses.replace(chunk, scores=None, width=None) if OUTPUT in self._share.partial else chunk
-
-
-class _Keeper:
-    """Rank 0's end of the pass."""
-
-    def __init__(self, feed: Feed, collector: Collector, advance: Callable[[int], None]) -> None:
-        self._streamed, self._collector, self._advance = feed.rows is None, collector, advance
-        self._rows = 0
-
-    def __call__(self, chunk: Chunk) -> None:
-        if self._streamed and chunk.items[0] != self._rows:
-            raise different_data(f"their streams part ways at item {self._rows}")
-        self._collector.add(chunk)
-        self._rows += len(chunk.items)
-        self._advance(len(chunk.items))

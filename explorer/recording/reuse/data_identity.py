@@ -10,7 +10,8 @@ from typing import Any
 from explorer.base.hashing import Budget, Fingerprint, Hashed, Walk, digest
 from explorer.base.progress import Progress, shown
 from explorer.data.feed import Feed
-from explorer.recording.passes import ChangedData, FirstPass, replayed
+from explorer.recording.passes import ChangedData, replayed
+from explorer.recording.reuse.first_pass import FirstPass
 from explorer.store import Cache, CacheMemo
 
 _STREAM_ROWS = 100_000

@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from explorer.base.errors import ExplorerError
 from explorer.base.hashing import Fingerprint, Hashed, Walk, digest
 from explorer.data.batch import Batch
 from explorer.data.seeding import seeded
-from explorer.recording.passes import changed_model
+from explorer.recording.layer_recorder import Recording
 from explorer.recording.reuse.hook_effects import HookWatcher
 from explorer.recording.runner import Runner
+from explorer.recording.survey.axes import alike
+from explorer.recording.survey.probing import Survey
 
 
 class ModelIdentity:
@@ -32,7 +35,7 @@ class ModelIdentity:
     def check_weights(self, runner: Runner) -> None:
         self._hashed = {}
         if weights_digest(runner.model, self._hashed) != self._weights:
-            raise changed_model("weights")
+            raise _changed_model("weights")
 
     def check_the_rest(self, runner: Runner, probe: Batch) -> None:
         """Call it after `check_weights` and a run, which sets whatever the model sets up on first use."""
@@ -43,7 +46,7 @@ class ModelIdentity:
             self._watcher_hooks, self._observers = watcher.hooks, watcher.observers()
         for path, text in self._walk(runner).parts.items():
             if path in self._states and text not in self._states[path]:
-                raise changed_model(f"code, hooks or settings, at {readable(path)},")
+                raise _changed_model(f"code, hooks or settings, at {readable(path)},")
 
     def end_pass(self, runner: Runner) -> None:
         """What our own pass changed, such as a table of positions that grew, is no change of model."""
@@ -63,6 +66,13 @@ class ModelIdentity:
         return Walk(
             parts | {"global hooks": everywhere}, hashed=self._hashed, files=True, ignored_hooks=self._observers
         )
+
+
+def check_same_values(survey: Survey, trial: Recording) -> None:
+    """Catches a change that no hash can reach, if it shows on the probe."""
+    for name, now in trial.sampled.items():
+        if not alike(survey.probed[name].sample_values, now, survey.tolerance):
+            raise _changed_model(f"output at layer {name!r}")
 
 
 def function_fingerprint(functions: Any, use: Callable[[], Any]) -> Fingerprint:
@@ -90,4 +100,11 @@ def readable(path: str) -> str:
     """A walk's path as the user would write it."""
     return ".".join(
         part for part in path.split("/") if part not in ("", "_modules", "_buffers", "_parameters", "class")
+    )
+
+
+def _changed_model(what: str) -> ExplorerError:
+    return ExplorerError(
+        f"the model's {what} changed after this session captured its rows, so new layers would not match them. "
+        "Call session.refresh() to capture anew."
     )

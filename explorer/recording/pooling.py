@@ -51,7 +51,7 @@ def _by_function(name: str, tensor: Tensor, size: int, pool: Pool) -> Tensor:
             f"pool= failed on {describe(tensor)} from layer {name!r} ({type(error).__name__}: {error}). "
             "It gets the layer's tensor as it is."
         ) from error
-    if rows.shape[:1] != (size,) or not rows.numel():
+    if (size > 1 and rows.shape[:1] != (size,)) or not rows.numel():  # The function may squeeze a batch of one.
         raise LayerError(
             f"pool= turned {describe(tensor)} from layer {name!r} into {describe(rows)}. "
             f"Return a row for each of the batch's {size} items."

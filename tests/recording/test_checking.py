@@ -340,3 +340,10 @@ def test_ready_batches_with_sequences_first_are_cut_along_their_items_when_the_t
 def test_sparse_inputs_are_checked_too():
     session = Session(mlp(), X.relu().to_sparse(), forward=lambda model, batch: model(batch.to_dense()))
     assert_rows(session.activations("2"), mlp()(X.relu()))
+
+
+def test_pooling_functions_that_squeeze_or_take_a_fixed_position_still_work():
+    model, batch = gpt2(), pad(texts())
+    session, states = Session(model, batch), plain(model, "h.1", **batch)[0]
+    assert_rows(session.activations("h.1", pool=lambda x: x[:, 7]), states[:, 7])
+    assert_rows(session.activations("h.1", pool=lambda x: x[:, :1].squeeze()), states[:, 0])

@@ -6,30 +6,25 @@ length from then on, and if those fail the check too, one at a time.
 """
 
 import enum
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from explorer.base.errors import DataError, LayerError
 from explorer.base.notes import Note
 from explorer.data.batch import Batch
 from explorer.modules.layers import OUTPUT, RECEIVED
-from explorer.modules.trees import leaves_by_path, shape_of
+from explorer.recording.checks.criteria import kind_of, paddings_in, rows_agree, rows_to_check
 from explorer.recording.checks.diagnosis import Diagnosis, are_among, diagnose
 from explorer.recording.checks.splitting import Masks, Splitter, cannot_run_alone, has_padding
 from explorer.recording.layer_recorder import SCORES, LayerRecorder, Recording, batch_masks
 from explorer.recording.runner import Runner
-from explorer.recording.survey.axes import alike
 from explorer.recording.survey.probing import Survey
 
-_EXACT = 1e-5
-"""A difference of this share of a row's norm is rounding, however alike the items are."""
-_OF_SPREAD = 0.25
-"""Any other must be under this share of the usual distance between items, or it could hide another item's row."""
 _PADDINGS = 8
 """How many paddings are checked whatever the kind of batch, since some do no harm: an even one before a stride of 2."""
 
@@ -69,18 +64,18 @@ class CheckedRecorder:
         self._splitter.observe(batch, masks)
         if not batch.divisible and len(batch) > 1:
             assert whole is not None
-            self._tell(_INDIVISIBLE, warning=True)
+            self._note(_INDIVISIBLE, warning=True)
             return self._finish(whole)
-        if whole is not None and self._grouping is Grouping.WHOLE and self._holds(batch, whole):
+        if whole is not None and self._grouping is Grouping.WHOLE and self._passes_check(batch, whole):
             return self._finish(whole)
         while (recording := self._record_in_groups(batch, masks)) is None:
             pass
         if self._as_batched:
             whole = whole or self._recorder.record(batch)
-            recording.rows = {n: r for n, r in recording.rows.items() if n not in self._as_batched}
-            recording.rows |= {name: rows for name, rows in whole.rows.items() if name in self._as_batched}
-            recording.failures = {n: e for n, e in recording.failures.items() if n not in self._as_batched}
-            recording.failures |= {name: error for name, error in whole.failures.items() if name in self._as_batched}
+            for name in self._as_batched:
+                for found, batched in ((recording.rows, whole.rows), (recording.failures, whole.failures)):
+                    found.pop(name, None)
+                    found.update({name: batched[name]} if name in batched else {})  # type: ignore[dict-item]
         return self._finish(recording)
 
     def _record_in_groups(self, batch: Batch, masks: Masks) -> Recording | None:
@@ -90,7 +85,7 @@ class CheckedRecorder:
         recordings = []
         for rows in groups:
             part, recording = self._record_part(batch, rows, masks)
-            if len(rows) > 1 and not self._holds(part, recording):
+            if len(rows) > 1 and not self._passes_check(part, recording):
                 return None
             recordings.append(recording)
         return _joined(groups, recordings)
@@ -104,26 +99,26 @@ class CheckedRecorder:
         except DataError as error:
             if not (trim and has_padding(masks)):
                 raise cannot_run_alone(error) from error
-            self._tell(_NEEDS_PADDING)
+            self._note(_NEEDS_PADDING)
             return self._record_part(batch, rows, masks, trim=False)
         recording.rows = {name: values[: len(rows)] for name, values in recording.rows.items()}
         return part, recording
 
-    def _holds(self, batch: Batch, recording: Recording) -> bool:
+    def _passes_check(self, batch: Batch, recording: Recording) -> bool:
         """Whether the rows may be kept. If not, the grouping is now finer."""
         masks, lengths = recording.masks, self._splitter.lengths(batch, recording.masks)
         names = [name for name in recording.rows if name not in self._as_batched and name not in self._refused]
         if not names or (len(batch) == 1 and not has_padding(masks)):
             return True
-        chosen = _rows_to_check(lengths, recording.rows[names[0]])
-        kind = self._grouping, len(chosen) > 1, _kind(batch, masks, lengths)
-        paddings = {key: row for key, row in _paddings(masks, lengths).items() if key not in self._checked_paddings}
+        chosen = rows_to_check(lengths, recording.rows[names[0]])
+        kind = self._grouping, len(chosen) > 1, kind_of(batch, masks, lengths)
+        paddings = {key: row for key, row in paddings_in(masks, lengths).items() if key not in self._checked_paddings}
         paddings = dict(list(paddings.items())[: _PADDINGS - len(self._checked_paddings)])
         if kind in self._checked_kinds and not paddings:
             return True
         chosen[1:1] = [row for row in paddings.values() if row not in chosen]
         if has_padding(masks) and not self._splitter.trims:
-            self._tell(_NEEDS_PADDING)
+            self._note(_NEEDS_PADDING)
         if differing := self._differing(batch, recording, names, chosen):
             padded = has_padding(masks) or len(set(lengths)) > 1
             if unexplained := self._explain(batch, differing, chosen, padded=padded):
@@ -140,13 +135,14 @@ class CheckedRecorder:
         # The reverse order too, since a model that sorts its batch leaves a sorted one as it is.
         backward = sorted(chosen, reverse=True)
         turned = self._recorder.record(batch.part(backward)) if len(chosen) > 1 else None
-        padded: list[Recording] = []
+        with_padding = functools.cache(
+            lambda: [self._record_part(batch, [row], masks, trim=False)[1] for row in chosen]
+        )
         for name in names:
             rows, references = recording.rows[name], alone
-            if _other_width(name, alone, rows) and has_padding(masks):  # The padding is part of such a row.
-                references = padded = padded or [
-                    self._record_part(batch, [row], masks, trim=False)[1] for row in chosen
-                ]
+            # The padding is part of a row that keeps every position, or that pool= takes from a fixed one.
+            if has_padding(masks) and (_other_width(name, alone, rows) or any(name in one.failures for one in alone)):
+                references = with_padding()
                 self._as_batched.add(name)
             if failure := next((one.failures[name] for one in references if name in one.failures), None):
                 self._refused[name] = failure
@@ -157,7 +153,7 @@ class CheckedRecorder:
                 found = [rows[chosen]]
                 if turned is not None and name in turned.rows and turned.rows[name].shape == expected.shape:
                     found.append(turned.rows[name][[backward.index(row) for row in chosen]])
-                if not all(_agree(each, expected, rows, self._survey.tolerance) for each in found):
+                if not all(rows_agree(each, expected, rows, self._survey.tolerance) for each in found):
                     differing.append(name)
         return differing
 
@@ -169,10 +165,10 @@ class CheckedRecorder:
             layer = OUTPUT if name == SCORES else name
             folded = self._survey.layouts[layer].fold is not None
             if layer in diagnosis.mixing:
-                self._tell(_mixing(_first_layer(diagnosis.mixing)), [name], warning=True)
+                self._note(_mixing(_first_layer(diagnosis.mixing)), [name], warning=True)
                 self._as_batched.add(name)
             elif layer in diagnosis.random and not padded and not folded:
-                self._tell(_random(_first_layer(diagnosis.random)), [name])
+                self._note(_random(_first_layer(diagnosis.random)), [name])
                 if self._grouping is Grouping.WHOLE:
                     self._as_batched.add(name)
             elif name in self._as_batched or (folded and self._splitter.doubles and not padded):
@@ -205,9 +201,9 @@ class CheckedRecorder:
         else:
             self._grouping = Grouping.ALONE
             cause, how = f"Layer {first!r} gives an item another row in a batch than alone", "one at a time"
-        self._tell(f"{cause}, so items are run {how}. That is slower than whole batches.")
+        self._note(f"{cause}, so items are run {how}. That is slower than whole batches.")
 
-    def _tell(self, text: str, layers: Sequence[str] = (), *, warning: bool = False) -> None:
+    def _note(self, text: str, layers: Sequence[str] = (), *, warning: bool = False) -> None:
         """Add a note on these layers, or on all."""
         for name in layers or (*self._recorder.layers, SCORES):
             if (note := Note(text, warning)) not in self._notes.get(name, ()):
@@ -247,50 +243,9 @@ def _first_layer(names: list[str]) -> str:
     return next((name for name in names if not name.endswith(RECEIVED)), names[0])
 
 
-def _rows_to_check(lengths: list[tuple[int, ...]], rows: NDArray[np.float32]) -> list[int]:
-    """The longest and the shortest item under each mask, and last the one that is least like the longest."""
-    columns = [[sum(each) for each in lengths], *zip(*(each[:2] for each in lengths), strict=False)]
-    ends = [int(pick(column)) for column in columns for pick in (np.argmax, np.argmin)]
-    with np.errstate(all="ignore"):
-        farthest = int(np.nan_to_num(np.abs(rows - rows[ends[0]]).sum(1)).argmax())
-    return list(dict.fromkeys([*(row for row in ends if row != farthest or row == ends[0]), farthest]))
-
-
-def _paddings(masks: Masks, lengths: list[tuple[int, ...]]) -> dict[Any, int]:
-    """A row for each pair of an item's lengths and the greater ones that it is padded to."""
-    full = (*(real.shape[1] for real in masks.values()), *max(lengths, key=sum)[len(masks) :])
-    return {(own, full): row for row, own in enumerate(lengths) if own != full}
-
-
-def _kind(batch: Batch, masks: Masks, lengths: list[tuple[int, ...]]) -> Any:
-    """What a fault could depend on. Sizes count by their powers of two, so that there are few kinds."""
-    shapes = {path: shape_of(leaf) for path, leaf in leaves_by_path(batch.content).items()}
-    outline = [(path, [(size.bit_length(), size == len(batch)) for size in shape]) for path, shape in shapes.items()]
-    totals = [sum(each) for each in lengths]
-    padding = [(site, real.shape[1].bit_length(), _sides(real)) for site, real in masks.items()]
-    return repr((len(batch).bit_length(), outline, (max(totals) - min(totals)).bit_length(), padding))
-
-
-def _sides(real: Tensor) -> tuple[bool, bool]:
-    return bool(real[:, :1].all()), bool(real[:, -1:].all())
-
-
 def _other_width(name: str, recordings: list[Recording], rows: NDArray[np.float32]) -> int:
     widths = (recording.rows[name].shape[1] for recording in recordings if name in recording.rows)
     return next((width for width in widths if width != rows.shape[1]), 0)
-
-
-def _agree(found: NDArray[Any], alone: NDArray[Any], batch: NDArray[Any], tolerance: float) -> bool:
-    if not alike(alone, found, tolerance):
-        return False
-    found, alone, batch = (np.nan_to_num(rows, posinf=0, neginf=0).astype(np.float64) for rows in (found, alone, batch))
-    for ours, theirs in zip(found, alone, strict=True):
-        gap = np.linalg.norm(ours - theirs)
-        if gap > _EXACT * np.linalg.norm(theirs):
-            distances = np.linalg.norm(batch - ours, axis=1)
-            if (others := distances[distances > 0]).size and gap > _OF_SPREAD * np.median(others):
-                return False
-    return True
 
 
 def _joined(groups: list[list[int]], recordings: list[Recording]) -> Recording:

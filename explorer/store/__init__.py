@@ -1,4 +1,4 @@
-"""Folders of plain arrays under a versioned manifest: the cache and saved sessions. See docs/capture.md."""
+"""Folders of plain arrays under a versioned manifest: the cache and saved sessions. See docs/saving.md."""
 
 from explorer.store.cache import Cache
 from explorer.store.memo import Arrays, CacheMemo, Memo

@@ -1,4 +1,4 @@
-"""What a saved session's record holds. docs/capture.md describes it, and every later release must open it."""
+"""What a saved session's record holds. docs/saving.md describes it, and every later release must open it."""
 
 import dataclasses
 import io

@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from explorer.checkpoints.formats.envelope import Key
-from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.tensors import LazyTensor
 
 
 @dataclass(frozen=True)
 class Contents:
-    """`ranks` is how many ranks saved it. `doubt` says why the tensors cannot be trusted without a model."""
+    """`ranks` is how many ranks saved it. `caveat` says why the tensors cannot be trusted without a model."""
 
     layout: str
     files: tuple[Path, ...]
-    tensors: dict[Key, Lazy]
+    tensors: dict[Key, LazyTensor]
     ranks: int = 1
     skipped: tuple[str, ...] = ()
     counters: dict[Key, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    doubt: str = ""
+    caveat: str = ""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import some
 from explorer.checkpoints.formats.envelope import Key
-from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import Unreadable
 
 Parts = tuple[str, ...]
@@ -20,7 +20,7 @@ WRAPPERS = frozenset(
 )
 """Parts that only wrappers add. DDP's "module" is one too, unless the model has an attribute of that name."""
 
-_USUAL_HOME = re.compile(r"(model|net|network|module)(_?(state|weights))?(_?dict)?|state_?dict|weights|params")
+_USUAL_CONTAINER = re.compile(r"(model|net|network|module)(_?(state|weights))?(_?dict)?|state_?dict|weights|params")
 _MAX_COMPARED = 64
 
 
@@ -30,14 +30,14 @@ class Entry:
 
     parts: Parts
     depth: int
-    tensor: Lazy
+    tensor: LazyTensor
 
     @property
     def name(self) -> str:
         return ".".join(self.parts)
 
     @property
-    def home(self) -> Parts:
+    def container(self) -> Parts:
         return self.parts[: self.depth]
 
 
@@ -45,7 +45,7 @@ def parts_of(name: str) -> Parts:
     return tuple(part for part in name.split(".") if part)
 
 
-def entries_of(tensors: Mapping[Key, Lazy]) -> list[Entry]:
+def entries_of(tensors: Mapping[Key, LazyTensor]) -> list[Entry]:
     return [Entry(parts_of(".".join(key)), len(parts_of(".".join(key[:-1]))), value) for key, value in tensors.items()]
 
 
@@ -54,24 +54,24 @@ def common_prefix(names: Iterable[Parts]) -> Parts:
     return tuple(column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns))
 
 
-def looks_like_weights(key: Sequence[str], tensor: Lazy) -> bool:
+def looks_like_weights(key: Sequence[str], tensor: LazyTensor) -> bool:
     """Tells a state dict's entries from a loss or a random state that was saved beside them."""
     if isinstance(tensor, Unreadable) and "module" in tensor.what:
         return True
     return bool(key) and ("." in key[-1] or key[-1].startswith(("weight", "bias", "_flat_param", "flat_param")))
 
 
-def homes_of(entries: Sequence[Entry]) -> dict[Parts, list[Entry]]:
+def containers_of(entries: Sequence[Entry]) -> dict[Parts, list[Entry]]:
     """The dicts that hold weights, each with its entries."""
-    homes: dict[Parts, list[Entry]] = defaultdict(list)
+    containers: dict[Parts, list[Entry]] = defaultdict(list)
     for entry in entries:
-        homes[entry.home].append(entry)
+        containers[entry.container].append(entry)
     likely = {
-        home: own
-        for home, own in homes.items()
+        container: own
+        for container, own in containers.items()
         if any(looks_like_weights([".".join(entry.parts[entry.depth :])], entry.tensor) for entry in own)
     }
-    return likely or homes
+    return likely or containers
 
 
 def select(entries: Sequence[Entry], key: str, where: str) -> tuple[Parts, list[Entry]]:
@@ -110,16 +110,18 @@ def ambiguous(where: str, roots: Sequence[Parts]) -> CheckpointError:
 
 def state_dict_of(entries: Sequence[Entry], root: Parts | None, where: str) -> tuple[Parts, dict[str, Entry]]:
     """The weights under the names that their model gave them, and where they were. `root` is the user's choice."""
-    homes = homes_of(entries)
+    containers = containers_of(entries)
     if root is None:
-        homes = _without_copies(homes, where)
-        root = _descend(list(homes))
-    if root in homes and _is_dotted(homes[root]):
-        chosen = homes[root]
+        containers = _without_copies(containers, where)
+        root = _descend(list(containers))
+    if root in containers and _is_dotted(containers[root]):
+        chosen = containers[root]
     else:
         chosen = [entry for entry in entries if entry.parts[: len(root)] == root]
-        if len(homes) > 1:  # Dicts side by side, such as a trunk and its heads: loose tensors are not of the model.
-            chosen = [entry for entry in chosen if entry.home in homes or entry.home != root]
+        if (
+            len(containers) > 1
+        ):  # Dicts side by side, such as a trunk and its heads: loose tensors are not of the model.
+            chosen = [entry for entry in chosen if entry.container in containers or entry.container != root]
     names = [tuple(part for part in entry.parts[len(root) :] if part not in WRAPPERS) for entry in chosen]
     while names and all(len(name) > 1 and name[0] == "module" for name in names):
         names = [name[1:] for name in names]
@@ -132,21 +134,23 @@ def _is_dotted(entries: Sequence[Entry]) -> bool:
     return any(len(entry.parts) > entry.depth + 1 for entry in entries)
 
 
-def _without_copies(homes: dict[Parts, list[Entry]], where: str) -> dict[Parts, list[Entry]]:
+def _without_copies(containers: dict[Parts, list[Entry]], where: str) -> dict[Parts, list[Entry]]:
     """Refuse to choose between a model and its twin. Two names for the very same tensors are no choice."""
-    distinct = {frozenset(entry.tensor for entry in own): home for home, own in reversed(homes.items())}
-    homes = {home: own for home, own in homes.items() if home in set(distinct.values())}
-    names = {home: _inner_names(own) for home, own in itertools.islice(homes.items(), _MAX_COMPARED)}
-    twins = [
-        home
+    distinct = {frozenset(entry.tensor for entry in own): container for container, own in reversed(containers.items())}
+    containers = {container: own for container, own in containers.items() if container in set(distinct.values())}
+    names = {container: _inner_names(own) for container, own in itertools.islice(containers.items(), _MAX_COMPARED)}
+    duplicates = [
+        container
         for pair in itertools.combinations(names, 2)
         if 2 * len(names[pair[0]] & names[pair[1]]) > max(len(names[pair[0]]), len(names[pair[1]]))
-        and all(_is_dotted(homes[home]) or _USUAL_HOME.fullmatch("".join(pair[0][-1:])) for home in pair)
-        for home in pair
+        and all(
+            _is_dotted(containers[container]) or _USUAL_CONTAINER.fullmatch("".join(pair[0][-1:])) for container in pair
+        )
+        for container in pair
     ]
-    if twins:
-        raise ambiguous(where, list(dict.fromkeys(twins)))
-    return homes
+    if duplicates:
+        raise ambiguous(where, list(dict.fromkeys(duplicates)))
+    return containers
 
 
 def _inner_names(entries: Sequence[Entry]) -> set[tuple[Parts, tuple[int, ...]]]:
@@ -154,14 +158,14 @@ def _inner_names(entries: Sequence[Entry]) -> set[tuple[Parts, tuple[int, ...]]]
     return {(tuple(p for p in entry.parts[shared:] if p not in WRAPPERS), entry.tensor.shape) for entry in entries}
 
 
-def _descend(homes: list[Parts]) -> Parts:
+def _descend(containers: list[Parts]) -> Parts:
     """Follow the envelope while there is one way on, or one that is named as a model's usually is."""
     root: Parts = ()
-    while root not in homes and homes:
-        ways = list(dict.fromkeys(home[len(root)] for home in homes))
-        usual = [way for way in ways if _USUAL_HOME.fullmatch(way)]
+    while root not in containers and containers:
+        ways = list(dict.fromkeys(container[len(root)] for container in containers))
+        usual = [way for way in ways if _USUAL_CONTAINER.fullmatch(way)]
         if len(ways) > 1 and len(usual) != 1:
             break
         root = (*root, (usual or ways)[0])
-        homes = [home for home in homes if home[: len(root)] == root]
+        containers = [container for container in containers if container[: len(root)] == root]
     return root

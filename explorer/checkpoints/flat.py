@@ -11,7 +11,7 @@ from explorer.base.errors import CheckpointError
 from explorer.checkpoints.entries import Entry, Parts, common_prefix, parts_of
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.matching import unwrapped
-from explorer.checkpoints.tensors import Lazy, unflatten
+from explorer.checkpoints.tensors import LazyTensor, unflatten
 
 Members = dict[Parts, nn.Parameter]
 
@@ -24,7 +24,7 @@ def is_flat(entry: Entry) -> bool:
     return entry.parts[-1:] == ("_flat_param",)
 
 
-class _Misfit(Exception):
+class _Mismatch(Exception):
     """The model's parameters do not make up a unit."""
 
 
@@ -46,17 +46,17 @@ def split_flat_parameters(entries: Sequence[Entry], model: nn.Module, ranks: int
     placements = sorted(_placements(flats, saved, model), key=lambda p: (-p.buffers_found, p.unowned, -len(p.units)))
     used: set[Entry] = set()
     recovered: dict[Parts, Entry] = {}
-    first_misfit = None
+    first_mismatch = None
     for placement in placements:
         if not used.isdisjoint(placement.units) or placement.buffers_found < placements[0].buffers_found:
             continue
         try:
             recovered |= _recover(placement, saved, ranks)
             used |= set(placement.units)
-        except _Misfit as misfit:
-            first_misfit = first_misfit or misfit
+        except _Mismatch as mismatch:
+            first_mismatch = first_mismatch or mismatch
     if not used:
-        cause = first_misfit or f"the model has no parameters where {flats[0].name} would put them"
+        cause = first_mismatch or f"the model has no parameters where {flats[0].name} would put them"
         raise CheckpointError(
             f"{where} holds flat parameters that do not fit the model: {cause}. "
             "They store no names or shapes, so pass the very model that was trained."
@@ -69,11 +69,11 @@ def _placements(flats: Sequence[Entry], saved: dict[Parts, Entry], model: nn.Mod
     buffers = [unwrapped(parts_of(name)) for name, _ in model.named_buffers()]
     units = {unwrapped(entry.parts)[:-1]: entry for entry in flats}
     shared = common_prefix(name[:-1] for name in parameters)
-    homes = {entry.home for entry in flats}
+    containers = {entry.container for entry in flats}
     roots = {
         name[:length]: None
         for name, entry in saved.items()
-        if entry.home in homes
+        if entry.container in containers
         for length in range(min(len(name), entry.depth + _MAX_PREFIX + 1))
     }
     tops = {name[len(shared) : len(shared) + 1] for name in parameters}
@@ -105,16 +105,16 @@ def _recover(placement: _Placement, saved: dict[Parts, Entry], ranks: int) -> di
     recovered: dict[Parts, Entry] = {}
     for flat, members in placement.units.items():
         tensors = _split(flat, {name: p for name, p in members.items() if name not in ignored}, aligned, ranks)
-        depth = len(unwrapped((*flat.home, ""))) - 1
+        depth = len(unwrapped((*flat.container, ""))) - 1
         recovered |= {name: Entry(name, depth, tensor) for name, tensor in tensors.items()}
     return recovered
 
 
-def _split(flat: Entry, members: Members, aligned: bool, ranks: int) -> dict[Parts, Lazy]:
+def _split(flat: Entry, members: Members, aligned: bool, ranks: int) -> dict[Parts, LazyTensor]:
     if any(nn.parameter.is_lazy(parameter) for parameter in members.values()):
-        raise _Misfit("its lazy layers have no shapes until it has run once")
+        raise _Mismatch("its lazy layers have no shapes until it has run once")
     if reordered := [name for name, parameter in members.items() if not parameter.is_contiguous()]:
-        raise _Misfit(f"{'.'.join(reordered[0])} is not contiguous, and versions of torch flatten that differently")
+        raise _Mismatch(f"{'.'.join(reordered[0])} is not contiguous, and versions of torch flatten that differently")
     unique = list({id(parameter): parameter for parameter in members.values()}.values())
     sizes = [parameter.numel() for parameter in unique]
     # The alignment is that of the dtype computed in, which under mixed precision is not the one saved.
@@ -125,7 +125,7 @@ def _split(flat: Entry, members: Members, aligned: bool, ranks: int) -> dict[Par
     if len(fitting) > 1:
         fitting = [starts for starts in fitting if _padding_is_intact(flat.tensor, starts, sizes)]
     if len(fitting) != 1 or len(flat.tensor.shape) != 1:
-        raise _Misfit(f"{flat.name} has {flat.tensor.numel:,} values, where the model has {sum(sizes):,}")
+        raise _Mismatch(f"{flat.name} has {flat.tensor.numel:,} values, where the model has {sum(sizes):,}")
     tensors = {
         id(p): unflatten(flat.tensor, start, tuple(p.shape)) for p, start in zip(unique, fitting[0], strict=True)
     }
@@ -140,7 +140,7 @@ def _starts(sizes: list[int], step: int) -> Iterator[int]:
         end = start + size
 
 
-def _padding_is_intact(vector: Lazy, starts: Sequence[int], sizes: Sequence[int]) -> bool:
+def _padding_is_intact(vector: LazyTensor, starts: Sequence[int], sizes: Sequence[int]) -> bool:
     ends = [start + size for start, size in zip(starts, sizes, strict=True)]
     gaps = [vector.run(end, start - end) for end, start in zip(ends, [*starts[1:], vector.numel], strict=True)]
     with Reader() as reader:

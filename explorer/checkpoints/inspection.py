@@ -31,7 +31,7 @@ def describe(checkpoint: Checkpoint) -> str:
         "saved at": some(f"{key[-1]} {value}" for key, value in contents.counters.items()),
         "not listed": some(contents.skipped),
     }
-    notes = [*contents.notes, *([f"{contents.doubt}."] if contents.doubt else [])]
+    notes = [*contents.notes, *([f"{contents.caveat}."] if contents.caveat else [])]
     if any(map(is_flat, entries)):
         notes.append("Flat parameters have no names or shapes: to merge them, pass --model MODULE:FACTORY.")
     lines = [f"{title:<12}{fact}" for title, fact in facts.items() if fact]

@@ -19,7 +19,7 @@ from explorer.checkpoints.planning import LoadPlan, plan_load, plan_read
 from explorer.checkpoints.renaming import Rename
 from explorer.checkpoints.report import Report
 from explorer.checkpoints.targets import Target, check_model, transient_buffers
-from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.tensors import LazyTensor
 
 
 class _Unset(enum.Enum):
@@ -123,16 +123,16 @@ def _is_meta(target: Target) -> bool:
 
 
 def _account_for_meta_buffers(model: nn.Module, plan: LoadPlan, strict: bool) -> Report:
-    hollow = tuple(name for name, buffer in transient_buffers(model).items() if buffer.is_meta)
-    if hollow and strict:
+    on_meta = tuple(name for name, buffer in transient_buffers(model).items() if buffer.is_meta)
+    if on_meta and strict:
         raise CheckpointError(
-            f"The model's non-persistent buffers ({some(hollow)}) are on the meta device, and state dicts leave them "
+            f"The model's non-persistent buffers ({some(on_meta)}) are on the meta device, and state dicts leave them "
             "out, so they would have no values. Build the model on the CPU."
         )
-    return dataclasses.replace(plan.report, missing=plan.report.missing + hollow)
+    return dataclasses.replace(plan.report, missing=plan.report.missing + on_meta)
 
 
-def _materialize(target: Target, source: Lazy, reader: Reader) -> torch.Tensor:
+def _materialize(target: Target, source: LazyTensor, reader: Reader) -> torch.Tensor:
     like = target.value
     if nn.parameter.is_lazy(like):
         like = torch.empty(source.shape, dtype=like.dtype, device="meta")
@@ -177,7 +177,7 @@ def _detached(value: Any) -> Any:
     return value.detach() if isinstance(value, torch.Tensor) else value
 
 
-def _overwrite(sources: dict[Target, Lazy], reader: Reader) -> None:
+def _overwrite(sources: dict[Target, LazyTensor], reader: Reader) -> None:
     """Read straight into the model's memory. A first Ctrl-C waits for the end, as there is no copy to go back to."""
     steps = [functools.partial(_fill, target, source, reader) for target, source in sources.items()]
     pending: list[Callable[[], None]] = [reader.check_unchanged, *reversed(steps)]
@@ -196,7 +196,7 @@ def _overwrite(sources: dict[Target, Lazy], reader: Reader) -> None:
         raise interrupt
 
 
-def _fill(target: Target, source: Lazy, reader: Reader) -> None:
+def _fill(target: Target, source: LazyTensor, reader: Reader) -> None:
     if nn.parameter.is_lazy(target.value):
         target.value.materialize(source.shape)
     with torch.inference_mode(target.value.is_inference()), torch.no_grad():

@@ -15,13 +15,13 @@ _MIN_SHARE_OF_MODEL = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """`pairs` maps the model's names to entries. `surplus` are in the same state dict, with no place in the model.
+    """`pairs` maps the model's names to entries. `unmatched` are in the same state dict, with no place in the model.
 
     `root` is the prefix dropped from the checkpoint's names, and `added` the one put in its place.
     """
 
     pairs: dict[str, Entry]
-    surplus: dict[Entry, Parts]
+    unmatched: dict[Entry, Parts]
     root: Parts
     added: Parts
     renamed: frozenset[Entry]
@@ -40,7 +40,7 @@ def best_match(
     matches = [match for root, names in ways for match in _alignments(root, names, list(owners), where)]
 
     def score(match: Match) -> tuple[int, int, bool]:
-        fitting = {owners[name] for name, entry in match.pairs.items() if not owners[name].misfit(entry.tensor)}
+        fitting = {owners[name] for name, entry in match.pairs.items() if not owners[name].mismatch(entry.tensor)}
         return len({owners[name] for name in match.pairs}), len(fitting), bool(match.renamed)
 
     scores = {match: score(match) for match in matches}
@@ -108,32 +108,37 @@ def _alignments(base: Parts, names: Renamed, model_names: list[str], where: str)
 
     for (dropped, added), pairs in _votes(saved, model, in_model).items():
         first, entry = next(iter(pairs.items()))
-        home = () if is_renamed else tuple(part for part in entry.home if part not in wrappers)
-        if not _is_credible(dropped, added, home, list(pairs), in_saved, in_model):
+        container = () if is_renamed else tuple(part for part in entry.container if part not in wrappers)
+        if not _is_credible(dropped, added, container, list(pairs), in_saved, in_model):
             continue
-        homes = {entry.home for entry in pairs.values()}
+        containers = {entry.container for entry in pairs.values()}
         renamed = frozenset(entry for entry in pairs.values() if names[entry][1])
         all_renamed = len(renamed) == len(pairs)  # Then rename= has picked the model out from among the rest.
-        surplus = {
+        unmatched = {
             other: (*added, *name[len(dropped) :])
             for name, other in saved.items()
             if name[: len(dropped)] == dropped
             and name not in pairs
-            and other.home in homes
+            and other.container in containers
             and (names[other][1] or not all_renamed)
         }
         root = base if is_renamed else _root(entry, len(first) - len(dropped), wrappers)
-        root = max(root, common_prefix(homes), key=len)
+        root = max(root, common_prefix(containers), key=len)
         matched = {model[(*added, *name[len(dropped) :])]: entry for name, entry in pairs.items()}
-        yield Match(matched, surplus, root, added, renamed)
+        yield Match(matched, unmatched, root, added, renamed)
 
 
 def _is_credible(
-    dropped: Parts, added: Parts, home: Parts, matched: list[Parts], in_saved: Counter[Parts], in_model: Counter[Parts]
+    dropped: Parts,
+    added: Parts,
+    container: Parts,
+    matched: list[Parts],
+    in_saved: Counter[Parts],
+    in_model: Counter[Parts],
 ) -> bool:
     """Names such as conv1.weight agree by chance, so more evidence is needed the more an alignment assumes."""
-    is_envelope = len(dropped) <= len(home)
-    share_of_saved = 1.0 if is_envelope else in_saved[dropped] / in_saved[home]
+    is_envelope = len(dropped) <= len(container)
+    share_of_saved = 1.0 if is_envelope else in_saved[dropped] / in_saved[container]
     mostly_matched = 2 * len(matched) > max(in_saved[dropped], in_model[added])
     if not added:
         return share_of_saved > 0.5 or mostly_matched

@@ -17,7 +17,7 @@ from explorer.checkpoints.formats.safetensors_file import write_header
 from explorer.checkpoints.opening import open_checkpoint
 from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.planning import plan_read
-from explorer.checkpoints.tensors import Lazy, raw_bytes
+from explorer.checkpoints.tensors import LazyTensor, raw_bytes
 from explorer.checkpoints.values import ExtraState
 
 _STAGE = "merging"
@@ -63,7 +63,7 @@ def _exists(out: Path) -> StoreError:
     return StoreError(f"{out} already exists. Pass --overwrite to replace it, or choose another name.")
 
 
-def _tracked(sources: list[Lazy], progress: Progress, share: float) -> Iterator[Lazy]:
+def _tracked(sources: list[LazyTensor], progress: Progress, share: float) -> Iterator[LazyTensor]:
     total, done = sum(source.nbytes for source in sources), 0
     for source in sources:
         yield source
@@ -71,7 +71,7 @@ def _tracked(sources: list[Lazy], progress: Progress, share: float) -> Iterator[
         progress(_STAGE, share * done / max(total, 1))
 
 
-def _write_safetensors(sources: Mapping[str, Lazy], stream: BinaryIO, reader: Reader, progress: Progress) -> None:
+def _write_safetensors(sources: Mapping[str, LazyTensor], stream: BinaryIO, reader: Reader, progress: Progress) -> None:
     """Tied weights are written under each name, so that a plain `load_state_dict` takes the result."""
     for name, source in sources.items():
         if isinstance(source, ExtraState):
@@ -89,7 +89,7 @@ def _write_safetensors(sources: Mapping[str, Lazy], stream: BinaryIO, reader: Re
             stream.write(raw_bytes(buffer[: source.nbytes]))
 
 
-def _write_torch(sources: Mapping[str, Lazy], stream: BinaryIO, reader: Reader, progress: Progress) -> None:
+def _write_torch(sources: Mapping[str, LazyTensor], stream: BinaryIO, reader: Reader, progress: Progress) -> None:
     values = {source: source.read(reader) for source in _tracked(list(dict.fromkeys(sources.values())), progress, 0.5)}
     try:
         torch.save({name: values[source] for name, source in sources.items()}, stream)

@@ -17,7 +17,7 @@ _MAX_NAME_PARTS = 100  # Matching tries every prefix of every name.
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedCheckpoint:
     """`entries` are those under `key=`, and `root` is that key in full."""
 
     path: Path
@@ -26,7 +26,7 @@ class Opened:
     entries: list[Entry]
 
 
-def open_checkpoint(checkpoint: Checkpoint) -> Opened:
+def open_checkpoint(checkpoint: Checkpoint) -> OpenedCheckpoint:
     found = find_one(checkpoint.path)
     path = found.label if found.label.exists() else found.handle
     with parsing(path):
@@ -47,8 +47,8 @@ def open_checkpoint(checkpoint: Checkpoint) -> Opened:
     if not entries[0].parts and not isinstance(entries[0].tensor, Unreadable):
         raise CheckpointError(f"{path} holds a lone tensor, not a state dict. Give a model's checkpoint.")
     if checkpoint.key is None:
-        return Opened(path, contents, None, entries)
-    return Opened(path, contents, *select(entries, checkpoint.key, str(path)))
+        return OpenedCheckpoint(path, contents, None, entries)
+    return OpenedCheckpoint(path, contents, *select(entries, checkpoint.key, str(path)))
 
 
 def _needs_pickle(contents: Contents) -> bool:

@@ -13,12 +13,12 @@ from explorer.checkpoints.entries import Entry, choices, parts_of, state_dict_of
 from explorer.checkpoints.files import Reader, parsing
 from explorer.checkpoints.flat import is_flat, split_flat_parameters
 from explorer.checkpoints.matching import Match, best_match, unwrapped
-from explorer.checkpoints.opening import Opened
+from explorer.checkpoints.opening import OpenedCheckpoint
 from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.renaming import renamed
 from explorer.checkpoints.report import Report
 from explorer.checkpoints.targets import Target, targets_of, transient_buffers
-from explorer.checkpoints.tensors import Lazy, raw_bytes
+from explorer.checkpoints.tensors import LazyTensor, raw_bytes
 from explorer.checkpoints.values import Shapeless, Unreadable
 
 BATCH_COUNT = "num_batches_tracked"
@@ -28,22 +28,22 @@ BATCH_COUNT = "num_batches_tracked"
 class LoadPlan:
     """`uncounted` are BatchNorm's counters, where the checkpoint is from before torch had them."""
 
-    sources: dict[Target, Lazy]
+    sources: dict[Target, LazyTensor]
     uncounted: list[Target]
     report: Report
 
 
-def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> LoadPlan:
+def plan_load(opened: OpenedCheckpoint, model: nn.Module, options: Checkpoint) -> LoadPlan:
     targets, where = targets_of(model), str(opened.path)
     if not targets:
         raise CheckpointError(f"The model has no parameters or buffers to load {where} into. Check how it is built.")
     with parsing(opened.path):
         entries = split_flat_parameters(opened.entries, model, opened.contents.ranks, where)
-    match, rivals = best_match(entries, targets, options.rename, opened.root, where)
+    match, alternatives = best_match(entries, targets, options.rename, opened.root, where)
     if match is None:
         raise _unrelated(opened, targets)
 
-    sources: dict[Target, Lazy] = {}
+    sources: dict[Target, LazyTensor] = {}
     absent: list[Target] = []
     mismatched: dict[str, str] = {}
     for target in targets:
@@ -59,21 +59,21 @@ def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> LoadPlan
     missing = [name for target in absent if target not in uncounted for name in target.names]
     # Older releases of a model saved buffers that it now computes, and AveragedModel adds a count of its own.
     harmless = {unwrapped(parts_of(name)) for name in (*transient_buffers(model), "n_averaged")}
-    unexpected = [entry.name for entry, name in match.surplus.items() if unwrapped(name) not in harmless]
+    unexpected = [entry.name for entry, name in match.unmatched.items() if unwrapped(name) not in harmless]
     accounted = {entry.name for entry in match.pairs.values()} | set(unexpected)
     left = [entry.name for entry in entries if entry.name not in accounted]
 
     only_counters = all(target.names[0].endswith(BATCH_COUNT) for target in sources)
     if only_counters or (options.strict and (missing or mismatched or unexpected)):
-        raise _misfit(opened, missing, mismatched, unexpected, left, partly=not only_counters)
+        raise _mismatch_error(opened, missing, mismatched, unexpected, left, partly=not only_counters)
 
     named = {name: source for target, source in sources.items() for name in target.names}
     notes = list(opened.contents.notes)
-    if rivals:
+    if alternatives:
         notes.append(
-            f"Weights under {choices(dict.fromkeys(m.root for m in rivals))} were passed over. key= chooses them."
+            f"Weights under {choices(dict.fromkeys(m.root for m in alternatives))} were passed over. key= chooses them."
         )
-    if options.rename and not match.renamed and len(match.pairs) + len(match.surplus) == len(entries):
+    if options.rename and not match.renamed and len(match.pairs) + len(match.unmatched) == len(entries):
         notes.append("rename= changed no name.")
     if uncounted:
         notes.append(f"The checkpoint has no {BATCH_COUNT}, which only training uses.")
@@ -97,15 +97,15 @@ def plan_load(opened: Opened, model: nn.Module, options: Checkpoint) -> LoadPlan
     return LoadPlan(sources, uncounted, report)
 
 
-def plan_read(opened: Opened, model: nn.Module | None, options: Checkpoint) -> dict[str, Lazy]:
+def plan_read(opened: OpenedCheckpoint, model: nn.Module | None, options: Checkpoint) -> dict[str, LazyTensor]:
     """The state dict, unread: under the model's names if there is one, else under the names it was saved with."""
     if model is not None:
         plan = plan_load(opened, model, options)
         named = {name: source for target, source in plan.sources.items() for name in target.names}
         return {name: named[name] for name in model.state_dict(keep_vars=True) if name in named}
     where, advice = str(opened.path), "Pass the model as model= (--model MODULE:FACTORY on the command line)."
-    if opened.contents.doubt:
-        raise CheckpointError(f"{opened.contents.doubt}. Copy any others there. {advice}")
+    if opened.contents.caveat:
+        raise CheckpointError(f"{opened.contents.caveat}. Copy any others there. {advice}")
     _, entries = state_dict_of(opened.entries, opened.root, where)
     if any(map(is_flat, entries.values())):
         raise CheckpointError(f"{where} holds flat parameters (LOCAL_STATE_DICT), with no names or shapes. {advice}")
@@ -119,7 +119,7 @@ def plan_read(opened: Opened, model: nn.Module | None, options: Checkpoint) -> d
 
 
 def _faults(target: Target, saved: dict[str, Entry]) -> dict[str, str]:
-    faults = {name: cause for name, entry in saved.items() if (cause := target.misfit(entry.tensor))}
+    faults = {name: cause for name, entry in saved.items() if (cause := target.mismatch(entry.tensor))}
     copies = {entry.tensor for entry in saved.values()}
     if not faults and len(copies) > 1 and len({_digest(copy) for copy in copies}) > 1:
         first, *others = saved
@@ -127,7 +127,7 @@ def _faults(target: Target, saved: dict[str, Entry]) -> dict[str, str]:
     return faults
 
 
-def _digest(tensor: Lazy) -> bytes:
+def _digest(tensor: LazyTensor) -> bytes:
     """Compare copies without holding two at once."""
     with Reader() as reader:
         return xxhash.xxh3_128_digest(raw_bytes(tensor.read(reader).contiguous()))
@@ -141,7 +141,7 @@ def _renamed(match: Match) -> dict[str, str]:
     }
 
 
-def _casts(sources: dict[Target, Lazy]) -> dict[str, str]:
+def _casts(sources: dict[Target, LazyTensor]) -> dict[str, str]:
     return {
         target.names[0]: f"{dtype_name(source.dtype)} to {dtype_name(target.value.dtype)}"
         for target, source in sources.items()
@@ -150,7 +150,7 @@ def _casts(sources: dict[Target, Lazy]) -> dict[str, str]:
     }
 
 
-def _obstacle(opened: Opened) -> CheckpointError | None:
+def _unreadable_error(opened: OpenedCheckpoint) -> CheckpointError | None:
     """What may keep the weights out of sight, whatever their names."""
     for entry in opened.entries:
         if isinstance(entry.tensor, Unreadable):
@@ -163,8 +163,8 @@ def _obstacle(opened: Opened) -> CheckpointError | None:
     return None
 
 
-def _unrelated(opened: Opened, targets: list[Target]) -> CheckpointError:
-    return _obstacle(opened) or CheckpointError(
+def _unrelated(opened: OpenedCheckpoint, targets: list[Target]) -> CheckpointError:
+    return _unreadable_error(opened) or CheckpointError(
         f"{opened.path} seems to be for another model: none of its names match. "
         f"It has {some((entry.name for entry in opened.entries), 3)}. "
         f"The model has {some((target.names[0] for target in targets), 3)}. "
@@ -172,8 +172,8 @@ def _unrelated(opened: Opened, targets: list[Target]) -> CheckpointError:
     )
 
 
-def _misfit(
-    opened: Opened,
+def _mismatch_error(
+    opened: OpenedCheckpoint,
     missing: list[str],
     mismatched: dict[str, str],
     unexpected: list[str],
@@ -191,8 +191,8 @@ def _misfit(
         lines.append(f"Unexpected in the checkpoint, {counted(len(unexpected), 'key')}: {some(unexpected, 8)}.")
     if missing and left:
         lines.append(f"Elsewhere, the checkpoint has {some(left, 3)}.")
-    if missing and (obstacle := _obstacle(opened)):
-        lines.append(str(obstacle))
+    if missing and (unreadable := _unreadable_error(opened)):
+        lines.append(str(unreadable))
     if mismatched and "slices" in opened.contents.layout:
         lines.append("If the checkpoint's tensors are the shorter ones, the last rank's file is missing.")
     advice = "Check that this is the model that was trained. key= picks a part of the checkpoint, rename= maps names"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.entries import WRAPPERS, Entry, Parts, common_prefix, homes_of, parts_of
+from explorer.checkpoints.entries import WRAPPERS, Entry, Parts, common_prefix, containers_of, parts_of
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 """Old prefixes to new ones, or a function from an old name to a new one. None drops a tensor."""
@@ -40,9 +40,7 @@ def readings(entries: Sequence[Entry], rename: Rename) -> Iterator[tuple[Parts, 
             if new != names:
                 yield root, {entry: (name, name != names[entry]) for entry, name in new.items() if name}
     if failure is not None and not worked:
-        raise CheckpointError(
-            f"The function given as rename= failed with {failure!r}. It must map any name to a name or to None."
-        ) from failure
+        raise _failed(failure) from failure
 
 
 def renamed(names: Sequence[str], rename: Rename) -> list[str]:
@@ -51,9 +49,13 @@ def renamed(names: Sequence[str], rename: Rename) -> list[str]:
     try:
         return [".".join(_call(function, name)) for name in names]
     except Exception as error:
-        raise CheckpointError(
-            f"The function given as rename= failed with {error!r}. It must map any name to a name or to None."
-        ) from error
+        raise _failed(error) from error
+
+
+def _failed(error: Exception) -> CheckpointError:
+    return CheckpointError(
+        f"The function given as rename= failed with {error!r}. It must map any name to a name or to None."
+    )
 
 
 def _call(function: Callable[[str], str | None], name: str) -> Parts:
@@ -64,7 +66,7 @@ def _call(function: Callable[[str], str | None], name: str) -> Parts:
 
 
 def _roots(entries: Sequence[Entry]) -> list[Parts]:
-    shared = [common_prefix(entry.parts[:-1] for entry in own) for own in homes_of(entries).values()]
+    shared = [common_prefix(entry.parts[:-1] for entry in own) for own in containers_of(entries).values()]
     return sorted(dict.fromkeys(name[:length] for name in shared for length in range(len(name) + 1)), key=len)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from explorer.base.errors import CheckpointError
 from explorer.base.training_order import FIRST, LAST, natural_order, numbers, position, without_decimals
 from explorer.checkpoints.filenames import template
-from explorer.checkpoints.finding.folder import Found
+from explorer.checkpoints.finding.folder import FoundCheckpoint
 from explorer.checkpoints.finding.roles import Role, probe
 from explorer.checkpoints.finding.search import Search, unique
 from explorer.checkpoints.formats.envelope import counter_kind
@@ -28,7 +28,7 @@ Position = dict[str, float]
 
 @dataclass(eq=False)
 class _Item:
-    found: Found
+    found: FoundCheckpoint
     options: Checkpoint
     name: str = ""
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import dtype_name
-from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import ExtraState, Shapeless
 
 
@@ -23,7 +23,7 @@ class Target:
     value: Any
     direct: bool
 
-    def misfit(self, saved: Lazy) -> str | None:
+    def mismatch(self, saved: LazyTensor) -> str | None:
         """Why `saved` cannot be this value, if it cannot."""
         if isinstance(saved, ExtraState) and self.direct:
             return "no tensor in the checkpoint"

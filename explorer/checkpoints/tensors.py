@@ -90,7 +90,7 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class Lazy:
+class LazyTensor:
     """A tensor that has not been read. Two that are equal refer to the same bytes."""
 
     shape: Shape
@@ -121,13 +121,13 @@ class Lazy:
         self.fill(out, reader)
         return out
 
-    def run(self, start: int, count: int) -> "Lazy":
+    def run(self, start: int, count: int) -> "LazyTensor":
         """`count` consecutive elements, as a vector."""
         raise ValueError("a flat parameter is not stored as a vector")
 
 
 @dataclass(frozen=True)
-class Stored(Lazy):
+class Stored(LazyTensor):
     """A strided view of one storage."""
 
     storage: Storage
@@ -166,18 +166,18 @@ class Stored(Lazy):
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return replace(self, shape=shape, offset=self.offset + start * self.strides[axis])
 
-    def run(self, start: int, count: int) -> Lazy:
+    def run(self, start: int, count: int) -> LazyTensor:
         if not self.contiguous or not 0 <= start <= start + count <= self.numel:
             raise ValueError("a flat parameter is shorter than its description says")
         return replace(self, shape=(count,), offset=self.offset + start, strides=(1,))
 
 
-Piece = tuple[Shape, Lazy]
+Piece = tuple[Shape, LazyTensor]
 """A block of a larger tensor, after the position of its first element."""
 
 
 @dataclass(frozen=True)
-class Tiled(Lazy):
+class Tiled(LazyTensor):
     """Blocks that cover a tensor exactly once. `tile` checks that they do."""
 
     pieces: tuple[Piece, ...]
@@ -191,7 +191,7 @@ class Tiled(Lazy):
             block = tuple(slice(start, start + length) for start, length in zip(corner, piece.shape, strict=True))
             piece.fill(out[block], reader)
 
-    def run(self, start: int, count: int) -> Lazy:
+    def run(self, start: int, count: int) -> LazyTensor:
         if len(self.shape) != 1 or start + count > self.numel:
             raise ValueError("a flat parameter is shorter than its description says")
         parts = []
@@ -203,10 +203,10 @@ class Tiled(Lazy):
 
 
 @dataclass(frozen=True)
-class Reshaped(Lazy):
+class Reshaped(LazyTensor):
     """A vector, seen in another shape."""
 
-    vector: Lazy
+    vector: LazyTensor
 
     def verify(self, reader: Reader) -> None:
         self.vector.verify(reader)
@@ -218,12 +218,12 @@ class Reshaped(Lazy):
             out.copy_(self.vector.read(reader).view(self.shape))
 
 
-def unflatten(vector: Lazy, start: int, shape: Shape) -> Lazy:
+def unflatten(vector: LazyTensor, start: int, shape: Shape) -> LazyTensor:
     """The tensor of `shape` whose elements begin at `start` in a vector."""
     return Reshaped(shape, vector.dtype, vector.run(start, math.prod(shape)))
 
 
-def concatenate(vectors: Sequence[Lazy], dtype: torch.dtype) -> Tiled:
+def concatenate(vectors: Sequence[LazyTensor], dtype: torch.dtype) -> Tiled:
     starts = [0, *itertools.accumulate(vector.numel for vector in vectors)]
     pieces = tuple(((start,), vector) for start, vector in zip(starts, vectors, strict=False) if vector.numel)
     return Tiled((starts[-1],), dtype, pieces)

@@ -9,11 +9,11 @@ import torch
 
 from explorer.base.errors import CheckpointError
 from explorer.checkpoints.files import Reader
-from explorer.checkpoints.tensors import Lazy, Piece
+from explorer.checkpoints.tensors import LazyTensor, Piece
 
 
 @dataclass(frozen=True)
-class InMemory(Lazy):
+class InMemory(LazyTensor):
     """A tensor that `torch.load` has made, under `allow_pickle=True`. `identity` is its `id`, for comparing."""
 
     identity: int
@@ -28,7 +28,7 @@ class InMemory(Lazy):
 
 
 @dataclass(frozen=True)
-class Shapeless(Lazy):
+class Shapeless(LazyTensor):
     """An entry whose shape and dtype mean nothing."""
 
     shape: tuple[int, ...] = field(default=(0,), init=False)
@@ -68,7 +68,7 @@ class Unreadable(Shapeless):
 
 
 @dataclass(frozen=True)
-class Sharded(Lazy):
+class Sharded(LazyTensor):
     """One rank's part of a ShardedTensor or a DTensor. The shape is that of the whole."""
 
     kind: str

@@ -8,7 +8,17 @@ import numpy as np
 from explorer.data.labels import ClassNames
 from explorer.data.thumbnails import Normalization
 
-_LINKS = ("dataset", "datasets", "collate", "collate_fn", "transform", "transforms", "tokenizer", "subset", "base")
+_CHILD_ATTRIBUTES = (
+    "dataset",
+    "datasets",
+    "collate",
+    "collate_fn",
+    "transform",
+    "transforms",
+    "tokenizer",
+    "subset",
+    "base",
+)
 
 
 def find_class_names(origin: Any) -> ClassNames | None:
@@ -59,7 +69,7 @@ def _parts(thing: Any, depth: int = 8, through: Callable[[Any], bool] = lambda p
         cells = [cell.cell_contents for cell in thing.__closure__ or () if "empty" not in repr(cell)]
         linked = [value for value in (*names, *cells) if "Tokenizer" in type(value).__name__]
     else:
-        linked = [vars(thing).get(name) for name in _LINKS] if hasattr(thing, "__dict__") else []
+        linked = [vars(thing).get(name) for name in _CHILD_ATTRIBUTES] if hasattr(thing, "__dict__") else []
     for part in linked:
         yield from _parts(part, depth - 1, through)
 

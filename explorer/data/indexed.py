@@ -122,7 +122,7 @@ class IndexedFeed:
             raise empty()
         self.origin = source, self.items
         self._asked_size = batch_size
-        self._spread = self.items[np.unique(np.linspace(0, self.rows - 1, SAMPLE_SIZE).astype(np.int64))]
+        self._sampled_items = self.items[np.unique(np.linspace(0, self.rows - 1, SAMPLE_SIZE).astype(np.int64))]
 
     @functools.cached_property
     def batch_size(self) -> int:
@@ -148,7 +148,7 @@ class IndexedFeed:
     @functools.cached_property
     def _small_batches(self) -> tuple[list[Batch], list[Batch]]:
         self._refuse_self_changing()
-        size, spread = self.batch_size, self._spread
+        size, spread = self.batch_size, self._sampled_items
         chunks = [spread[at : at + size] for at in range(0, len(spread), size)]
         varied = np.concatenate([spread[start::8] for start in range(8)])
         varied = np.sort(varied[: min(max(size, 2), 4)])
@@ -167,8 +167,8 @@ class IndexedFeed:
         source = self._source
         if not isinstance(source, Items) or source.collate in (collate, default_collate) or self._asked_size == 1:
             return False
-        ahead, behind = self._load([(_PROBE, self._spread), (_PROBE, self._spread[::-1].copy())])
-        return not keeps_order(ahead.content, behind.content, len(self._spread))
+        ahead, behind = self._load([(_PROBE, self._sampled_items), (_PROBE, self._sampled_items[::-1].copy())])
+        return not keeps_order(ahead.content, behind.content, len(self._sampled_items))
 
     def _refuse_self_changing(self) -> None:
         """The sampled items are read more than once, so reading must not change them. In a worker it cannot last."""

@@ -28,11 +28,11 @@ class Predictions:
     """The labels again, coded by output."""
 
 
-class Misfit(Exception):
+class NoPredictions(Exception):
     """Says why the outputs are not predictions of these labels."""
 
 
-class WrongWidth(Misfit):
+class WrongWidth(NoPredictions):
     """The outputs may still be scores, of classes that these rows lack."""
 
     def __init__(self, width: int, labels: Labels) -> None:
@@ -42,15 +42,15 @@ class WrongWidth(Misfit):
 def predict(outputs: Outputs, labels: Labels | None, task: str, order: ClassOrder) -> Predictions:
     """Read (rows, n) outputs as the task says. "auto" takes the labels' kind, and wants evidence of a fit."""
     if labels is None and task == "auto":
-        raise Misfit("there are no labels to tell what the outputs mean")
+        raise NoPredictions("there are no labels to tell what the outputs mean")
     kind = labels.kind if labels is not None and task == "auto" else task
     if labels is not None and labels.kind != kind:
-        raise Misfit(f"the labels are {labels.kind}, not {kind}")
+        raise NoPredictions(f"the labels are {labels.kind}, not {kind}")
     with np.errstate(all="ignore"):
         if kind == "multiclass":
             return _multiclass(outputs, labels, order, trusted=task != "auto")
         if isinstance(outputs, WideScores):
-            raise Misfit(f"{outputs.width:,} outputs an item are too many to keep for a {kind} task")
+            raise NoPredictions(f"{outputs.width:,} outputs an item are too many to keep for a {kind} task")
         return _multilabel(outputs, labels, order) if kind == "multilabel" else _regression(outputs, labels)
 
 
@@ -60,7 +60,7 @@ def label_outputs(raw: NDArray[Any] | None, count: int, width: int, order: Class
     try:
         if labels is not None and labels.kind == "multiclass":
             return _codes(labels, _classes_by_output(width, labels, order))
-    except Misfit:
+    except NoPredictions:
         pass  # It is reported once all the labels are known.
     return np.full(count, -1, np.int32)
 
@@ -102,9 +102,11 @@ def _classes_by_output(width: int, labels: Labels | None, order: ClassOrder) -> 
         for names in (by_model, given):
             if len(names) == width and set(labels.classes) <= set(names):
                 return names
-        raise Misfit(f"the labels are text, and class_names= does not list them in the order of {width:,} outputs")
+        raise NoPredictions(
+            f"the labels are text, and class_names= does not list them in the order of {width:,} outputs"
+        )
     if order.conflict:
-        raise Misfit(order.conflict)
+        raise NoPredictions(order.conflict)
     if order.by_output is not None:
         return order.by_output
     return [-1, 1] if labels is not None and labels.classes == [-1, 1] and width == 2 else list(range(width))
@@ -121,7 +123,7 @@ def _codes(labels: Labels, classes: list[Any]) -> NDArray[np.int32]:
 def _positions(labels: Labels, classes: list[Any]) -> list[int]:
     position = {value: at for at, value in enumerate(classes)}
     if strays := [value for value in labels.classes if value not in position]:
-        raise Misfit(
+        raise NoPredictions(
             f"the model has no output for the label {strays[-1]}; number the classes from 0, and missing labels -1"
         )
     return [position[value] for value in labels.classes]
@@ -180,7 +182,9 @@ def _multilabel(outputs: NDArray[np.float32], labels: Labels | None, order: Clas
 
 def _regression(outputs: NDArray[np.float32], labels: Labels | None) -> Predictions:
     if labels is not None and labels.values.shape != outputs.shape:
-        raise Misfit(f"the model has {outputs.shape[1]:,} outputs and each label has {labels.values.shape[1]:,} values")
+        raise NoPredictions(
+            f"the model has {outputs.shape[1]:,} outputs and each label has {labels.values.shape[1]:,} values"
+        )
     loss = None if labels is None else ((outputs - labels.values) ** 2).mean(1).astype(np.float32)
     return Predictions("regression", outputs.astype(np.float64), None, loss, [], labels)
 

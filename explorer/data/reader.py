@@ -15,10 +15,10 @@ from explorer.data import hints
 from explorer.data.batch import Batch
 from explorer.data.batch_roles import main_input
 from explorer.data.feed import Feed
-from explorer.data.given import take
 from explorer.data.labels import as_array
 from explorer.data.texts import texts_of_batch, texts_of_tokens
 from explorer.data.thumbnails import ThumbnailMaker
+from explorer.data.user_arrays import take
 from explorer.modules.trees import describe, first_tensor, own_copy, to_device
 
 _CPU = torch.device("cpu")

@@ -12,7 +12,7 @@ from explorer.base.errors import DataError
 from explorer.base.hashing import digest
 from explorer.data.class_order import ClassOrder, match_classes
 from explorer.data.labels import ClassNames, Labels, Task, name_classes, read_labels
-from explorer.data.predictions import Misfit, Outputs, Predictions, WrongWidth, predict
+from explorer.data.predictions import NoPredictions, Outputs, Predictions, WrongWidth, predict
 
 TASKS = ("auto", "multiclass", "multilabel", "regression", None)
 _OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
@@ -142,9 +142,9 @@ def _predictions(
         return None, "No predictions: task=None."
     try:
         if rows.outputs is None or (labels is None and rows.note and task == "auto"):
-            raise Misfit(rows.note)
+            raise NoPredictions(rows.note)
         return predict(rows.outputs, labels, task, order), ""
-    except Misfit as why:
+    except NoPredictions as why:
         if task != "auto":
             raise DataError(f"task={task!r} does not fit: {why}. Pass task=None to go without predictions.") from None
         advice = " If they are class scores, pass task=." if isinstance(why, WrongWidth) else ""

@@ -51,17 +51,17 @@ class StreamFeed:
 
     @property
     def batch_size(self) -> int:
-        return len(self._opening[0][0])
+        return len(self._first_batches[0][0])
 
     def batches(self, start: int = 0, step: int = 1) -> Iterator[Batch]:
-        first, rest = self._opening
+        first, rest = self._first_batches
         # Only the first pass goes on from the peek. Later ones start over, and the hashes show if that worked.
-        self.__dict__["_opening"] = first, None
+        self.__dict__["_first_batches"] = first, None
         whole = self._read() if rest is None else itertools.chain(first, rest)
         return itertools.islice(whole, start, None, step)
 
     def sample(self) -> list[Batch]:
-        return self._opening[0]
+        return self._first_batches[0]
 
     def probes(self) -> list[Batch]:
         first = self.sample()[0]
@@ -75,7 +75,7 @@ class StreamFeed:
         return len({tensor.numel() / size for tensor, size in tensors if tensor is not None}) > 1
 
     @functools.cached_property
-    def _opening(self) -> tuple[list[Batch], Iterator[Batch] | None]:
+    def _first_batches(self) -> tuple[list[Batch], Iterator[Batch] | None]:
         rest = self._read()
         first = list(itertools.islice(rest, _PEEK))
         if not first:

@@ -11,10 +11,10 @@ from explorer.base.notes import Note
 from explorer.data import hints
 from explorer.data.batch_roles import label_key, unused_entries
 from explorer.data.feed import Feed
-from explorer.data.given import check_given
 from explorer.data.labels import ClassNames, as_array
 from explorer.data.metadata import read_metadata
 from explorer.data.samples import Annotations, RowData, Samples, make_samples
+from explorer.data.user_arrays import check_given
 from explorer.modules.layers import OUTPUT, Layer, Pool, resolve
 from explorer.recording.checks.splitting import Splitter, refuse_unmarked_padding
 from explorer.recording.layer_recorder import is_vector

@@ -38,7 +38,7 @@ class Recording:
     notes: dict[str, list[Note]] = field(default_factory=dict)
 
 
-class _Enough(BaseException):
+class _StopForward(BaseException):
     """Ends a pass early. Not an Exception, which the model's own code might catch."""
 
 
@@ -71,7 +71,7 @@ class LayerRecorder:
         self._recording.masks = batch_masks(self._survey, batch)
         self._awaited, self._unseen = set(self._mask_calls), set(self.layers)
         self._waiting: dict[str, Tensor] = {}
-        with contextlib.suppress(_Enough), following(self._modules, self._enter, self._leave):
+        with contextlib.suppress(_StopForward), following(self._modules, self._enter, self._leave):
             if self._survey.first_call is None:
                 self._take(INPUT, batch.content)
             output = self._runner.run(batch)
@@ -110,7 +110,7 @@ class LayerRecorder:
                 self._pool_layer(name, tensor, mask)
         # Every mask is waited for, since they also tell where the batch's padding is.
         if self._stop_early and not self._unseen and not self._awaited:
-            raise _Enough
+            raise _StopForward
 
     def _pool_layer(self, name: str, tensor: Tensor, mask: Tensor | None) -> None:
         layout = self._survey.layouts[name]

@@ -16,7 +16,7 @@ from explorer.recording.runner import Runner
 from explorer.store import Cache
 
 _SHRINK = 'Pass limit= for fewer rows, layers= for fewer layers or pool="mean" for fewer features'
-ONCE_ADVICE = "Make a new session with layers=[...], naming every layer that you need, to capture them in one pass."
+ONE_PASS_ADVICE = "Make a new session with layers=[...], naming every layer that you need, to capture them in one pass."
 
 
 @contextlib.contextmanager
@@ -65,5 +65,5 @@ class ChangedData(DataError):
 def changed_data(how: str) -> ChangedData:
     return ChangedData(
         f"the data is not what the first pass saw ({how}), so new rows would not match the old. If you changed it, "
-        f"call session.refresh(). If it has randomness of its own, it cannot be replayed. {ONCE_ADVICE}"
+        f"call session.refresh(). If it has randomness of its own, it cannot be replayed. {ONE_PASS_ADVICE}"
     )

@@ -43,8 +43,10 @@ class Weights:
         if checkpoint is not None:
             spec = self.checkpoints[checkpoint]
             self.reports[checkpoint] = load_checkpoint(model, spec)
-            if hollow := _on_meta(model):
-                raise CheckpointError(f"{spec.path} has no values for {hollow!r}. Build the model off the meta device.")
+            if on_meta := _on_meta(model):
+                raise CheckpointError(
+                    f"{spec.path} has no values for {on_meta!r}. Build the model off the meta device."
+                )
         model = model.to(self._device)
         runner = Runner(model, self._forward, self._device, original=self._model, data_module=self._data_module)
         self._copy = checkpoint, runner
@@ -79,8 +81,8 @@ def _checked(model: Any, *, has_checkpoint: bool) -> nn.Module:
         )
     if any(nn.parameter.is_lazy(t) for t in (*model.parameters(), *model.buffers())):
         raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
-    if not has_checkpoint and (hollow := _on_meta(model)):
-        raise ExplorerError(f"the model has no weights: {hollow!r} is on the meta device. Pass checkpoint=.")
+    if not has_checkpoint and (on_meta := _on_meta(model)):
+        raise ExplorerError(f"the model has no weights: {on_meta!r} is on the meta device. Pass checkpoint=.")
     return unwrap(model)
 
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from explorer.base.errors import DataError
 from explorer.base.hashing import array_digest
 from explorer.base.progress import Progress
-from explorer.data.given import check_given, take
 from explorer.data.labels import ClassNames, as_array
 from explorer.data.metadata import read_metadata
 from explorer.data.samples import Annotations, RowData, make_samples
 from explorer.data.thumbnails import ThumbnailMaker
+from explorer.data.user_arrays import check_given, take
 from explorer.modules.layers import Layer, Pool, find_checkpoint
 from explorer.sources.fixed import FixedLayers
 from explorer.store import Cache, CacheMemo

@@ -20,7 +20,7 @@ from explorer.data.feed import Feed
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
 from explorer.recording.capture_plan import CaptureOptions, CapturePlan
 from explorer.recording.chunks import ChunkMaker, is_wide
-from explorer.recording.passes import ONCE_ADVICE, run_pass
+from explorer.recording.passes import ONE_PASS_ADVICE, run_pass
 from explorer.recording.pooling import check_pool
 from explorer.recording.reuse.data_identity import DataIdentity, rows_used
 from explorer.recording.reuse.first_pass import FirstPass, notes_of
@@ -144,7 +144,7 @@ class LiveSource:
         first = None if shared.fresh and self.checkpoint not in shared.captured else self._cached(key, progress)
         if first is not None:
             self._first = first
-            self._model.let_go()
+            self._model.release_tensors()
             self._complete_main_layers(progress)
             return True
         data, asked = shared.data, shared.options.layers is not None
@@ -190,7 +190,7 @@ class LiveSource:
             first = FirstPass.read(record)
         except Damaged:
             return None
-        same = first.saw_the_same_probe(self._plan.survey) and self._shared.data.is_that_of(first, progress)
+        same = first.matches_probe(self._plan.survey) and self._shared.data.matches(first, progress)
         return first if same else None
 
     def _all_notes(self) -> list[Note]:
@@ -220,7 +220,7 @@ class LiveSource:
             return False
         if not self._shared.feed.replayable:
             raise DataError(
-                f"this data can be read only once, and {next(iter(missing))!r} was not captured then. {ONCE_ADVICE}"
+                f"this data can be read only once, and {next(iter(missing))!r} was not captured then. {ONE_PASS_ADVICE}"
             )
         runner = self._shared.weights.runner(self.checkpoint)
         how = self._shared.options.pool if pool is None else pool
@@ -231,14 +231,14 @@ class LiveSource:
             maker = ChunkMaker(plan, runner, (list(missing), how))
             with runner.evaluating():
                 trial = maker.make(probe, trial=True)
-            self._model.check_the_rest(runner, probe)
+            self._model.check_other_state(runner, probe)
             check_same_values(plan.survey, trial.recording)
             running = run_pass(plan, runner, maker, self._cache, progress, trial=trial, expected=digests, asked=asked)
             with running as (writer, _):
                 self._records |= self._first.publish_layers(self._cache, writer, missing)
             self._model.end_pass(runner)
         finally:
-            self._model.let_go()
+            self._model.release_tensors()
         return True
 
     def _ready(self, names: Sequence[str], pool: Pool | None) -> list[str]:

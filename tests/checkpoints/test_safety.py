@@ -15,7 +15,7 @@ from safetensors.torch import save_model
 from explorer import Checkpoint, ExplorerError, read_checkpoint
 from explorer.checkpoints import find_series
 from explorer.checkpoints.inspection import describe
-from explorer.checkpoints.tensors import Lazy, tile
+from explorer.checkpoints.tensors import LazyTensor, tile
 from tests.checkpoints.fuzzing import assert_loads_or_refuses, mutate, mutate_pickle_in_zip, rezip
 from tests.checkpoints.imitations import save_deepspeed, save_fairscale
 from tests.checkpoints.models import assert_loads, assert_refused, assert_same, save, trained, weights
@@ -155,7 +155,7 @@ def test_tiling_accepts_exactly_the_blocks_that_cover_each_element_once():
         while counts.sum() < 6:
             (top, bottom), (left, right) = (sorted(generator.sample(range(size + 1), 2)) for size in (2, 3))
             counts[top:bottom, left:right] += 1
-            pieces.append(((top, left), Lazy((bottom - top, right - left), torch.float32)))
+            pieces.append(((top, left), LazyTensor((bottom - top, right - left), torch.float32)))
         if (counts == 1).all():
             accepted += len(tile("w", (2, 3), torch.float32, pieces).pieces) > 1
         else:

@@ -26,7 +26,7 @@ _DEEPSPEED = re.compile(r"(model|optim)_states")
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundCheckpoint:
     """One checkpoint, unopened. Giving `handle` as a path finds it again; `label` is what to call it."""
 
     paths: tuple[Path, ...]
@@ -39,11 +39,11 @@ class Found:
         return self.layout(self.paths)
 
 
-def lone_file(path: Path, *, loose: bool = False) -> Found:
-    return Found((path,), single.read, path, path, loose)
+def lone_file(path: Path, *, loose: bool = False) -> FoundCheckpoint:
+    return FoundCheckpoint((path,), single.read, path, path, loose)
 
 
-def alone(path: Path, role: Role) -> Found:
+def alone(path: Path, role: Role) -> FoundCheckpoint:
     """A file that the scan of its folder passed over, for its suffix or because it holds no weights."""
     layouts = {
         Role.RANK: rank_files.read,
@@ -52,7 +52,7 @@ def alone(path: Path, role: Role) -> Found:
         Role.DEEPSPEED_MODEL: deepspeed.read,
         Role.SLICES: sliced.read,
     }
-    return Found((path,), layouts.get(role, single.read), path, path)
+    return FoundCheckpoint((path,), layouts.get(role, single.read), path, path)
 
 
 def children(folder: Path) -> list[Path]:
@@ -76,16 +76,16 @@ def is_index(path: Path) -> bool:
     return head.lstrip().startswith(b"{") and b'"weight_map"' in head
 
 
-def distributed(folder: Path, paths: Sequence[Path]) -> Found | None:
+def distributed(folder: Path, paths: Sequence[Path]) -> FoundCheckpoint | None:
     """The folder itself, if torch.distributed.checkpoint wrote it."""
     own = [path for path in paths if path.suffix == ".distcp" or dcp.METADATA.fullmatch(path.name)]
     own = [path for path in own if not path.is_dir()]
     if not own or any(map(is_index, own)):
         return None
-    return Found(tuple(own), dcp.read, folder, folder)
+    return FoundCheckpoint(tuple(own), dcp.read, folder, folder)
 
 
-def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[Found]:
+def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[FoundCheckpoint]:
     """`paths` are the folder's children."""
     found = [_indexed(path) for path in paths if is_index(path)]
     candidates = [*paths, *(path for inner in paths if is_rank_folder(inner) for path in children(inner))]
@@ -95,7 +95,7 @@ def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[Found]:
         if path not in claimed and not _NEVER.search(path.name) and not path.is_dir():
             files[roles.of(path)].append(path)
 
-    def take(checkpoints: list[Found]) -> None:
+    def take(checkpoints: list[FoundCheckpoint]) -> None:
         found.extend(checkpoints)
         taken = {path for checkpoint in checkpoints for path in checkpoint.paths}
         for paths in files.values():
@@ -113,55 +113,55 @@ def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[Found]:
     return found + [lone_file(path, loose=True) for path in files[Role.LOOSE]]
 
 
-def _indexed(index: Path) -> Found:
+def _indexed(index: Path) -> FoundCheckpoint:
     try:
         listed = index_file.listed_files(index)
     except CheckpointError:  # Loading will raise it again.
         stem = index.name.partition(".")[0]
         listed = [path for path in children(index.parent) if path.name.startswith(f"{stem}-0")]
     stem = index.name.removesuffix(".index.json")
-    return Found(
+    return FoundCheckpoint(
         (index, *listed), index_file.read, index, index.parent if stem == ".metadata" else index.with_name(stem)
     )
 
 
-def _shard_list(path: Path) -> Found:
+def _shard_list(path: Path) -> FoundCheckpoint:
     try:
         shards = fairscale.listed_shards(single.parse(path))
     except CheckpointError:  # Loading will raise it again.
         shards = []
-    return Found((path, *shards), fairscale.read_list, path, path)
+    return FoundCheckpoint((path, *shards), fairscale.read_list, path, path)
 
 
-def _deepspeed(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
+def _deepspeed(folder: Path, files: dict[Role, list[Path]]) -> list[FoundCheckpoint]:
     models, optimizers = files[Role.DEEPSPEED_MODEL], files[Role.DEEPSPEED_OPTIMIZER]
     damaged = [path for path in files[Role.DAMAGED] if _DEEPSPEED.search(path.name)]
     if not optimizers and not damaged and not all(_DEEPSPEED.search(path.name) for path in models):
-        return [Found((path,), deepspeed.read, path, path) for path in models]
+        return [FoundCheckpoint((path,), deepspeed.read, path, path) for path in models]
     paths = (*models, *optimizers, *damaged)
-    return [Found(paths, deepspeed.read, paths[0], folder)] if paths else []
+    return [FoundCheckpoint(paths, deepspeed.read, paths[0], folder)] if paths else []
 
 
-def _slices(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
+def _slices(folder: Path, files: dict[Role, list[Path]]) -> list[FoundCheckpoint]:
     damaged = [path for path in files[Role.DAMAGED] if files[Role.SLICES] and path.suffix == ".safetensors"]
     groups = split(files[Role.SLICES] + damaged, lambda path: tuple(position(path.name).items()))
     return [
-        Found(tuple(group), sliced.read, group[0], folder if len(groups) == 1 else group[0])
+        FoundCheckpoint(tuple(group), sliced.read, group[0], folder if len(groups) == 1 else group[0])
         for group in groups
         if any(sliced.FILE_NAME.match(path.name) or probe(path).offset for path in group)
     ]
 
 
-def _of_ranks(folder: Path, group: list[Path], layout: Callable[[Sequence[Path]], Contents]) -> Found:
+def _of_ranks(folder: Path, group: list[Path], layout: Callable[[Sequence[Path]], Contents]) -> FoundCheckpoint:
     paths = sorted(group, key=natural_order)
     label = paths[0]
     if len(paths) > 1 and RANK.search(str(label.relative_to(folder))):
         name = re.sub(rf"[-_.]?{RANK.pattern}", "", label.name, flags=re.IGNORECASE).lstrip("-_")
         label = folder / name if name[:1] not in ("", ".") else folder
-    return Found(tuple(paths), layout, paths[0], label)
+    return FoundCheckpoint(tuple(paths), layout, paths[0], label)
 
 
-def _parts(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
+def _parts(folder: Path, files: dict[Role, list[Path]]) -> list[FoundCheckpoint]:
     def whole_name(path: Path) -> str:
         return index_file.PART.sub(lambda part: part["stem"].rstrip("-_.") + part["suffix"], path.name)
 
@@ -169,7 +169,10 @@ def _parts(folder: Path, files: dict[Role, list[Path]]) -> list[Found]:
     # "epoch-3-of-10.pt" is a whole checkpoint.
     parts = [path for path in unclaimed if (part := index_file.PART.fullmatch(path.name)) and not _counts(part)]
     groups = split(sorted(parts), lambda path: (whole_name(path), path.name.rpartition("-of-")[2]))
-    return [Found(tuple(group), index_file.read_parts, group[0], folder / whole_name(group[0])) for group in groups]
+    return [
+        FoundCheckpoint(tuple(group), index_file.read_parts, group[0], folder / whole_name(group[0]))
+        for group in groups
+    ]
 
 
 def _counts(part: re.Match[str]) -> bool:

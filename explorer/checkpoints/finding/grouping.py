@@ -21,11 +21,11 @@ def split(paths: Iterable[Path], by: Callable[[Path], Hashable]) -> list[Group]:
     return list(groups.values())
 
 
-def group_ranks(home: Path, paths: Sequence[Path], damaged: Sequence[Path]) -> list[Group]:
+def group_ranks(container: Path, paths: Sequence[Path], damaged: Sequence[Path]) -> list[Group]:
     """A damaged file joins the save that its name points to, so that loading that save names it."""
 
     def name(path: Path) -> str:
-        return str(path.relative_to(home))
+        return str(path.relative_to(container))
 
     templates = {template(name(path)) for path in paths}
     members = [*paths, *(path for path in damaged if template(name(path)) in templates)]
@@ -76,7 +76,7 @@ def _by_number(family: Group, name: Callable[[Path], str]) -> list[Group] | None
     if sample.rank is not None:
         for field in fields:
             if all(numbers(name(path))[field] == probe(path).rank for path in readable):
-                return _mend(without(field))
+                return _rejoin(without(field))
         if len(family) > 1 and _distinct(family) and len({_progress(path) for path in readable}) == 1:
             return [family]
     for field in fields:
@@ -87,15 +87,15 @@ def _by_number(family: Group, name: Callable[[Path], str]) -> list[Group] | None
     return split(family, lambda path: RANK.sub("", name(path))) if RANK.search(name(family[0])) else None
 
 
-def _mend(groups: list[Group]) -> list[Group]:
+def _rejoin(groups: list[Group]) -> list[Group]:
     """Rejoin a save whose ranks each put their own loss or clock in the name, if they agree on the epoch or step."""
-    mended = [group for group in groups if _complete(group) or not _progress(group[0])]
-    partial = [group for group in groups if group not in mended]
+    rejoined = [group for group in groups if _complete(group) or not _progress(group[0])]
+    partial = [group for group in groups if group not in rejoined]
     for leaders in split((group[0] for group in partial), _progress):
         parts = [group for group in partial if group[0] in leaders]
         joined = [path for group in parts for path in group]
-        mended += [joined] if _distinct(joined) else parts
-    return mended
+        rejoined += [joined] if _distinct(joined) else parts
+    return rejoined
 
 
 def _by_word(paths: Group, name: Callable[[Path], str]) -> list[Group]:

@@ -15,7 +15,7 @@ from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.formats.safetensors_file import is_safetensors
 from explorer.checkpoints.formats.torch_file import Archive, NotTorchArchive, is_torch_file
 from explorer.checkpoints.layouts import deepspeed, fairscale, rank_files, sliced
-from explorer.checkpoints.layouts.single import Parsed, parse
+from explorer.checkpoints.layouts.single import ParsedFile, parse
 
 NOT_WEIGHTS = re.compile(r"(?<![a-z])(optim|optimizer|scheduler|rng|random_states|training_args)(?![a-z])")
 """Decides only about files too damaged to speak for themselves."""
@@ -71,7 +71,7 @@ def _probe(file: File) -> Probe:
     return Probe(role, rank, len(all_ranks), counters, signature)
 
 
-def _role(file: Parsed) -> Role:
+def _role(file: ParsedFile) -> Role:
     if file.format == "safetensors" and sliced.OFFSETS in file.root:
         return Role.SLICES
     if fairscale.is_shard_list(file.root):

@@ -11,7 +11,7 @@ from explorer.base.wording import did_you_mean, some
 from explorer.checkpoints.filenames import template
 from explorer.checkpoints.files import parsing
 from explorer.checkpoints.finding import folder as folders
-from explorer.checkpoints.finding.folder import Found
+from explorer.checkpoints.finding.folder import FoundCheckpoint
 from explorer.checkpoints.finding.roles import NOT_WEIGHTS, Role, Roles
 from explorer.checkpoints.layouts import dcp, deepspeed, index_file
 
@@ -26,10 +26,10 @@ class Search:
 
     def __init__(self) -> None:
         self._roles = Roles()
-        self._scans: dict[Path, list[Found]] = {}
+        self._scans: dict[Path, list[FoundCheckpoint]] = {}
         self._holds_weights: dict[str, bool] = {}
 
-    def find(self, spec: PathSpec) -> list[Found]:
+    def find(self, spec: PathSpec) -> list[FoundCheckpoint]:
         """Every checkpoint at a path or a glob. There is at least one."""
         text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else None
         if not isinstance(text, str) or not text or "\0" in text:
@@ -50,7 +50,7 @@ class Search:
             )
         return unique([checkpoint for checkpoint in found if not checkpoint.loose] or found)
 
-    def _among(self, matches: list[Path]) -> list[Found]:
+    def _among(self, matches: list[Path]) -> list[FoundCheckpoint]:
         found = []
         for path in matches:
             if path.is_dir():
@@ -59,12 +59,12 @@ class Search:
                 found += [checkpoint for checkpoint in self._beside(path) if path in checkpoint.paths][:1]
         return found
 
-    def _in_folder(self, folder: Path) -> list[Found]:
+    def _in_folder(self, folder: Path) -> list[FoundCheckpoint]:
         if own := folders.distributed(folder, folders.children(folder)):
             return [own]
         return self._walk(folder, 0, set())
 
-    def _walk(self, folder: Path, depth: int, seen: set[Path]) -> list[Found]:
+    def _walk(self, folder: Path, depth: int, seen: set[Path]) -> list[FoundCheckpoint]:
         if depth > _MAX_DEPTH or folder.resolve() in seen or (depth and not os.access(folder, os.R_OK | os.X_OK)):
             return []
         seen.add(folder.resolve())
@@ -79,14 +79,14 @@ class Search:
                 found += self._walk(path, depth + 1, seen)
         return found
 
-    def _scan(self, folder: Path) -> list[Found]:
+    def _scan(self, folder: Path) -> list[FoundCheckpoint]:
         if folder not in self._scans:
             paths = folders.children(folder)
             own = folders.distributed(folder, paths)
             self._scans[folder] = [own] if own else folders.scan(folder, paths, self._roles)
         return self._scans[folder]
 
-    def _is_model(self, found: Found) -> bool:
+    def _is_model(self, found: FoundCheckpoint) -> bool:
         kind = template(found.label.name)
         if kind not in self._holds_weights or not self._holds_weights[kind]:
             try:
@@ -95,10 +95,10 @@ class Search:
                 return not NOT_WEIGHTS.search(found.label.name)
         return self._holds_weights[kind]
 
-    def _beside(self, path: Path) -> list[Found]:
+    def _beside(self, path: Path) -> list[FoundCheckpoint]:
         return self._scan(path.parent.parent if folders.is_rank_folder(path.parent) else path.parent)
 
-    def _holding(self, path: Path) -> Found:
+    def _holding(self, path: Path) -> FoundCheckpoint:
         """The checkpoint that a file is, or is part of."""
         if path.suffix == ".distcp" and path.is_file():  # A row of archives, which would pass for its last one.
             return folders.distributed(path.parent, folders.children(path.parent)) or folders.lone_file(path)
@@ -116,9 +116,9 @@ class Search:
         return folders.alone(path, role)
 
 
-def unique(found: Iterable[Found]) -> list[Found]:
+def unique(found: Iterable[FoundCheckpoint]) -> list[FoundCheckpoint]:
     """Drop repeats, keeping a checkpoint's own name over that of a link to it."""
-    best: dict[frozenset[str], Found] = {}
+    best: dict[frozenset[str], FoundCheckpoint] = {}
     for checkpoint in found:
         real = frozenset(map(os.path.realpath, checkpoint.paths))
         if real not in best or (best[real].handle.is_symlink() and not checkpoint.handle.is_symlink()):
@@ -126,7 +126,7 @@ def unique(found: Iterable[Found]) -> list[Found]:
     return list(best.values())
 
 
-def find_one(spec: PathSpec | Iterable[PathSpec]) -> Found:
+def find_one(spec: PathSpec | Iterable[PathSpec]) -> FoundCheckpoint:
     search = Search()
     specs = list(spec) if isinstance(spec, list | tuple) and spec else [spec]
     found = unique(checkpoint for one in specs for checkpoint in search.find(one))  # type: ignore[arg-type]
@@ -144,11 +144,11 @@ def find_one(spec: PathSpec | Iterable[PathSpec]) -> Found:
     )
 
 
-def _shows_one_of_many(found: Found) -> bool:
+def _shows_one_of_many(found: FoundCheckpoint) -> bool:
     return len(found.paths) > 1 and found.handle in found.paths
 
 
-def _tagged_latest(folder: Path, found: list[Found]) -> Found | None:
+def _tagged_latest(folder: Path, found: list[FoundCheckpoint]) -> FoundCheckpoint | None:
     """DeepSpeed names the current one of its folders in a file called latest."""
     tag = folder / "latest"
     with parsing(tag):

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from explorer.checkpoints.files import Reader, check_claim, parsing
-from explorer.checkpoints.formats.pickles import Global, StandIn
+from explorer.checkpoints.formats.pickles import Global, InertObject
 from explorer.checkpoints.formats.rebuild import rebuild
 from explorer.checkpoints.formats.torch_file import TorchFile
-from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import ExtraState, InMemory, Sharded, Unreadable
 
 Key = tuple[str, ...]
@@ -46,7 +46,7 @@ def counter_kind(key: Key) -> str | None:
 class Envelope:
     """`skipped` names the training state that was passed over. `descriptions` are fairscale's, of flat parameters."""
 
-    tensors: dict[Key, Lazy] = field(default_factory=dict)
+    tensors: dict[Key, LazyTensor] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     counters: dict[Key, float] = field(default_factory=dict)
     descriptions: dict[Key, Any] = field(default_factory=dict)
@@ -54,13 +54,13 @@ class Envelope:
 
 def open_envelope(source: TorchFile) -> Envelope:
     with parsing(source.file.path):
-        return _Walk(source.file.path, source, 2 * source.pickle_length + 1000).run(source.root)
+        return _TensorFinder(source.file.path, source, 2 * source.pickle_length + 1000).run(source.root)
 
 
 def open_live_envelope(path: Path, root: Any) -> Envelope:
     """The same, for real objects that `torch.load` has made."""
     with parsing(path):
-        return _Walk(path, None, 10**8).run(root)
+        return _TensorFinder(path, None, 10**8).run(root)
 
 
 def plain_value(node: Any, source: TorchFile, name: str, reader: Reader) -> Any:
@@ -79,7 +79,7 @@ def plain_value(node: Any, source: TorchFile, name: str, reader: Reader) -> Any:
             return {make(key): make(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(make(item) for item in value)
-        if not isinstance(value, StandIn | Global):
+        if not isinstance(value, InertObject | Global):
             return value
         tensor = rebuild(value, source, name) or Unreadable(source.file.path, name, "a pickled object")
         claimed += tensor.nbytes
@@ -90,13 +90,13 @@ def plain_value(node: Any, source: TorchFile, name: str, reader: Reader) -> Any:
         return make(node)
 
 
-class _Walk:
+class _TensorFinder:
     """A pickle may refer to one container many times, or to itself, so the walk counts its steps."""
 
     def __init__(self, path: Path, source: TorchFile | None, budget: int) -> None:
         self._path, self._source, self._budget = path, source, budget
         self._found = Envelope()
-        self._rebuilt: dict[int, Lazy | None] = {}
+        self._rebuilt: dict[int, LazyTensor | None] = {}
         self._closed: dict[int, Any] = {}  # Containers being walked, and those found to hold no tensor.
 
     def run(self, root: Any) -> Envelope:
@@ -124,7 +124,7 @@ class _Walk:
             if len(self._found.tensors) > before:
                 del self._closed[id(node)]
 
-    def _tensor(self, key: Key, node: Any) -> Lazy | None:
+    def _tensor(self, key: Key, node: Any) -> LazyTensor | None:
         extra = bool(key) and key[-1].endswith(EXTRA_STATE) and key[-1].rpartition(".")[2] == EXTRA_STATE
         if self._source is None:
             if isinstance(node, torch.Tensor):
@@ -133,7 +133,7 @@ class _Walk:
                 tensor = node.detach()
                 return InMemory(tuple(node.shape), node.dtype, id(tensor), tensor)
             return ExtraState(lambda reader: copy.deepcopy(node)) if extra else None
-        if not extra and not isinstance(node, StandIn):
+        if not extra and not isinstance(node, InertObject):
             return None
         name = ".".join(key)
         if id(node) not in self._rebuilt:
@@ -157,12 +157,12 @@ class _Walk:
                 seen.add(id(value))
                 self._spend(len(value))
                 pending += [*value, *value.values()] if isinstance(value, dict) else value
-            elif isinstance(value, StandIn | Global) and rebuild(value, source) is None:
+            elif isinstance(value, InertObject | Global) and rebuild(value, source) is None:
                 return True
         return False
 
     def _children(self, key: Key, node: Any) -> Iterable[tuple[Any, Any]] | None:
-        if isinstance(node, StandIn):
+        if isinstance(node, InertObject):
             node = node.items or node.fields
         elif isinstance(node, torch.nn.Module):
             node = node.state_dict()

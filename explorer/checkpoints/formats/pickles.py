@@ -24,7 +24,7 @@ class Global:
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class StandIn:
+class InertObject:
     """What would have been called to make an object, and with what."""
 
     maker: Any
@@ -64,8 +64,8 @@ _CLOSES_MARK = {"TUPLE", "LIST", "FROZENSET", "DICT", "SETITEMS", "APPENDS", "AD
 MAX_NAME = 1000
 
 
-def load(stream: Stream, references: list[StandIn] | None = None) -> Any:
-    """The next pickle in `stream`, as dicts, lists, tuples, scalars, `Global`s and `StandIn`s. Sets become lists.
+def load(stream: Stream, references: list[InertObject] | None = None) -> Any:
+    """The next pickle in `stream`, as dicts, lists, tuples, scalars, `Global`s and `InertObject`s. Sets become lists.
 
     Persistent ids are also added to `references`.
     """
@@ -101,7 +101,7 @@ def load(stream: Stream, references: list[StandIn] | None = None) -> Any:
             items, stack = stack, marks.pop()
             _close_mark(op, value, items, stack)
         elif op == "BINPERSID":
-            stack[-1] = StandIn(PERSISTENT, stack[-1])
+            stack[-1] = InertObject(PERSISTENT, stack[-1])
             if references is not None:
                 references.append(stack[-1])
         elif op == "STOP":
@@ -122,9 +122,9 @@ def _close_mark(op: str, value: Any, items: list[Any], stack: list[Any]) -> None
     elif op in ("APPENDS", "ADDITEMS"):
         _append(stack[-1], items)
     elif op == "INST":
-        stack.append(StandIn(_global(*value.split(" ", 1)), tuple(items)))
+        stack.append(InertObject(_global(*value.split(" ", 1)), tuple(items)))
     elif op == "OBJ":
-        stack.append(StandIn(items[0], tuple(items[1:])))
+        stack.append(InertObject(items[0], tuple(items[1:])))
 
 
 def _step(op: str, value: Any, stack: list[Any]) -> None:
@@ -134,7 +134,7 @@ def _step(op: str, value: Any, stack: list[Any]) -> None:
         stack.append([])
     elif op == "BUILD":
         state = stack.pop()
-        if isinstance(stack[-1], StandIn):  # An OrderedDict's attributes are dropped.
+        if isinstance(stack[-1], InertObject):  # An OrderedDict's attributes are dropped.
             stack[-1].state = state
     elif op == "SETITEM":
         item, key = stack.pop(), stack.pop()
@@ -149,13 +149,13 @@ def _step(op: str, value: Any, stack: list[Any]) -> None:
         stack[-1] = _global(stack[-1], name)
     elif op == "NEWOBJ_EX":
         _, args = stack.pop(), stack.pop()
-        stack[-1] = StandIn(stack[-1], args)
+        stack[-1] = InertObject(stack[-1], args)
     elif op == "POP":
         stack.pop()
     elif op == "DUP":
         stack.append(stack[-1])
     elif op in ("EXT1", "EXT2", "EXT4", "PERSID", "NEXT_BUFFER"):
-        stack.append(StandIn(None))
+        stack.append(InertObject(None))
 
 
 def _global(module: Any, name: Any) -> Global:
@@ -176,21 +176,21 @@ def _call(maker: Any, args: Any, copied: dict[int, Any]) -> Any:
                 for key, item in args[0]:
                     _set_items(result, [key, item])
             return result
-    return StandIn(maker, args)
+    return InertObject(maker, args)
 
 
 def _set_items(target: Any, items: list[Any]) -> None:
-    mapping = target.items if isinstance(target, StandIn) else target
+    mapping = target.items if isinstance(target, InertObject) else target
     if not isinstance(mapping, dict):
         raise ValueError("its pickle sets an item of something that has none")
     for key, item in zip(items[::2], items[1::2], strict=True):
-        cheap = isinstance(key, StandIn) or (isinstance(key, int) and abs(key) < 2**60)
+        cheap = isinstance(key, InertObject) or (isinstance(key, int) and abs(key) < 2**60)
         cheap = cheap or (isinstance(key, str) and len(key) < MAX_NAME)
-        mapping[key if cheap else StandIn(None, (key,))] = item
+        mapping[key if cheap else InertObject(None, (key,))] = item
 
 
 def _append(target: Any, items: list[Any]) -> None:
-    if isinstance(target, StandIn):
+    if isinstance(target, InertObject):
         target.items.update(enumerate(items, len(target.items)))
     else:
         target.extend(items)

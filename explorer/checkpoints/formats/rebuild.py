@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from explorer.checkpoints.formats import sharding
-from explorer.checkpoints.formats.pickles import Global, StandIn, attributes
+from explorer.checkpoints.formats.pickles import Global, InertObject, attributes
 from explorer.checkpoints.formats.torch_file import TorchFile
-from explorer.checkpoints.tensors import Lazy, Stored, natural, naturals
+from explorer.checkpoints.tensors import LazyTensor, Stored, natural, naturals
 from explorer.checkpoints.values import Unreadable
 
 _DTYPES = {
@@ -26,9 +26,9 @@ def dtype_of(value: Any) -> torch.dtype:
     return _DTYPES[value.name]
 
 
-def rebuild(node: Any, source: TorchFile, name: str = "") -> Lazy | None:
+def rebuild(node: Any, source: TorchFile, name: str = "") -> LazyTensor | None:
     """The tensor that `node` stands for, or None if it is something else."""
-    if not isinstance(node, StandIn) or not node.name.startswith("_rebuild_"):
+    if not isinstance(node, InertObject) or not node.name.startswith("_rebuild_"):
         return None
     if not node.maker.module.startswith("torch."):
         return None
@@ -38,7 +38,7 @@ def rebuild(node: Any, source: TorchFile, name: str = "") -> Lazy | None:
             node = node.args[0]
         elif node.name in ("_rebuild_from_type", "_rebuild_from_type_v2"):
             maker, _, args, state = node.args
-            node = StandIn(maker, args)
+            node = InertObject(maker, args)
     if node.name in _PLAIN:
         flags = node.args[7:] if node.name.endswith("v3") else node.args[6:]
         if flags and flags[0]:
@@ -59,7 +59,7 @@ def rebuild(node: Any, source: TorchFile, name: str = "") -> Lazy | None:
     return Unreadable(path, name, f"a tensor of the class {kind}")
 
 
-def _stored(node: StandIn, source: TorchFile) -> Stored:
+def _stored(node: InertObject, source: TorchFile) -> Stored:
     reference, offset, shape, strides = node.args[:4]
     storage, dtype = source.storage(reference)
     if node.name.endswith("v3"):

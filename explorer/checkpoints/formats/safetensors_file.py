@@ -13,7 +13,7 @@ import torch
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import dtype_name
 from explorer.checkpoints.files import Window, damaged, parsing
-from explorer.checkpoints.tensors import Lazy, Storage, Stored, naturals, row_major
+from explorer.checkpoints.tensors import LazyTensor, Storage, Stored, naturals, row_major
 
 _TORCH_NAMES = {
     "BOOL": "bool",
@@ -70,7 +70,7 @@ def read_header(window: Window) -> Header:
         return Header({name: tensors[name] for name in entries}, metadata)
 
 
-def write_header(tensors: Mapping[str, Lazy]) -> tuple[bytes, list[str]]:
+def write_header(tensors: Mapping[str, LazyTensor]) -> tuple[bytes, list[str]]:
     """The start of a file, and the order in which the tensors' bytes must follow: widest first keeps all aligned."""
     order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     entries: dict[str, object] = {"__metadata__": {"format": "pt"}}

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from explorer.checkpoints.formats.pickles import StandIn
+from explorer.checkpoints.formats.pickles import InertObject
 from explorer.checkpoints.tensors import Piece, Shape, Stored, natural, naturals
 from explorer.checkpoints.values import Sharded
 
@@ -103,7 +103,7 @@ def _sharding_order(spec: dict[str, Any]) -> list[int]:
     axes = list(range(len(spec["placements"])))
     if any(placement.name == "_StridedShard" for placement in spec["placements"]):
         return axes
-    entries: list[StandIn] = (spec.get("shard_order") or [])[:64]
+    entries: list[InertObject] = (spec.get("shard_order") or [])[:64]
     listed = [axis for entry in entries for axis in naturals(entry.args[1])]
     return list(dict.fromkeys(listed + axes))
 

@@ -11,7 +11,7 @@ import torch
 from explorer.base.errors import CheckpointError
 from explorer.checkpoints.files import File, Reader, Window, check_claim, damaged, parsing
 from explorer.checkpoints.formats import pickles
-from explorer.checkpoints.formats.pickles import Global, StandIn
+from explorer.checkpoints.formats.pickles import Global, InertObject
 from explorer.checkpoints.tensors import Storage, natural
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -55,7 +55,7 @@ class TorchFile:
     pickle_length: int
     storages: "Archive | dict[str, Storage]"
 
-    def storage(self, reference: StandIn) -> tuple[Storage, torch.dtype]:
+    def storage(self, reference: InertObject) -> tuple[Storage, torch.dtype]:
         """Resolve a persistent id. The device that it names is ignored, so files from any device open."""
         if reference.maker != pickles.PERSISTENT:
             raise ValueError("a tensor has no storage")
@@ -63,7 +63,7 @@ class TorchFile:
         return self.storages[key], dtype
 
 
-def _parse_reference(reference: StandIn) -> tuple[str, torch.dtype, int]:
+def _parse_reference(reference: InertObject) -> tuple[str, torch.dtype, int]:
     _, kind, key, _, count = reference.args[:5]
     if not isinstance(key, str) or not isinstance(kind, Global) or any(reference.args[5:6]):
         raise ValueError("a storage is named improperly")
@@ -166,7 +166,7 @@ class _Buffered:
 
 def _read_legacy(window: Window) -> TorchFile:
     stream = _Buffered(window)
-    references: list[StandIn] = []
+    references: list[InertObject] = []
     _, _, system = (pickles.load(stream) for _ in range(3))
     _require_little_endian(window, system["little_endian"])
     root = pickles.load(stream, references)

@@ -9,8 +9,8 @@ from explorer.base.errors import CheckpointError
 from explorer.base.wording import counted, some
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.formats.envelope import Key
-from explorer.checkpoints.layouts.single import Parsed
-from explorer.checkpoints.tensors import Lazy, Stored, raw_bytes
+from explorer.checkpoints.layouts.single import ParsedFile
+from explorer.checkpoints.tensors import LazyTensor, Stored, raw_bytes
 from explorer.checkpoints.values import Sharded
 
 _BATCH_COUNT = "num_batches_tracked"
@@ -31,7 +31,7 @@ def different_saves(first: Path, second: Path, evidence: str) -> CheckpointError
     )
 
 
-def same_values(first: Lazy, second: Lazy) -> bool:
+def same_values(first: LazyTensor, second: LazyTensor) -> bool:
     """Compare two copies, by the checksums in their archives where those cover just these tensors."""
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
@@ -42,12 +42,12 @@ def same_values(first: Lazy, second: Lazy) -> bool:
     return torch.equal(*(torch.frombuffer(data, dtype=torch.uint8) for data in (left, right))) if len(left) else True
 
 
-def _checksum(tensor: Lazy) -> int | None:
+def _checksum(tensor: LazyTensor) -> int | None:
     whole = isinstance(tensor, Stored) and tensor.contiguous and tensor.nbytes == tensor.storage.nbytes
     return tensor.storage.crc if whole and isinstance(tensor, Stored) else None
 
 
-def check_same_save(files: Sequence[Parsed]) -> None:
+def check_same_save(files: Sequence[ParsedFile]) -> None:
     """Ranks train in step, so they agree on the epoch, the step and how many batches each BatchNorm has seen."""
     first = files[0]
     for other in files[1:]:
@@ -61,9 +61,9 @@ def check_same_save(files: Sequence[Parsed]) -> None:
                 raise different_saves(first.path, other.path, f"they differ in {key[-1]}")
 
 
-def whole_copies(files: Sequence[Parsed], shards: set[Key]) -> tuple[dict[Key, Lazy], tuple[str, ...]]:
+def whole_copies(files: Sequence[ParsedFile], shards: set[Key]) -> tuple[dict[Key, LazyTensor], tuple[str, ...]]:
     """The tensors that are not among `shards`, each from the first rank that has it, and a note if copies differ."""
-    tensors: dict[Key, Lazy] = {}
+    tensors: dict[Key, LazyTensor] = {}
     differing: dict[str, None] = {}
     for file in files:
         for key, tensor in file.envelope.tensors.items():

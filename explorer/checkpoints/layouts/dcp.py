@@ -20,7 +20,7 @@ from explorer.checkpoints.formats.envelope import EXTRA_STATE, TRAINING_STATE, K
 from explorer.checkpoints.formats.rebuild import dtype_of, rebuild
 from explorer.checkpoints.formats.torch_file import read_torch_file
 from explorer.checkpoints.layouts import single
-from explorer.checkpoints.tensors import Lazy, Piece, Shape, Storage, Stored, natural, naturals, tile
+from explorer.checkpoints.tensors import LazyTensor, Piece, Shape, Storage, Stored, natural, naturals, tile
 from explorer.checkpoints.values import ExtraState
 
 METADATA = re.compile(r"(__\d+)?\.metadata")
@@ -31,7 +31,7 @@ _MAX_COUNTER_BYTES = 2**12
 
 
 @dataclass(frozen=True)
-class _Chunk(Lazy):
+class _Chunk(LazyTensor):
     """A `torch.save` blob inside a data file. It is opened only if its tensor is wanted."""
 
     name: str
@@ -53,7 +53,7 @@ class _Chunk(Lazy):
     def fill(self, out: torch.Tensor, reader: Reader) -> None:
         self._stored.fill(out, reader)
 
-    def run(self, start: int, count: int) -> Lazy:
+    def run(self, start: int, count: int) -> LazyTensor:
         return self._stored.run(start, count)
 
 
@@ -88,7 +88,7 @@ def counters(paths: Sequence[Path]) -> dict[Key, float]:
 def _load(listing: Path) -> dict[str, Any]:
     File.at(listing)
     metadata = pickles.load(io.BytesIO(listing.read_bytes()))
-    if not isinstance(metadata, pickles.StandIn) or "state_dict_metadata" not in metadata.fields:
+    if not isinstance(metadata, pickles.InertObject) or "state_dict_metadata" not in metadata.fields:
         raise damaged(listing, "it does not describe a distributed checkpoint")
     return metadata.fields
 
@@ -189,19 +189,19 @@ class _Index:
         return blobs
 
     def contents(self, folder: Path, listings: list[Path]) -> Contents:
-        values: dict[str, Lazy] = {
+        values: dict[str, LazyTensor] = {
             name: tile(f"{name} in {folder}", shape, dtype, self._pieces[name])
             for name, (shape, dtype) in self._types.items()
         }
-        tensors: dict[Key, Lazy] = {}
-        extra: dict[Key, dict[Key, Lazy | Storage]] = defaultdict(dict)
+        tensors: dict[Key, LazyTensor] = {}
+        extra: dict[Key, dict[Key, LazyTensor | Storage]] = defaultdict(dict)
         counters: dict[Key, float] = {}
         for name, key in self._keys.items():
             value = values.get(name) or self._objects.get(name)
             depth = next((at + 1 for at, part in enumerate(key) if part.rpartition(".")[2] == EXTRA_STATE), 0)
             if depth and value and (depth < len(key) or isinstance(value, Storage)):
                 extra[key[:depth]][key[depth:]] = value
-            elif isinstance(value, Lazy):
+            elif isinstance(value, LazyTensor):
                 tensors[key] = value
                 if value.numel == 1 and counter_kind(key):
                     counters |= _counter(key, value)
@@ -214,7 +214,7 @@ class _Index:
         return Contents("distributed checkpoint", files, tensors, self._ranks, skipped, counters)
 
 
-def _named(listing: Path, place: pickles.StandIn) -> bool:
+def _named(listing: Path, place: pickles.InertObject) -> bool:
     if place.fields.get("transform_descriptors"):
         raise CheckpointError(
             f"{listing.parent} was saved through a stream transform, such as compression, which is not supported. "
@@ -230,21 +230,21 @@ def _object(name: str, blob: Storage, reader: Reader) -> Any:
     return plain_value(source.root, source, name, reader)
 
 
-def _nest(name: str, parts: dict[Key, Lazy | Storage], reader: Reader) -> Any:
+def _nest(name: str, parts: dict[Key, LazyTensor | Storage], reader: Reader) -> Any:
     """Undo the flattening of one module's extra state."""
     top: dict[str, Any] = {}
     for key, part in parts.items():
         holder, path = top, ("", *key)
         for step in path[:-1]:
             holder = holder.setdefault(step, {})
-        holder[path[-1]] = part.read(reader) if isinstance(part, Lazy) else _object(name, part, reader)
+        holder[path[-1]] = part.read(reader) if isinstance(part, LazyTensor) else _object(name, part, reader)
     return top[""]
 
 
-def _counter(key: Key, part: Lazy | Storage) -> dict[Key, float]:
+def _counter(key: Key, part: LazyTensor | Storage) -> dict[Key, float]:
     try:
         with Reader() as reader:
-            value = part.read(reader).item() if isinstance(part, Lazy) else _object(key[-1], part, reader)
+            value = part.read(reader).item() if isinstance(part, LazyTensor) else _object(key[-1], part, reader)
     except CheckpointError:  # The weights do not depend on it.
         return {}
     return {key: value} if isinstance(value, int | float) and 0 <= value < 2**60 else {}

@@ -14,8 +14,8 @@ from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.formats.rebuild import rebuild
 from explorer.checkpoints.formats.torch_file import read_torch_file
 from explorer.checkpoints.layouts import agreement
-from explorer.checkpoints.layouts.single import Parsed, contents_of, parse
-from explorer.checkpoints.tensors import Lazy, Shape, concatenate, natural, naturals, unflatten
+from explorer.checkpoints.layouts.single import ParsedFile, contents_of, parse
+from explorer.checkpoints.tensors import LazyTensor, Shape, concatenate, natural, naturals, unflatten
 
 
 def is_model_states(root: Any) -> bool:
@@ -46,8 +46,8 @@ def read(paths: Sequence[Path]) -> Contents:
         shapes = _shapes(groups if isinstance(groups, list) else [groups])
         frozen = _shapes([first.root.get("frozen_param_shapes") or {}])
         saved, world = first.envelope.tensors, natural(first.root["dp_world_size"])
-        hollow = [name for name, shape in (shapes | frozen).items() if math.prod(shape) and ("module", name) in saved]
-        if not any(saved["module", name].numel == 0 for name in hollow):
+        on_meta = [name for name, shape in (shapes | frozen).items() if math.prod(shape) and ("module", name) in saved]
+        if not any(saved["module", name].numel == 0 for name in on_meta):
             agreement.check_same_save([files[path] for path in models])
             return replace(contents_of(first, "DeepSpeed ZeRO 1 or 2"), ranks=world)
         ranks = [files[path] for path in _all_ranks(models, world, "model_states", paths)]
@@ -74,7 +74,7 @@ def _all_ranks(paths: Sequence[Path], world: int, kind: str, found: Sequence[Pat
 
 
 def _stage_three(
-    models: list[Parsed], optimizers: list[Path], shapes: dict[str, Shape], frozen: dict[str, Shape]
+    models: list[ParsedFile], optimizers: list[Path], shapes: dict[str, Shape], frozen: dict[str, Shape]
 ) -> Contents:
     agreement.check_same_save(models)
     world = len(models)
@@ -85,7 +85,7 @@ def _stage_three(
             evidence = f"one describes {sum(shares.values()):,} values a rank, the other holds {partition.numel:,}"
             raise agreement.different_saves(models[0].path, path, evidence)
 
-    tensors: dict[Key, Lazy] = {}
+    tensors: dict[Key, LazyTensor] = {}
     start = 0
     for name, shape in shapes.items():
         tensors["module", name] = _join([partition.run(start, shares[name]) for partition in partitions], shape)
@@ -105,12 +105,12 @@ def _stage_three(
     return replace(contents_of(models[0], "DeepSpeed ZeRO 3"), files=files, tensors=whole, ranks=world, notes=notes)
 
 
-def _join(parts: list[Lazy], shape: Shape) -> Lazy:
+def _join(parts: list[LazyTensor], shape: Shape) -> LazyTensor:
     vectors = [part.run(0, part.numel) for part in parts]
     return unflatten(concatenate(vectors, parts[0].dtype), 0, shape)
 
 
-def _partition(path: Path, world: int) -> Lazy:
+def _partition(path: Path, world: int) -> LazyTensor:
     """A rank's share of the full-precision parameters. The moments beside it are not read."""
     with Reader() as reader, parsing(path):
         source = read_torch_file(Window(reader, File.at(path)))
@@ -125,7 +125,7 @@ def _partition(path: Path, world: int) -> Lazy:
         return concatenate(vectors, vectors[0].dtype)
 
 
-def _fragments(path: Path) -> dict[str, Lazy]:
+def _fragments(path: Path) -> dict[str, LazyTensor]:
     with Reader() as reader, parsing(path):
         source = read_torch_file(Window(reader, File.at(path)))
         fragments = {name: rebuild(node, source) for name, node in source.root["frozen_param_fragments"].items()}

@@ -14,8 +14,8 @@ from explorer.checkpoints.files import File, damaged, inside, parsing
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.formats.pickles import MAX_NAME
 from explorer.checkpoints.layouts import agreement
-from explorer.checkpoints.layouts.single import Parsed, parse
-from explorer.checkpoints.tensors import Lazy, Shape, concatenate, natural, naturals, unflatten
+from explorer.checkpoints.layouts.single import ParsedFile, parse
+from explorer.checkpoints.tensors import LazyTensor, Shape, concatenate, natural, naturals, unflatten
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def is_shard_list(root: Any) -> bool:
     return isinstance(root, dict) and root.get("type") == "shard_list"
 
 
-def listed_shards(file: Parsed) -> list[Path]:
+def listed_shards(file: ParsedFile) -> list[Path]:
     """The files that a VISSL shard list names, in the order of their ranks."""
     with parsing(file.path):
         return [inside(file.path, name) for name in file.root["shards"]]
@@ -59,7 +59,7 @@ def _read(paths: dict[int, Path]) -> Contents:
     files = [parse(path) for path in paths.values()]
     agreement.check_same_save(files)
     first = files[0].envelope
-    joined: dict[Key, Lazy] = {}
+    joined: dict[Key, LazyTensor] = {}
     shards: set[Key] = set()
     notes: list[str] = []
     for where, description in first.descriptions.items():
@@ -91,7 +91,7 @@ def _within(unit: dict[str, Any], name: Any) -> str:
     return f"{unit['fsdp_path']}.{name}" if unit["fsdp_path"] else name
 
 
-def _flats(file: Parsed, where: Key) -> list[_Flat]:
+def _flats(file: ParsedFile, where: Key) -> list[_Flat]:
     if where not in file.envelope.descriptions:
         raise CheckpointError(f"{file.path} lacks the other ranks' description of its shards. Use one save's files.")
     flats: list[_Flat] = []
@@ -115,7 +115,7 @@ def _ties(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield _within(unit, kept), _within(unit, dropped)
 
 
-def _holders(file: Parsed, where: Key, flats: Sequence[_Flat]) -> list[Key]:
+def _holders(file: ParsedFile, where: Key, flats: Sequence[_Flat]) -> list[Key]:
     """The dicts that the description at `where` is about: VISSL's meta/trunk describes model/trunk."""
     tensors = file.envelope.tensors
     holders = [
@@ -133,7 +133,7 @@ def _holders(file: Parsed, where: Key, flats: Sequence[_Flat]) -> list[Key]:
     return [holder for holder in holders if kinship(holder) == closest]
 
 
-def _split(holder: Key, flats: Sequence[_Flat], files: Sequence[Parsed], ranks: list[int]) -> dict[Key, Lazy]:
+def _split(holder: Key, flats: Sequence[_Flat], files: Sequence[ParsedFile], ranks: list[int]) -> dict[Key, LazyTensor]:
     name, shapes = flats[0].name, flats[0].shapes
     total = sum(math.prod(shape) for shape in shapes.values())
     if flats[0].per_rank:

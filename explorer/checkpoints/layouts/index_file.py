@@ -11,7 +11,7 @@ from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.files import File, damaged, inside, parsing
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.layouts.single import parse, restore_aliases
-from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.tensors import LazyTensor
 
 PART = re.compile(r"(?P<stem>.*?)(?P<number>[0-9]+)-of-(?P<count>[0-9]+)(?P<suffix>\..*)")
 
@@ -21,8 +21,8 @@ def _load(index: Path) -> tuple[dict[str, Path], dict[str, Any]]:
     with parsing(index):
         content = json.loads(index.read_bytes())
         paths = {name: inside(index, name) for name in set(content["weight_map"].values())}
-        homes = {tensor: paths[name] for tensor, name in content["weight_map"].items()}
-        return homes, dict(content.get("metadata") or {})
+        containers = {tensor: paths[name] for tensor, name in content["weight_map"].items()}
+        return containers, dict(content.get("metadata") or {})
 
 
 def listed_files(index: Path) -> list[Path]:
@@ -32,17 +32,17 @@ def listed_files(index: Path) -> list[Path]:
 def read(paths: Sequence[Path]) -> Contents:
     """`paths` begins with the index."""
     index = paths[0]
-    homes, metadata = _load(index)
+    containers, metadata = _load(index)
     files = {}
-    for path in sorted(set(homes.values())):
+    for path in sorted(set(containers.values())):
         with parsing(index):
             if not path.exists():
                 raise CheckpointError(f"{index} lists {path.name}, which is missing. Copy or download it again.")
         files[path] = parse(path)
     if not files:
         raise damaged(index, "it lists no tensors")
-    tensors: dict[Key, Lazy] = {}
-    for name, path in homes.items():
+    tensors: dict[Key, LazyTensor] = {}
+    for name, path in containers.items():
         if (name,) not in files[path].envelope.tensors:
             raise CheckpointError(f"{index} says that {name} is in {path.name}, and it is not. Use one save's files.")
         tensors[(name,)] = files[path].envelope.tensors[(name,)]
@@ -62,7 +62,7 @@ def read_parts(paths: Sequence[Path]) -> Contents:
         name = "{stem}{0:0{1}}-of-{count}{suffix}".format(number, len(parts[0]["number"]), **parts[0].groupdict())
         raise CheckpointError(f"{paths[0].parent / name} is missing, one of {count} parts. Copy or download it again.")
     files = [parse(path) for path in paths]
-    tensors: dict[Key, Lazy] = {}
+    tensors: dict[Key, LazyTensor] = {}
     for file in files:
         if repeated := [key for key in file.envelope.tensors if key in tensors]:
             raise CheckpointError(

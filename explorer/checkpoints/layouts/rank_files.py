@@ -9,16 +9,16 @@ from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.files import parsing
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.layouts import agreement
-from explorer.checkpoints.layouts.single import Parsed, parse
-from explorer.checkpoints.tensors import Lazy, Piece, Shape, tile
+from explorer.checkpoints.layouts.single import ParsedFile, parse
+from explorer.checkpoints.tensors import LazyTensor, Piece, Shape, tile
 from explorer.checkpoints.values import Sharded
 
 
-def shards_of(file: Parsed) -> dict[Key, Sharded]:
+def shards_of(file: ParsedFile) -> dict[Key, Sharded]:
     return {key: tensor for key, tensor in file.envelope.tensors.items() if isinstance(tensor, Sharded)}
 
 
-def rank_of(file: Parsed) -> tuple[int, frozenset[int] | range]:
+def rank_of(file: ParsedFile) -> tuple[int, frozenset[int] | range]:
     """The file's rank, and all the ranks that it knows to have saved."""
     shards = shards_of(file).values()
     if not shards:
@@ -47,7 +47,7 @@ def read(paths: Sequence[Path]) -> Contents:
     return Contents(layout, tuple(paths), ordered, len(files), tuple(first.skipped), first.counters, notes)
 
 
-def _check_ranks(files: Sequence[Parsed]) -> None:
+def _check_ranks(files: Sequence[ParsedFile]) -> None:
     owners: dict[int, Path] = {}
     worlds: dict[int, Path] = {}
     for file in files:
@@ -66,10 +66,10 @@ def _check_ranks(files: Sequence[Parsed]) -> None:
         raise agreement.missing_ranks([file.path for file in files], world, missing)
 
 
-def _join(name: str, shards: Sequence[tuple[Path, Sharded]]) -> Lazy:
+def _join(name: str, shards: Sequence[tuple[Path, Sharded]]) -> LazyTensor:
     first_path, first = shards[0]
     pieces: list[Piece] = []
-    seen: dict[tuple[Shape, Shape], tuple[Path, Lazy]] = {}
+    seen: dict[tuple[Shape, Shape], tuple[Path, LazyTensor]] = {}
     for path, shard in shards:
         if (shard.shape, shard.dtype) != (first.shape, first.dtype):
             evidence = f"{name} is {first.shape} {first.dtype} in one and {shard.shape} {shard.dtype} in the other"
@@ -80,4 +80,4 @@ def _join(name: str, shards: Sequence[tuple[Path, Sharded]]) -> Lazy:
                 pieces.append((corner, piece))
             elif "running_" not in name.rpartition(".")[2] and not agreement.same_values(copy, piece):
                 raise agreement.different_saves(owner, path, f"their replicas of {name} differ")
-    return tile(f"{name} in {first_path} and its fellow files", first.shape, first.dtype, pieces)
+    return tile(f"{name} in {first_path} and the other ranks' files", first.shape, first.dtype, pieces)

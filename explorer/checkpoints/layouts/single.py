@@ -15,14 +15,14 @@ from explorer.checkpoints.files import File, Reader, Window, damaged
 from explorer.checkpoints.formats.envelope import Envelope, Key, open_envelope, open_live_envelope
 from explorer.checkpoints.formats.safetensors_file import is_safetensors, read_header
 from explorer.checkpoints.formats.torch_file import is_torch_file, read_torch_file
-from explorer.checkpoints.tensors import Lazy
+from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import Unreadable
 
 _PLAIN_PICKLE = "a plain pickle, not a file from torch.save"
 
 
 @dataclass(frozen=True, eq=False)
-class Parsed:
+class ParsedFile:
     """`root` is a torch file's inert pickle, or a safetensors file's metadata."""
 
     path: Path
@@ -31,19 +31,19 @@ class Parsed:
     envelope: Envelope
 
 
-def parse(path: Path) -> Parsed:
+def parse(path: Path) -> ParsedFile:
     with Reader() as reader:
         window = Window(reader, File.at(path))
         head = window.read(32)
         if is_safetensors(head):
             header = read_header(window)
-            tensors: dict[Key, Lazy] = {(name,): tensor for name, tensor in header.tensors.items()}
-            return Parsed(path, "safetensors", header.metadata, Envelope(tensors))
+            tensors: dict[Key, LazyTensor] = {(name,): tensor for name, tensor in header.tensors.items()}
+            return ParsedFile(path, "safetensors", header.metadata, Envelope(tensors))
         if is_torch_file(head):
             source = read_torch_file(window)
-            return Parsed(path, "torch.save", source.root, open_envelope(source))
+            return ParsedFile(path, "torch.save", source.root, open_envelope(source))
     if _is_plain_pickle(head):
-        return Parsed(path, "pickle", None, Envelope({(): Unreadable(path, "", _PLAIN_PICKLE)}))
+        return ParsedFile(path, "pickle", None, Envelope({(): Unreadable(path, "", _PLAIN_PICKLE)}))
     if not head:
         raise damaged(path, "it is empty")
     if head.startswith(b"version https://git-lfs"):
@@ -58,14 +58,14 @@ def _is_plain_pickle(head: bytes) -> bool:
     return len(head) == 32 and head[0] == pickle.PROTO[0] and 2 <= head[1] <= pickle.HIGHEST_PROTOCOL
 
 
-def restore_aliases(tensors: dict[Key, Lazy], metadata: Mapping[str, Any]) -> None:
+def restore_aliases(tensors: dict[Key, LazyTensor], metadata: Mapping[str, Any]) -> None:
     """safetensors keeps one name of a tied weight, and its writers list the others as {dropped: kept}."""
     for dropped, kept in metadata.items():
         if isinstance(kept, str) and (kept,) in tensors and dropped != "format":
             tensors.setdefault((dropped,), tensors[(kept,)])
 
 
-def contents_of(parsed: Parsed, layout: str = "") -> Contents:
+def contents_of(parsed: ParsedFile, layout: str = "") -> Contents:
     envelope = parsed.envelope
     tensors = dict(envelope.tensors)
     if parsed.format == "safetensors":
@@ -93,4 +93,4 @@ def unpickle(path: Path) -> Contents:
             f"Unpickling {path} failed with {error!r}. The classes in it must be importable as when it was saved."
         ) from error
     file.check_unchanged()
-    return contents_of(Parsed(path, "unpickled", root, open_live_envelope(path, root)))
+    return contents_of(ParsedFile(path, "unpickled", root, open_live_envelope(path, root)))

@@ -12,7 +12,7 @@ from explorer.checkpoints.files import parsing
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.layouts import agreement
 from explorer.checkpoints.layouts.single import parse
-from explorer.checkpoints.tensors import Lazy, Piece, Shape, naturals, tile
+from explorer.checkpoints.tensors import LazyTensor, Piece, Shape, naturals, tile
 
 OFFSETS = "DCP_SHARDING_INFO"
 FILE_NAME = re.compile(r"shard-([0-9]+)-model-[0-9]+-of-[0-9]+")
@@ -22,7 +22,7 @@ def read(paths: Sequence[Path]) -> Contents:
     ranks = {int(match[1]) - 1 for path in paths if (match := FILE_NAME.match(path.name))}
     if ranks and (missing := set(range(min(max(ranks), 2**20))) - ranks):
         raise agreement.missing_ranks(paths, max(ranks) + 1, missing)
-    slices: dict[Key, dict[tuple[Shape, Shape], tuple[Path, Lazy]]] = defaultdict(dict)
+    slices: dict[Key, dict[tuple[Shape, Shape], tuple[Path, LazyTensor]]] = defaultdict(dict)
     for file in map(parse, paths):
         with parsing(file.path):
             offsets = json.loads(file.root[OFFSETS])
@@ -44,24 +44,26 @@ def read(paths: Sequence[Path]) -> Contents:
     note = (
         "These files do not say how many ranks saved them. Without the model's shapes, a lost last rank can't be told."
     )
-    doubt = ""
+    caveat = ""
     if ranks == {0}:
-        doubt = f"{folder} has only the first rank's slices, and they do not say whether other ranks' files are missing"
+        caveat = (
+            f"{folder} has only the first rank's slices, and they do not say whether other ranks' files are missing"
+        )
     notes = () if proven or not (ranks or len(paths) > 1) else (note,)
     world = len(ranks) or (len(paths) if any(len(own) > 1 for own in pieces.values()) else 1)
     return Contents(
-        "safetensors slices from a distributed save", tuple(paths), tensors, world, notes=notes, doubt=doubt
+        "safetensors slices from a distributed save", tuple(paths), tensors, world, notes=notes, caveat=caveat
     )
 
 
-def _join(what: str, pieces: list[Piece]) -> Lazy:
+def _join(what: str, pieces: list[Piece]) -> LazyTensor:
     filled = [piece for piece in pieces if piece[1].numel] or pieces[:1]
     ends = ([start + length for start, length in zip(corner, piece.shape, strict=True)] for corner, piece in filled)
     shape = tuple(max(column) for column in zip(*ends, strict=True))
     return tile(what, shape, filled[0][1].dtype, filled)
 
 
-def _check_statistics(folder: Path, tensors: dict[Key, Lazy]) -> None:
+def _check_statistics(folder: Path, tensors: dict[Key, LazyTensor]) -> None:
     """A normalisation's weight is sharded and its running mean is not, so a lost rank shows in their lengths."""
     for (name,), mean in tensors.items():
         weight = tensors.get((name.removesuffix("running_mean") + "weight",)) if name.endswith("running_mean") else None

@@ -34,7 +34,7 @@ class DataIdentity:
         """Of the batches that this session's first checkpoint saw."""
         self.read_again = False
 
-    def is_that_of(self, first: FirstPass, progress: Progress | None) -> bool:
+    def matches(self, first: FirstPass, progress: Progress | None) -> bool:
         if self.digests is not None:
             return first.digests == self.digests
         # The same batches may come from data with several fingerprints, as after a file beside it is added.

@@ -73,7 +73,7 @@ class FirstPass:
     def layer_key(self, layer: str, pool_key: str) -> str:
         return digest(self.record.facts["token"], layer, pool_key)
 
-    def saw_the_same_probe(self, survey: Survey) -> bool:
+    def matches_probe(self, survey: Survey) -> bool:
         """Whether every layer gave then what it gives now, but for rounding."""
         ends = np.cumsum([len(seen.sample_values) for seen in survey.probed.values()])
         pairs = zip(np.split(self.record.array("probe"), ends[:-1]), survey.probed.values(), strict=True)

@@ -37,7 +37,7 @@ class ModelIdentity:
         if weights_digest(runner.model, self._hashed) != self._weights:
             raise _changed_model("weights")
 
-    def check_the_rest(self, runner: Runner, probe: Batch) -> None:
+    def check_other_state(self, runner: Runner, probe: Batch) -> None:
         """Call it after `check_weights` and a run, which sets whatever the model sets up on first use."""
         watcher = HookWatcher(runner.model)
         if watcher.hooks != self._watcher_hooks:
@@ -53,9 +53,9 @@ class ModelIdentity:
         for path, text in self._walk(runner).parts.items():
             if path in self._states:
                 self._states[path].add(text)
-        self.let_go()
+        self.release_tensors()
 
-    def let_go(self) -> None:
+    def release_tensors(self) -> None:
         """Stop holding the tensors that have been hashed."""
         self._hashed = {}
 

@@ -1,4 +1,4 @@
-"""Which of a forward pass's inputs each tensor was computed from, and when."""
+"""Which of a forward pass's inputs each tensor was computed from and when, and which are used at all."""
 
 import itertools
 from collections.abc import Callable
@@ -18,6 +18,12 @@ class OriginTracker(TorchFunctionMode):
         super().__init__()
         self._origins, self._made = WeakTensorKeyDictionary(), WeakTensorKeyDictionary()
         self._bits, self._clock = itertools.count(), itertools.count(1)
+        self._watched: dict[int, tuple[Any, Tensor]] = {}
+        self.used: set[Any] = set()
+        """The names of the watched tensors that an operation was given. Reading a shape is no use."""
+
+    def watch(self, name: Any, tree: Any) -> None:
+        self._watched |= {id(leaf): (name, leaf) for leaf in leaves(tree) if isinstance(leaf, Tensor)}
 
     def mark(self, tensor: Tensor) -> int:
         """Give the tensor a bit of its own, and return that."""
@@ -47,9 +53,9 @@ class OriginTracker(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
         written = [leaf for leaf in leaves(args[0] if name == "__setitem__" else result) if isinstance(leaf, Tensor)]
-        if not written:
-            return result
         inputs = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, Tensor)]
+        if name not in ("__get__", "size", "__len__"):
+            self.used.update(self._watched[id(tensor)][0] for tensor in inputs if id(tensor) in self._watched)
         origin = 0
         for tensor in inputs:
             origin |= self.of(tensor)

@@ -23,7 +23,6 @@ from explorer.recording.survey.channels import Channel, ChannelTracker
 from explorer.recording.survey.mask_sites import MaskFinder, MaskSite
 from explorer.recording.survey.masks import named_arguments
 from explorer.recording.survey.origins import OriginTracker
-from explorer.recording.survey.usage import UsageWatcher
 
 _ORIGINAL = object()
 
@@ -86,7 +85,7 @@ def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
     called = {module_of(call.name) for call in first.calls}
     for name, module in runner.layers.items():
         if name and name not in called:
-            absent[name] = _why_silent(name, module, called)
+            absent[name] = _why_not_called(name, module, called)
     tokens = {
         name: (origin, layouts[name].shape[axis])
         for name, origin in first.origins.items()
@@ -133,20 +132,19 @@ class _Pass:
         self._began = 0
         self.masks = MaskFinder(self._origins, leaves_by_path(batch.content), len(batch))
         self.masks.look(None, fields(batch.content))
-        usage = UsageWatcher()
         if runner.original is not None:
-            usage.watch(_ORIGINAL, list(runner.original.parameters()))
+            self._origins.watch(_ORIGINAL, list(runner.original.parameters()))
 
         def watch_batch(content: Any) -> None:
             for key, part in fields(content).items():
-                usage.watch(key, part)
+                self._origins.watch(key, part)
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(following(runner.layers, self._enter, self._leave))
-            for mode in (usage, self._origins, self._tracker) if self._is_first else ():
+            for mode in (self._origins, self._tracker) if self._is_first else ():
                 stack.enter_context(mode)
             output = runner.run(batch, watch_batch)
-        if _ORIGINAL in usage.used:
+        if _ORIGINAL in self._origins.used:
             raise ExplorerError(
                 "the forward pass uses your own model's weights, through a global, a lambda or a patched method, and "
                 "not only those of the session's private copy. Have forward= use its first argument; or call "
@@ -155,7 +153,7 @@ class _Pass:
         if self.first_call is None:
             self._add(INPUT, "input", batch.content, 0)
         self._add(OUTPUT, "output", output, self._began)
-        self.used = frozenset(usage.used)
+        self.used = frozenset(self._origins.used)
 
     def _enter(self, call: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._is_first:
@@ -198,7 +196,7 @@ class _Pass:
         return number
 
 
-def _why_silent(name: str, module: nn.Module, called: set[str]) -> str:
+def _why_not_called(name: str, module: nn.Module, called: set[str]) -> str:
     if isinstance(module, torch.jit.ScriptModule):
         return "is TorchScript, which takes no hooks. Pass the model as it was before scripting or tracing."
     children = [other for other in called if other.rpartition(".")[0] == name]

@@ -125,6 +125,12 @@ def test_an_edit_in_the_users_own_module_gets_new_rows(call, user, tmp_path, mon
         assert_rows(session.activations("2"), mlp()(RARE.clamp(max=top)))
 
 
+def test_a_method_that_is_patched_onto_a_librarys_class_gets_new_rows(monkeypatch):
+    for top in (10, 20):
+        monkeypatch.setattr(nn.ReLU, "forward", lambda self, x, top=top: x.clamp(0, top))
+        assert_rows(Session(mlp(), RARE).activations("2"), mlp()(RARE))
+
+
 def test_a_setting_that_changes_under_a_session_is_not_mixed_with_the_old():
     model = nn.Sequential(nn.Hardtanh(-10, 10), mlp())
     session = Session(model, RARE, layers=["1.2"])

@@ -88,6 +88,13 @@ def is_library(thing: types.FunctionType | type | types.ModuleType) -> bool:
     return "-packages" in file or file.startswith(_LIBRARY_FOLDERS)
 
 
+def patched_methods(kind: type) -> dict[str, types.FunctionType]:
+    """The user's functions that have been set on a library's class. Those that dataclasses make are not."""
+    methods = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
+    functions = {name: member for name, member in methods.items() if isinstance(member, types.FunctionType)}
+    return {name: f for name, f in functions.items() if not is_library(f) and f.__code__.co_filename != "<string>"}
+
+
 def library_name(thing: Any) -> str:
     """The name of a library's module, class or function, with the library's version."""
     module = thing.__name__ if isinstance(thing, types.ModuleType) else str(getattr(thing, "__module__", ""))

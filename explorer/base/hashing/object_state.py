@@ -4,6 +4,7 @@ import collections.abc
 import copyreg
 import functools
 import sys
+import threading
 import types
 import weakref
 from typing import Any
@@ -23,7 +24,7 @@ def is_a(value: Any, module: str, name: str) -> bool:
 
 
 def is_stateless(value: Any) -> bool:
-    return str(type(value).__module__).startswith(_STATELESS_PACKAGES)
+    return str(type(value).__module__).startswith(_STATELESS_PACKAGES) and not isinstance(value, threading.local)
 
 
 def state_of(value: Any) -> dict[str, Any]:

@@ -14,7 +14,14 @@ import numpy as np
 import xxhash
 
 from explorer.base.hashing.array_hashes import array_digest, stored_bytes
-from explorer.base.hashing.code import code_digest, is_library, library_name, outside_values, references
+from explorer.base.hashing.code import (
+    code_digest,
+    is_library,
+    library_name,
+    outside_values,
+    patched_methods,
+    references,
+)
 from explorer.base.hashing.file_stamps import files_listed_in, files_under, stamp
 from explorer.base.hashing.object_state import (
     forward_hooks,
@@ -134,7 +141,7 @@ class Walk:
             return "standard stream" if value in (sys.stdout, sys.stderr) else self._held_file(getattr(value, "name"))  # noqa: B009
         if is_a(value, "h5py", "HLObject"):
             return f"{value.name} {self._held_file(value.file.filename)}"
-        if isinstance(value, type | types.ModuleType) and is_library(value):
+        if isinstance(value, types.ModuleType) and is_library(value):
             return library_name(value)
         return type(value).__qualname__ if is_stateless(value) else None
 
@@ -153,7 +160,7 @@ class Walk:
             self._unread.append((path, dict(vars(value)), False))
             return value.__name__, {}
         if isinstance(value, type):
-            return self._open_class(value, path)
+            return (library_name(value), patched_methods(value)) if is_library(value) else self._open_class(value, path)
         if isinstance(size := getattr(kind, "nbytes", None) and value.nbytes, int):
             self._spend("nbytes", size)
         state = state_of(value)

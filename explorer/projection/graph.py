@@ -7,6 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.store import Arrays
+
+_STORED_NAMES = ("spots", "indices", "distances", "unit", "outline")
+"""What caches and saved sessions call the fields of a `SpotGraph`."""
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -31,8 +36,15 @@ class SpotGraph:
     distances: NDArray[np.float32]
     """In units of `unit`."""
     unit: NDArray[np.float64]
-    outline: NDArray[np.float32]
+    principal_axes: NDArray[np.float32]
     """Each spot along three rough principal axes, from which layouts start."""
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> SpotGraph:
+        return cls(*(arrays[name] for name in _STORED_NAMES))
+
+    def to_arrays(self) -> Arrays:
+        return dict(zip(_STORED_NAMES, vars(self).values(), strict=True))
 
     def renumbered(self, order: NDArray[np.int32], k: int) -> SpotGraph:
         """The first `k` columns, with the spots in this order."""
@@ -40,7 +52,7 @@ class SpotGraph:
         numbers[order] = np.arange(len(order))
         spots = np.where(self.spots < 0, -1, numbers[self.spots])
         indices, distances = numbers[self.indices[order, :k]], self.distances[order, :k]
-        return SpotGraph(spots, indices, distances, self.unit, self.outline[order])
+        return SpotGraph(spots, indices, distances, self.unit, self.principal_axes[order])
 
     def between_rows(self, k: int) -> Graph:
         """The first `k` neighbors of every row: its own copies, then the rows of the nearest spots."""

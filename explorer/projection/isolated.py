@@ -21,10 +21,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
-from explorer.projection.crew import spans
+from explorer.base.threads import spans
 from explorer.store import Arrays
 
-Report = Callable[[float], None]
+ReportShare = Callable[[float], None]
 
 
 def run_isolated(
@@ -32,7 +32,7 @@ def run_isolated(
     function: Callable[..., Arrays],
     arrays: Arrays,
     options: Mapping[str, Any],
-    report: Report,
+    report: ReportShare,
 ) -> Arrays:
     """`function(report, **arrays, **options)` in a child, which is killed if `report` raises."""
     try:
@@ -54,7 +54,7 @@ def run_isolated(
         ) from error
 
 
-def _save(path: Path, array: NDArray[Any], report: Report) -> None:
+def _save(path: Path, array: NDArray[Any], report: ReportShare) -> None:
     """`np.save`, in steps between which the call can be cancelled."""
     with path.open("wb") as file:
         header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
@@ -64,7 +64,7 @@ def _save(path: Path, array: NDArray[Any], report: Report) -> None:
             file.write(array[span].tobytes())
 
 
-def _wait_for_child(folder: Path, report: Report) -> int:
+def _wait_for_child(folder: Path, report: ReportShare) -> int:
     command = [sys.executable, "-P", "-m", __name__, os.fspath(folder)]
     # The working directory stays off the child's path, lest a user's umap.py be imported for the library.
     path = [entry for entry in sys.path if Path(entry) not in (Path(), Path.cwd())]

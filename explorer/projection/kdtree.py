@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.crew import Crew
+from explorer.base.threads import ThreadPool
 
 
-def tree_order(points: NDArray[np.float32], leaf: int, crew: Crew) -> NDArray[np.int32]:
+def tree_order(points: NDArray[np.float32], leaf: int, pool: ThreadPool) -> NDArray[np.int32]:
     """An order in which every aligned run of `leaf`, 2 * `leaf`, 4 * `leaf`... rows is a node of the tree."""
     order = np.arange(len(points), dtype=np.int32)
     axes = np.ascontiguousarray(points.T)
     half = leaf << max(0, ((len(points) - 1) // leaf).bit_length() - 1)
     while half >= leaf:
-        crew.check()
+        pool.check()
         whole = len(order) - len(order) % (2 * half)
         for nodes in order[:whole].reshape(-1, 2 * half), order[None, whole:]:
             if nodes.size > half:

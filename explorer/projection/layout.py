@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Preview = Callable[[NDArray[np.float32]], None]
+from explorer.base.wording import some
+
+LayoutPreview = Callable[[NDArray[np.float32]], None]
 """Called with the coordinates so far, as a layout forms."""
 
 
@@ -32,8 +34,7 @@ def left_out_note(rows: NDArray[np.intp]) -> str:
         return ""
     if len(rows) == 1:
         return f"Row {rows[0]} holds NaN or infinity and is left out."
-    more = f" and {len(rows) - 10:,} more" if len(rows) > 10 else ""
-    return f"{len(rows):,} rows hold NaN or infinity and are left out: {', '.join(map(str, rows[:10]))}{more}."
+    return f"{len(rows):,} rows hold NaN or infinity and are left out: {some(rows, 10)}."
 
 
 def copies_note(rows: int, distinct: int, metric: str) -> str:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
-from explorer.projection.crew import hire
+from explorer.base.threads import thread_pool
 from explorer.projection.graph import SpotGraph
 from explorer.projection.kdtree import tree_order
-from explorer.projection.layout import Preview, copies_note
+from explorer.projection.layout import LayoutPreview, copies_note
 from explorer.projection.pca import principal_components
 from explorer.projection.settings import Settings
 from explorer.projection.umap_learn import umap_learn_layout
@@ -31,7 +31,7 @@ class Job:
     graph: Callable[[int], SpotGraph]
     """The layer's shared graph, at least this wide where there are enough spots."""
     progress: Progress
-    preview: Preview | None
+    preview: LayoutPreview | None
 
 
 def project(job: Job) -> Arrays:
@@ -42,8 +42,8 @@ def project(job: Job) -> Arrays:
 
 def _pca(job: Job) -> Arrays:
     rows = np.flatnonzero(job.finite)
-    with hire(job.progress) as crew:
-        scores, shares = principal_components(job.points, rows, job.settings.n_components, crew)
+    with thread_pool(job.progress) as pool:
+        scores, shares = principal_components(job.points, rows, job.settings.n_components, pool)
     rank, note = np.count_nonzero(shares), ""
     if rank == 0:
         note = copies_note(len(rows), 1, "euclidean")
@@ -96,9 +96,9 @@ def _lowered(name: str, asked: float, used: float) -> str:
 def _local_graph(job: Job, k: int) -> SpotGraph:
     """The graph with neighbors numbered close together, since a large layout otherwise spends its time on memory."""
     graph = job.graph(k)
-    with hire(job.progress) as crew:
-        crew.report("Preparing", 0)
-        return graph.renumbered(tree_order(graph.outline, 256, crew), k)
+    with thread_pool(job.progress) as pool:
+        pool.report("Preparing", 0)
+        return graph.renumbered(tree_order(graph.principal_axes, 256, pool), k)
 
 
 def _on_graph(job: Job, graph: SpotGraph, lay_out: Callable[..., NDArray[Any]], note: str, **params: Any) -> Arrays:
@@ -113,12 +113,12 @@ def _on_graph(job: Job, graph: SpotGraph, lay_out: Callable[..., NDArray[Any]], 
             job.preview(at_rows(places))
 
     if spots <= dimensions + 1:
-        places = graph.outline[:, :dimensions] / (np.abs(graph.outline).max() or 1)
+        places = graph.principal_axes[:, :dimensions] / (np.abs(graph.principal_axes).max() or 1)
         note = "So few rows need no layout: their distances are drawn to scale." if spots > 1 else ""
     else:
         random = np.random.default_rng(job.settings.seed)
-        with hire(job.progress) as crew:
-            places = lay_out(graph, dimensions, random, crew, show, **params)
+        with thread_pool(job.progress) as pool:
+            places = lay_out(graph, dimensions, random, pool, show, **params)
     return _result(at_rows(places), f"{copies_note(int(job.finite.sum()), spots, job.settings.metric)} {note}")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.crew import Crew, spans
+from explorer.base.threads import ThreadPool, spans
 from explorer.projection.rows import BLOCK
 
 Matrix = NDArray[np.float64]
@@ -23,7 +23,7 @@ _TOLERANCE = 1e-6
 
 
 def principal_components(
-    points: NDArray[np.float32], rows: NDArray[np.intp], count: int, crew: Crew
+    points: NDArray[np.float32], rows: NDArray[np.intp], count: int, pool: ThreadPool
 ) -> tuple[Matrix, Matrix]:
     """The scores of the given rows, and each component's share of the variance.
 
@@ -31,12 +31,12 @@ def principal_components(
     """
     from scipy.linalg import eigh
 
-    crew.report(_STAGE, 0)
+    pool.report(_STAGE, 0)
     features = points.shape[1]
     tall = len(rows) >= features
     side = min(len(rows), features)
     row_spans = spans(len(rows), BLOCK // features)
-    mean = crew.total(lambda span: points[rows[span]].sum(axis=0, dtype=np.float64), row_spans) / len(rows)
+    mean = pool.total(lambda span: points[rows[span]].sum(axis=0, dtype=np.float64), row_spans) / len(rows)
     blocks = spans(max(len(rows), features), max(32, BLOCK // side))
     energies = np.zeros(max(len(rows), features))
 
@@ -44,24 +44,24 @@ def principal_components(
         return points[rows[span]] - mean if tall else (points[rows, span] - mean[span]).T
 
     def moments(product: Callable[[Matrix], Matrix]) -> Matrix:
-        return crew.total(lambda span: product(read(span)), blocks)
+        return pool.total(lambda span: product(read(span)), blocks)
 
     if side <= _DIRECT_SIDE:
         top = (max(0, side - count), side - 1)
         variances, vectors = eigh(moments(lambda block: block.T @ block), subset_by_index=top)
     else:
-        variances, vectors = _krylov(lambda basis: moments(lambda block: block.T @ (block @ basis)), side, count, crew)
+        variances, vectors = _krylov(lambda basis: moments(lambda block: block.T @ (block @ basis)), side, count, pool)
     real = variances > 1e-13 * variances[-1]
     variances, vectors = variances[real][::-1], np.ascontiguousarray(vectors[:, real][:, ::-1])
 
-    crew.report(_STAGE, 0.9)
+    pool.report(_STAGE, 0.9)
     across = np.empty((len(energies), len(variances)))
 
     def project(span: slice) -> None:
         block = read(span)
         across[span], energies[span] = block @ vectors, np.einsum("ij,ij->i", block, block)
 
-    crew.each(project, blocks)
+    pool.each(project, blocks)
     scores, loadings = (across, vectors) if tall else (vectors * np.sqrt(variances), across)
     missing = count - len(variances)
     return np.pad(scores * _signs(loadings), [(0, 0), (0, missing)]), np.pad(variances / energies.sum(), (0, missing))
@@ -74,12 +74,12 @@ def _signs(loadings: Matrix) -> Matrix:
     return np.sign(loadings[deciding, np.arange(loadings.shape[1])])
 
 
-def _krylov(times: Callable[[Matrix], Matrix], side: int, count: int, crew: Crew) -> tuple[Matrix, Matrix]:
+def _krylov(times: Callable[[Matrix], Matrix], side: int, count: int, pool: ThreadPool) -> tuple[Matrix, Matrix]:
     """The top eigenpairs, in rising order, by block Lanczos, which needs few passes over the layer."""
     basis = images = np.empty((side, 0))
     block = np.random.default_rng(0).standard_normal((side, _KRYLOV_WIDTH))
     for done in range(_KRYLOV_PASSES):
-        crew.report(_STAGE, 0.9 * done / _KRYLOV_PASSES)
+        pool.report(_STAGE, 0.9 * done / _KRYLOV_PASSES)
         # Data of low rank leaves only rounding noise in the block, which takes repeats to make orthogonal.
         for _ in range(3):
             block = np.linalg.qr(block - basis @ (basis.T @ block)).Q

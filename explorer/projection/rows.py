@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from explorer.projection.crew import Crew, spans
+from explorer.base.threads import ThreadPool, spans
+
+Floats = NDArray[np.float32]
 
 BLOCK = 2**19
 """How many values a pass over a layer holds at a time."""
@@ -28,22 +30,22 @@ class Distinct:
     """The length, in the layer's own terms, of 1 in `values`."""
 
 
-def finite_rows(points: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Which rows are free of NaN and infinity."""
-    finite = np.empty(len(points), bool)
-    for span in spans(len(points), BLOCK // points.shape[1]):
-        finite[span] = np.isfinite(points[span]).all(axis=1)
+def finite_rows(points: Floats, rows: NDArray[np.intp] | None = None) -> NDArray[np.bool_]:
+    """Which of these rows, or of all, are free of NaN and infinity."""
+    finite = np.empty(len(points if rows is None else rows), bool)
+    for span in spans(len(finite), BLOCK // max(1, points.shape[1])):
+        finite[span] = np.isfinite(points[span if rows is None else rows[span]]).all(axis=1)
     return finite
 
 
-def distinct_rows(points: NDArray[np.float32], finite: NDArray[np.bool_], metric: str, crew: Crew) -> Distinct:
+def distinct_rows(points: NDArray[np.float32], finite: NDArray[np.bool_], metric: str, pool: ThreadPool) -> Distinct:
     """Prepare a layer for a metric. Ordinary rows under Euclidean distance are not copied."""
     values = np.ascontiguousarray(points if finite.all() else points[finite])
-    values, unit = (_directions(values, crew), 1.0) if metric == "cosine" else _in_range(values)
+    values, unit = (_directions(values, pool), 1.0) if metric == "cosine" else _in_range(values)
 
     hashes = np.empty(len(values), np.uint64)
     for span in spans(len(values), BLOCK // values.shape[1]):
-        crew.check()
+        pool.check()
         # Adding zero turns -0.0 into 0.0.
         hashes[span] = np.fromiter(map(xxh3_64_intdigest, values[span] + np.float32(0)), np.uint64)
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
@@ -67,7 +69,7 @@ def _in_range(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], float]:
     return np.ldexp(values, shift), 2.0**-shift
 
 
-def _directions(values: NDArray[np.float32], crew: Crew) -> NDArray[np.float32]:
+def _directions(values: NDArray[np.float32], pool: ThreadPool) -> NDArray[np.float32]:
     """Unit vectors. Rows of zeros get an axis of their own, which puts them at cosine distance 1 from all others."""
     blank = np.logical_not(values.any(axis=1))
     features = values.shape[1]
@@ -79,5 +81,5 @@ def _directions(values: NDArray[np.float32], crew: Crew) -> NDArray[np.float32]:
         lengths = np.sqrt(np.einsum("ij,ij->i", block, block)) + blank[span]
         directions[span, :features] = block / lengths[:, None]
 
-    crew.each(normalize, spans(len(values), BLOCK // features))
+    pool.each(normalize, spans(len(values), BLOCK // features))
     return directions

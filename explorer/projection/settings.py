@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import json
 import math
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from explorer.base.errors import ProjectionError
+from explorer.base.wording import did_you_mean
 
 METHODS = ("pca", "umap", "tsne")
 METRICS = ("euclidean", "cosine")
@@ -78,13 +78,19 @@ class Settings:
 def choice(name: str, value: Any, options: tuple[str, ...]) -> str:
     """`value`, if it is one of the options."""
     if not isinstance(value, str) or value not in options:
-        raise ProjectionError(f"no {name} {value!r}.{_suggestion(value, options)} Choose from {_listed(options)}.")
+        raise ProjectionError(
+            f"no {name} {value!r}.{did_you_mean(str(value), options)} Choose from {_listed(options)}."
+        )
     return value
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """`value`, if it is a whole number within the bounds."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if not is_whole(value) or not least <= int(value) <= most:
         bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise ProjectionError(f"{name} must be a whole number {bounds}, not {value!r}.")
     return int(value)
@@ -118,13 +124,8 @@ def _refuse_unknown(method: str, params: Mapping[str, Any]) -> None:
         if name not in known:
             more = ' engine="umap-learn" takes all of that library\'s parameters.' if method == "umap" else ""
             raise ProjectionError(
-                f"{method} has no parameter {name!r}.{_suggestion(name, known)} It takes {_listed(known)}.{more}"
+                f"{method} has no parameter {name!r}.{did_you_mean(name, known)} It takes {_listed(known)}.{more}"
             )
-
-
-def _suggestion(value: Any, options: Iterable[str]) -> str:
-    close = difflib.get_close_matches(str(value), list(options), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def _listed(options: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress, silent
+from explorer.base.threads import thread_pool
 from explorer.projection import methods
-from explorer.projection.crew import hire
 from explorer.projection.graph import Graph, SpotGraph
-from explorer.projection.layout import Layout, Preview, left_out_note
+from explorer.projection.layout import Layout, LayoutPreview, left_out_note
 from explorer.projection.rows import finite_rows
 from explorer.projection.settings import METRICS, Settings, choice, whole
 from explorer.store import Arrays, Memo
@@ -64,22 +64,15 @@ class Space:
         """Whether `layout` would return at once."""
         return self._recall(settings.key) is not None
 
-    def layout(self, settings: Settings, progress: Progress = silent, preview: Preview | None = None) -> Layout:
+    def layout(self, settings: Settings, progress: Progress = silent, preview: LayoutPreview | None = None) -> Layout:
         """Project the rows. `preview` sees the layout form, and `progress` may stop it by raising `Cancelled`."""
 
         def compute() -> Arrays:
             if not self.finite.any():
                 cause = "every row holds NaN or infinity" if len(self.finite) else "the layer has no rows"
                 raise ProjectionError(f"there is nothing to project: {cause}. Check the data and the earlier layers.")
-            job = methods.Job(
-                self._points,
-                self.finite,
-                settings,
-                lambda k: self._spot_graph(k, settings.metric, progress),
-                progress,
-                preview,
-            )
-            return methods.project(job)
+            graph = partial(self._spot_graph, metric=settings.metric, progress=progress)
+            return methods.project(methods.Job(self._points, self.finite, settings, graph, progress, preview))
 
         arrays = self._once(settings.key, compute, progress)
         left_out = np.flatnonzero(np.isnan(arrays["coordinates"][:, 0]))
@@ -97,18 +90,18 @@ class Space:
         def search() -> Arrays:
             from explorer.projection.neighbors import find_neighbors
 
-            with hire(progress) as crew:
-                return vars(find_neighbors(self._points, self.finite, width, metric, rows <= EXACT_ROWS, crew))
+            with thread_pool(progress) as pool:
+                return find_neighbors(self._points, self.finite, width, metric, rows <= EXACT_ROWS, pool).to_arrays()
 
         key = f"graph-v{_GRAPH_VERSION}-{metric}"
         if rows > EXACT_ROWS:
-            return SpotGraph(**self._once(f"{key}-{width}", search, progress))
+            return SpotGraph.from_arrays(self._once(f"{key}-{width}", search, progress))
 
         def wide_enough(kept: Arrays) -> bool:
             spots, columns = kept["indices"].shape
             return columns >= min(width, spots - 1)
 
-        return SpotGraph(**self._once(key, search, progress, wide_enough))
+        return SpotGraph.from_arrays(self._once(key, search, progress, wide_enough))
 
     def _refuse_too_many(self, k: int) -> None:
         rows = len(self._points)

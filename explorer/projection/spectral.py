@@ -5,9 +5,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
-from explorer.projection.crew import Crew
-
-Floats = NDArray[np.float32]
+from explorer.base.threads import ThreadPool
+from explorer.projection.rows import Floats
 
 _DEGREE = 16
 _LINK_VISITS = 2e7
@@ -17,24 +16,24 @@ _COARSEST_NODES = 300
 _LEAST_GROUPS = 16
 
 
-def rough_eigenvectors(guess: Floats, links: csr_matrix, crew: Crew) -> Floats:
+def rough_eigenvectors(guess: Floats, links: csr_matrix, pool: ThreadPool) -> Floats:
     """A fixed amount of subspace iteration, which leaves the graph's largest features much as `guess` has them."""
     rounds = int(np.clip(_LINK_VISITS / (_DEGREE * links.nnz), _LEAST_ROUNDS, _MOST_ROUNDS))
-    return _iterated(guess, links, rounds, crew)
+    return _iterated(guess, links, rounds, pool)
 
 
-def multilevel_eigenvectors(guess: Floats, links: csr_matrix, crew: Crew) -> Floats:
+def multilevel_eigenvectors(guess: Floats, links: csr_matrix, pool: ThreadPool) -> Floats:
     """Subspace iteration on ever finer copies of the graph, which converges however many links long the graph is."""
     if len(guess) > _COARSEST_NODES:
         members = _groups(links)
-        crew.check()
+        pool.check()
         # Disconnected parts that have shrunk to one node each can merge no further.
         if _LEAST_GROUPS <= members.shape[1] <= 0.9 * len(guess):
             totals = members.T.tocsr()
             means = totals @ guess / np.diff(totals.indptr)[:, None]
-            coarse = multilevel_eigenvectors(whitened(means), totals @ links @ members, crew)
-            return _iterated(whitened(members @ coarse), links, _ROUNDS_A_LEVEL, crew)
-    return rough_eigenvectors(guess, links, crew)
+            coarse = multilevel_eigenvectors(whitened(means), totals @ links @ members, pool)
+            return _iterated(whitened(members @ coarse), links, _ROUNDS_A_LEVEL, pool)
+    return rough_eigenvectors(guess, links, pool)
 
 
 def eigenvalues(vectors: Floats, links: csr_matrix) -> NDArray[np.float64]:
@@ -63,15 +62,15 @@ def _groups(links: csr_matrix) -> csr_matrix:
     return csr_matrix((ones, labels, starts), (count, groups))
 
 
-def _iterated(places: Floats, links: csr_matrix, rounds: int, crew: Crew) -> Floats:
+def _iterated(places: Floats, links: csr_matrix, rounds: int, pool: ThreadPool) -> Floats:
     degrees = np.asarray(links.sum(axis=1), np.float32)
     for _ in range(rounds):
-        crew.check()
-        places = whitened(_smoothed(places, links, degrees, crew))
+        pool.check()
+        places = whitened(_smoothed(places, links, degrees, pool))
     return places
 
 
-def _smoothed(places: Floats, links: csr_matrix, degrees: Floats, crew: Crew) -> Floats:
+def _smoothed(places: Floats, links: csr_matrix, degrees: Floats, pool: ThreadPool) -> Floats:
     """Apply the Chebyshev polynomial in the random walk that most favors what is smoother than `places` is now."""
     walked = links @ places / degrees
     roughness = 1 - float(((degrees * places * walked).sum(axis=0) / (degrees * places**2).sum(axis=0)).min())
@@ -81,6 +80,6 @@ def _smoothed(places: Floats, links: csr_matrix, degrees: Floats, crew: Crew) ->
     steps = 2 * scale / degrees
     before, now = places, scale * walked + shift * places
     for _ in range(_DEGREE - 1):
-        crew.check()
+        pool.check()
         before, now = now, links @ now * steps + 2 * shift * now - before
     return now

@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import breadth_first_order, dijkstra
 
-from explorer.projection.crew import Crew
-from explorer.projection.spectral import Floats, eigenvalues, multilevel_eigenvectors, rough_eigenvectors, whitened
+from explorer.base.threads import ThreadPool
+from explorer.projection.rows import Floats
+from explorer.projection.spectral import eigenvalues, multilevel_eigenvectors, rough_eigenvectors, whitened
 
 _TRACE = 0.05
 _SAMPLE = 256
@@ -14,23 +15,23 @@ _LONG_PATH = 16
 _LEAST_SCALE = 0.25
 
 
-def starting_places(outline: Floats, links: csr_matrix, random: np.random.Generator, crew: Crew) -> Floats:
+def starting_places(principal: Floats, links: csr_matrix, random: np.random.Generator, pool: ThreadPool) -> Floats:
     """A spectral layout of the graph, with a spread of about 1, reached from the principal axes.
 
     A curve or a surface can be laid flat, and the eigenvectors say how. Other layers stop short of them: a rough
     solution unfolds what is close and keeps more of PCA's arrangement of clusters, which is truer to their distances.
     """
-    crew.check()
-    centered = outline - np.median(outline, axis=0).astype(np.float64)
+    pool.check()
+    centered = principal - np.median(principal, axis=0).astype(np.float64)
     sizes = np.abs(centered).max(axis=1)
     # A few far rows must not squeeze the others into a dot.
     axes = np.clip(centered / (np.quantile(sizes, 0.75) or sizes.max() or 1), -4, 4)
     axes = whitened(axes + random.normal(0, 1e-4, axes.shape))
     if _is_curve_or_surface(links):
-        places = multilevel_eigenvectors(axes, links, crew)
+        places = multilevel_eigenvectors(axes, links, pool)
         scales = _axis_scales(eigenvalues(places, links))
     else:
-        places, scales = rough_eigenvectors(axes, links, crew), np.ones(1, np.float32)
+        places, scales = rough_eigenvectors(axes, links, pool), np.ones(1, np.float32)
     # arcsinh draws in small far clusters, which would leave most of the picture empty.
     # A part that is cut off from the rest shrinks to a point, and this trace of the axes keeps its rows in order.
     return (scales * np.arcsinh(places) + _TRACE * axes + random.normal(0, 0.01, axes.shape)).astype(np.float32)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
-from explorer.projection.isolated import Report, run_isolated
+from explorer.projection.isolated import ReportShare, run_isolated
 from explorer.projection.settings import METRICS, Settings
 from explorer.store import Arrays
 
@@ -43,7 +43,7 @@ def umap_learn_layout(points: NDArray[np.float32], settings: Settings, progress:
     return coordinates
 
 
-def _fit(report: Report, points: NDArray[np.float32], **fields: Any) -> Arrays:
+def _fit(report: ReportShare, points: NDArray[np.float32], **fields: Any) -> Arrays:
     warnings.simplefilter("ignore")
     import umap
 

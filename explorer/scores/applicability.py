@@ -18,7 +18,7 @@ def _without_classes(samples: Samples) -> str | None:
     return None
 
 
-def _without_rival_classes(samples: Samples) -> str | None:
+def _without_two_classes(samples: Samples) -> str | None:
     if (reason := _without_classes(samples)) or samples.label_codes is None:
         return reason
     sizes = np.bincount(samples.label_codes[samples.label_codes >= 0])
@@ -39,8 +39,8 @@ def _without_predictions(samples: Samples) -> str | None:
     return None
 
 
-def _without_witnesses(samples: Samples) -> str | None:
-    return _without_rival_classes(samples) if _without_predictions(samples) else _without_classes(samples)
+def _without_evidence(samples: Samples) -> str | None:
+    return _without_two_classes(samples) if _without_predictions(samples) else _without_classes(samples)
 
 
 def _without_both(samples: Samples) -> str | None:
@@ -48,17 +48,17 @@ def _without_both(samples: Samples) -> str | None:
 
 
 _NEEDS: dict[str, tuple[str, Callable[[Samples], str | None]]] = {
-    "knn_accuracy": ("Accuracy by layer", _without_rival_classes),
-    "probe_accuracy": ("Accuracy by layer", _without_rival_classes),
-    "suspects": ("The search for wrong labels", _without_witnesses),
+    "knn_accuracy": ("Accuracy by layer", _without_two_classes),
+    "probe_accuracy": ("Accuracy by layer", _without_two_classes),
+    "suspects": ("The search for wrong labels", _without_evidence),
     "confusion": ("The confusion matrix", _without_both),
     "prediction_depth": ("Prediction depth", _without_predictions),
 }
-_ALWAYS = ("neighbors", "trust", "profile", "similarity", "outliers", "duplicates", "intrinsic_dimension", "dead_units")
+"""The scores that need more than activations. Any other applies to all rows."""
 
 
 def why_not(name: str, samples: Samples) -> str | None:
-    if name in _ALWAYS:
+    if name not in _NEEDS:
         return None
     title, check = _NEEDS[name]
     reason = check(samples)

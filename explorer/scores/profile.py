@@ -9,21 +9,21 @@ import pandas as pd
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
 from explorer.projection import Graph
-from explorer.scores.analysis import dimension, probe, votes
-from explorer.scores.analysis.blocks import Codes, Rows
-from explorer.scores.analysis.distances import typical_gap
-from explorer.scores.analysis.units import measure_units
+from explorer.scores import dimension, probe, votes
 from explorer.scores.applicability import why_not
+from explorer.scores.blocks import Codes, RowNumbers
+from explorer.scores.distances import typical_gap
 from explorer.scores.memos import remember
-from explorer.scores.notes import about, noted, sample_note
-from explorer.scores.spaces import OpenLayer, Spaces, sample
-from explorer.scores.stages import stage
+from explorer.scores.spaces import OpenLayer, Spaces, sample, stage
+from explorer.scores.tables import about, noted, sample_note
+from explorer.scores.units import measure_units
 from explorer.store import Arrays
 
 SCORES = ["knn_accuracy", "probe_accuracy", "intrinsic_dimension", "dead_units"]
 
 
-def profile(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
+def table(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
+    """Each layer is cached alone. A score that does not apply is NaN, and the note says why."""
     total = len(samples.table)
     rows = sample(np.arange(total))
     reason = why_not("knn_accuracy", samples)
@@ -31,10 +31,7 @@ def profile(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: P
     labelled = sample(np.flatnonzero(labels >= 0))
 
     records = []
-    for position, name in enumerate(layers):
-        report = stage(progress, f"Profiling {name}", position, len(layers))
-        report(name, 0)
-        layer = spaces.open(name)
+    for layer, report in spaces.each(layers, "Profiling", progress):
         found = remember(
             layer.memo, "profile", (rows, labelled, labels), partial(_measure, layer, rows, labelled, labels, report)
         )
@@ -65,7 +62,7 @@ def _label_notes(frame: pd.DataFrame, labels: Codes, missing: int) -> list[str |
     ]
 
 
-def _measure(layer: OpenLayer, rows: Rows, labelled: Rows, labels: Codes, progress: Progress) -> Arrays:
+def _measure(layer: OpenLayer, rows: RowNumbers, labelled: RowNumbers, labels: Codes, progress: Progress) -> Arrays:
     finite = layer.space.finite
     rows, labelled = rows[finite[rows]], labelled[finite[labelled]]
     classes = labels[labelled]
@@ -90,7 +87,7 @@ def _measure(layer: OpenLayer, rows: Rows, labelled: Rows, labels: Codes, progre
     return {"scores": np.array(scores, float), "rows": np.array([len(rows)])}
 
 
-def _dimension(layer: OpenLayer, rows: Rows, graph: Graph, progress: Progress) -> float:
+def _dimension(layer: OpenLayer, rows: RowNumbers, graph: Graph, progress: Progress) -> float:
     tolerance = dimension.COPY_TOLERANCE * typical_gap(layer.points, rows)
     while True:
         kept = dimension.originals(graph.indices, graph.distances, tolerance)

@@ -3,6 +3,7 @@
 import tempfile
 import threading
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -13,8 +14,10 @@ from explorer.base.hashing import digest
 from explorer.base.progress import Progress
 from explorer.modules.layers import Pool
 from explorer.projection import Graph, Space
-from explorer.scores.analysis.blocks import Points, Rows, spans
+from explorer.projection.rows import Floats
+from explorer.scores.blocks import RowNumbers, row_blocks
 from explorer.scores.memos import SubsetMemo
+from explorer.scores.tables import rows_note
 from explorer.sources.source import Source
 from explorer.store import Memo
 
@@ -23,21 +26,30 @@ OPEN_SPACES = 4
 _IN_MEMORY_BYTES = 256 << 20
 
 
-def sample(rows: Rows) -> Rows:
+def sample(rows: RowNumbers) -> RowNumbers:
     """These rows, or a seeded `SAMPLE_ROWS` of them, in order."""
     if len(rows) <= SAMPLE_ROWS:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, SAMPLE_ROWS, replace=False))
 
 
+def stage(progress: Progress, name: str, position: int, parts: int, length: int = 1) -> Progress:
+    """A `Progress` for the part that starts at `position` of `parts` and takes `length` of them."""
+    return lambda _, done: progress(name, (position + length * done) / parts)
+
+
 @dataclass(frozen=True)
 class OpenLayer:
     name: str
-    points: Points
+    points: Floats
     memo: Memo
     space: Space
 
-    def graph(self, rows: Rows, k: int, progress: Progress) -> Graph:
+    @property
+    def left_out_note(self) -> str | None:
+        return rows_note(np.flatnonzero(~self.space.finite), f"Left out for NaN or infinity in {self.name!r}")
+
+    def graph(self, rows: RowNumbers, k: int, progress: Progress) -> Graph:
         """The graph among these finite rows alone, by position in `rows`. It is the layer's own if they are all."""
         if len(rows) < len(self.points) and len(rows) < np.sum(self.space.finite):
             return Space(self._gather(rows), SubsetMemo(self.memo, digest(rows))).graph(k, progress=progress)
@@ -47,13 +59,13 @@ class OpenLayer:
         positions[rows] = np.arange(len(rows))
         return Graph(positions[graph.indices[rows]], graph.distances[rows])
 
-    def _gather(self, rows: Rows) -> Points:
+    def _gather(self, rows: RowNumbers) -> Floats:
         width = self.points.shape[1]
         if len(rows) * width * self.points.itemsize <= _IN_MEMORY_BYTES:
             return self.points[rows]
         try:
             with tempfile.TemporaryFile() as file:
-                for span in spans(len(rows), width):
+                for span in row_blocks(len(rows), width):
                     file.write(self.points[rows[span]].tobytes())
                 file.flush()
                 return np.memmap(file, self.points.dtype, "r", shape=(len(rows), width))
@@ -85,6 +97,13 @@ class Spaces:
                 self._latest.remove(space)
             self._latest.append(space)
         return OpenLayer(name, points, memo, space)
+
+    def each(self, layers: Sequence[str], doing: str, progress: Progress) -> Iterator[tuple[OpenLayer, Progress]]:
+        """The layers one at a time, each with its part of the progress bar."""
+        for position, name in enumerate(layers):
+            report = stage(progress, f"{doing} {name}", position, len(layers))
+            report(name, 0)
+            yield self.open(name), report
 
     def clear(self) -> None:
         with self._lock:

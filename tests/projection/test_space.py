@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 
 import explorer
 from explorer.base.progress import Cancelled
-from explorer.projection import METHODS, Settings, Space, crew, space
+from explorer.projection import METHODS, Settings, Space, space
 from tests.projection.reference import DictMemo, Stages, project, with_spectrum
 
 UMAP, TSNE = Settings.parse("umap"), Settings.parse("tsne")
@@ -35,7 +35,7 @@ def test_a_seed_gives_one_picture_in_any_process_on_any_number_of_threads(tmp_pa
     np.save(tmp_path / "points.npy", points)
     environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(explorer.__file__).parents[1])}
     subprocess.run([sys.executable, "-c", ANOTHER_KERNEL], cwd=tmp_path, env=environment, check=True, timeout=300)
-    monkeypatch.setattr(crew, "thread_count", lambda: 3)
+    monkeypatch.setattr("explorer.base.threads.thread_count", lambda: 3)
     monkeypatch.setattr("explorer.projection.umap.descent._LEAST_SHARE", 1)
     for method, expected in np.load(tmp_path / "layouts.npz").items():
         assert_array_equal(project(points, method).coordinates, expected)

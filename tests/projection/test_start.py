@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import kneighbors_graph
 
 from explorer.base.progress import silent
-from explorer.projection.crew import hire
+from explorer.base.threads import thread_pool
 from explorer.projection.spectral import eigenvalues, multilevel_eigenvectors, whitened
 from explorer.projection.start import starting_places
 from tests.projection.reference import with_spectrum
@@ -36,8 +36,8 @@ def test_the_eigenvectors_of_a_large_roll_are_scipys():
     links = links_of(points)
     degrees = diags(np.asarray(links.sum(axis=1), float).ravel(), format="csc")
     values, vectors = eigsh(degrees - links, 3, degrees, sigma=-1e-6, v0=np.arange(8000.0))
-    with hire(silent) as crew:
-        found = multilevel_eigenvectors(whitened(points[:, :2]), links, crew)
+    with thread_pool(silent) as pool:
+        found = multilevel_eigenvectors(whitened(points[:, :2]), links, pool)
     for column, expected in zip(found.T, vectors.T[np.argsort(values)[1:]], strict=True):
         assert abs(np.corrcoef(column, expected)[0, 1]) > 0.98
 
@@ -46,8 +46,8 @@ def test_the_eigenvectors_of_a_large_roll_are_scipys():
 def test_disconnected_parts_start_where_the_principal_axes_have_them(part):
     centers = 1000 * with_spectrum(8, 10, 2)
     points = (centers[:, None] + part).reshape(-1, 10)
-    outline = PCA(2, svd_solver="full").fit_transform(points).astype(np.float32)
-    with hire(silent) as crew:
-        start = starting_places(outline, links_of(points), np.random.default_rng(0), crew)
-    found, expected = (places.reshape(8, -1, 2).mean(axis=1) for places in (start, outline / outline.std(axis=0)))
+    principal = PCA(2, svd_solver="full").fit_transform(points).astype(np.float32)
+    with thread_pool(silent) as pool:
+        start = starting_places(principal, links_of(points), np.random.default_rng(0), pool)
+    found, expected = (places.reshape(8, -1, 2).mean(axis=1) for places in (start, principal / principal.std(axis=0)))
     assert spearmanr(pdist(found), pdist(expected)).statistic > 0.9

@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from explorer.base.progress import silent
+from explorer.base.threads import thread_pool
 from explorer.projection import Space
-from explorer.projection.crew import hire
 from explorer.projection.tsne import affinities
 from explorer.projection.tsne.gradient import Gradient
 from tests.projection.reference import project, recall, vote_accuracy, with_spectrum
@@ -15,8 +15,8 @@ from tests.projection.reference import project, recall, vote_accuracy, with_spec
 
 def links_of(points, k, perplexity):
     graph = Space(points).graph(k)
-    with hire(silent) as crew:
-        return affinities(graph.indices, graph.distances, perplexity, crew)
+    with thread_pool(silent) as pool:
+        return affinities(graph.indices, graph.distances, perplexity, pool)
 
 
 @pytest.mark.parametrize("scale", [1, 1e25, 1e-25])
@@ -33,8 +33,8 @@ def test_affinities_are_those_of_opentsne_at_any_scale(scale):
 @pytest.mark.parametrize(("rows", "spread"), [(6, 30), (33, 3), (700, 0.01), (700, 2), (1030, 30)])
 def test_the_gradient_follows_the_formula(rows, spread, dimensions):
     links = links_of(with_spectrum(rows, 5, 0), 5, 3)
-    with hire(silent) as crew:
-        gradient = Gradient(rows, crew)
+    with thread_pool(silent) as pool:
+        gradient = Gradient(rows, pool)
         # The second step runs on the tree order of the first.
         for seed in range(2):
             places = np.random.default_rng(seed).normal(0, spread, (rows, dimensions))

@@ -15,8 +15,8 @@ from sklearn.decomposition import PCA
 
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Cancelled, silent
+from explorer.base.threads import thread_pool
 from explorer.projection import Settings, Space
-from explorer.projection.crew import hire
 from explorer.projection.umap import descent
 from explorer.projection.umap.fuzzy import fit_curve, fuzzy_graph
 from tests.projection.reference import helix, project, recall, vote_accuracy, with_spectrum
@@ -59,8 +59,8 @@ def uncompiled(monkeypatch):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_fuzzy_graph_is_that_of_umap_learn(points, reference, metric):
     graph = Space(points).graph(14, metric)
-    with hire(silent) as crew:
-        ours = fuzzy_graph(graph.indices, graph.distances, crew).toarray()
+    with thread_pool(silent) as pool:
+        ours = fuzzy_graph(graph.indices, graph.distances, pool).toarray()
     assert_array_equal(ours > 0, reference[metric] > 0)
     # umap-learn's cosine now and then rounds a row's distance to itself above zero, which skews that row's weights.
     assert np.isclose(ours, reference[metric], atol=1e-3)[ours > 0].mean() >= {"euclidean": 1, "cosine": 0.98}[metric]

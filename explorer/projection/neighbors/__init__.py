@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.crew import Crew
+from explorer.base.threads import ThreadPool
 from explorer.projection.graph import SpotGraph
 from explorer.projection.neighbors import gpu, index
 from explorer.projection.neighbors.exact import ExactSearch, Found, Squares
-from explorer.projection.neighbors.sketch import Floats, Sketch, make_sketch
+from explorer.projection.neighbors.sketch import Sketch, make_sketch
 from explorer.projection.pca import principal_components
-from explorer.projection.rows import distinct_rows
+from explorer.projection.rows import Floats, distinct_rows
 
 _STAGE = "Finding neighbors"
 _SAMPLE = 1000
@@ -22,29 +22,29 @@ _SHORTCUT_COST = 3e11
 
 
 def find_neighbors(
-    points: Floats, finite: NDArray[np.bool_], k: int, metric: str, exact: bool, crew: Crew
+    points: Floats, finite: NDArray[np.bool_], k: int, metric: str, exact: bool, pool: ThreadPool
 ) -> SpotGraph:
     """The graph between a layer's distinct rows, `k` wide or as wide as they allow."""
-    crew.report(_STAGE, 0)
-    distinct = distinct_rows(points, finite, metric, crew)
+    pool.report(_STAGE, 0)
+    distinct = distinct_rows(points, finite, metric, pool)
     values, count = distinct.values, len(distinct.values)
     k = min(k, count - 1)
     if k < 1:
         found = Found(np.empty((count, 0), np.int32), np.empty((count, 0)))
-        outline = np.zeros((count, 3), np.float32)
+        principal_axes = np.zeros((count, 3), np.float32)
     else:
-        sketch = make_sketch(values, k, crew)
-        search = ExactSearch(sketch, k, crew)
-        found = (None if exact else _shortcut(sketch, search, crew)) or search.run(np.arange(count), _STAGE)
+        sketch = make_sketch(values, k, pool)
+        search = ExactSearch(sketch, k, pool)
+        found = (None if exact else _shortcut(sketch, search, pool)) or search.run(np.arange(count), _STAGE)
         # So few rows are drawn as they lie, which takes exact axes.
-        axes = principal_components(values, np.arange(count), 3, crew)[0] if count <= 4 else sketch.turned[:, :3]
-        outline = axes.astype(np.float32)
+        axes = principal_components(values, np.arange(count), 3, pool)[0] if count <= 4 else sketch.turned[:, :3]
+        principal_axes = axes.astype(np.float32)
     # Between unit vectors, half the squared distance is one minus the cosine.
     distances = (found.squares / 2 if metric == "cosine" else np.sqrt(found.squares)).astype(np.float32)
-    return SpotGraph(distinct.spots, found.indices, distances, np.array([distinct.unit]), outline)
+    return SpotGraph(distinct.spots, found.indices, distances, np.array([distinct.unit]), principal_axes)
 
 
-def _shortcut(sketch: Sketch, search: ExactSearch, crew: Crew) -> Found | None:
+def _shortcut(sketch: Sketch, search: ExactSearch, pool: ThreadPool) -> Found | None:
     """A graph found more cheaply than by exact search and nearly as good, if there is one to be had.
 
     Costs are counted, never timed, so that the choice, and with it the picture, does not depend on the machine's load.
@@ -63,8 +63,8 @@ def _shortcut(sketch: Sketch, search: ExactSearch, crew: Crew) -> Found | None:
         found.indices[short], found.squares[short] = search.run(short)
         return found
 
-    return accept(gpu.search(sketch, search.k, cost, _STAGE, crew)) or accept(
-        index.search(sketch, tuned, search.run(tuned).indices, cost, _STAGE, crew)
+    return accept(gpu.search(sketch, search.k, cost, _STAGE, pool)) or accept(
+        index.search(sketch, tuned, search.run(tuned).indices, cost, _STAGE, pool)
     )
 
 

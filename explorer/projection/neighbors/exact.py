@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.base.threads import ThreadPool, spans
 from explorer.projection.compiled import inlined, kernel
-from explorer.projection.crew import Crew, spans
 from explorer.projection.kdtree import tree_order
-from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, PAIR_COST, Floats, Sketch
-from explorer.projection.rows import BLOCK
+from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, PAIR_COST, Sketch
+from explorer.projection.rows import BLOCK, Floats
 
-Rows = NDArray[np.int32]
+Indices = NDArray[np.int32]
 Squares = NDArray[np.float64]
 
 _LEAF = 128
@@ -31,7 +31,7 @@ _COST_BETWEEN_CHECKS = 2**31
 class Found(NamedTuple):
     """Some rows' neighbors, nearest first, and their squared distances."""
 
-    indices: Rows
+    indices: Indices
     squares: Squares
 
     @classmethod
@@ -42,9 +42,9 @@ class Found(NamedTuple):
 class ExactSearch:
     """The tree over one layer's distinct rows."""
 
-    def __init__(self, sketch: Sketch, k: int, crew: Crew) -> None:
-        self._sketch, self.k, self._crew = sketch, k, crew
-        order = tree_order(sketch.turned[:, :LEAD], _LEAF, crew)
+    def __init__(self, sketch: Sketch, k: int, pool: ThreadPool) -> None:
+        self._sketch, self.k, self._pool = sketch, k, pool
+        order = tree_order(sketch.turned[:, :LEAD], _LEAF, pool)
         self._ranks = np.argsort(order)
         # The last leaf is filled up with a repeated row, which an infinite length keeps from being found again.
         self._members = np.pad(order, (0, -len(order) % _LEAF), mode="edge").reshape(-1, _LEAF)
@@ -55,7 +55,7 @@ class ExactSearch:
             leaves = self._leaves[span] = sketch.of(self._members[span])
             self._lengths[span] = np.einsum("ijk,ijk->ij", leaves, leaves) - sketch.slack[self._members[span]]
 
-        crew.each(fill, spans(len(self._members), BLOCK // (_LEAF * sketch.width)))
+        pool.each(fill, spans(len(self._members), BLOCK // (_LEAF * sketch.width)))
         self._lengths.ravel()[len(order) :] = np.inf
         boxed = sketch.turned[self._members.T, :LEAD]
         self._low, self._high, self._centers = (
@@ -73,14 +73,14 @@ class ExactSearch:
 
         # Very wide rows go fewer at a time, so that a search can be stopped soon.
         at_once = int(np.clip(2**21 // len(self._sketch.center), 16, _QUERIES))
-        self._crew.each(search, spans(len(queries), at_once), stage)
+        self._pool.each(search, spans(len(queries), at_once), stage)
         return found
 
     def cost_per_row(self, sample: NDArray[np.intp]) -> float:
         """What a search costs, in the sketch's units, judged by these rows."""
         return sum(self._search(np.array([row], np.int32))[1] for row in sample) / len(sample)
 
-    def _search(self, queries: Rows) -> tuple[Found, int]:
+    def _search(self, queries: Indices) -> tuple[Found, int]:
         ranks, lead = self._ranks[queries], self._sketch.turned[queries, :LEAD]
         values, width, scale = self._sketch.values, self._sketch.width, self._sketch.gain**2
         found = Found.blank(len(queries), self.k)
@@ -100,7 +100,7 @@ class ExactSearch:
         step = max(1, min(_VISITS, _COST_BETWEEN_CHECKS // (len(queries) * _LEAF * (width + PAIR_COST))))
         cost = 0
         while len(visits):
-            self._crew.check()
+            self._pool.check()
             pairs, measured = _visit(visits[:step], values, scale, *asked, *tree, *scratch, *found)
             cost += pairs * (width + PAIR_COST) + measured * values.shape[1] * MEASURE_COST
             visits = visits[step:][gaps[visits[step:]] <= scale * found.squares[:, -1].max()]
@@ -116,7 +116,7 @@ def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray
 
 
 @inlined
-def _offer(values: Floats, row: int, other: int, indices: Rows, squares: Squares, query: int) -> None:
+def _offer(values: Floats, row: int, other: int, indices: Indices, squares: Squares, query: int) -> None:
     """Measure a pair, and sort `other` into the query's list if it belongs there."""
     quick = np.float32(0)
     for feature in range(values.shape[1]):
@@ -148,7 +148,7 @@ def _reach(squares: Squares, query: int, scale: float) -> np.float32:
 
 
 @kernel
-def _offer_all(values: Floats, queries: Rows, candidates: Rows, indices: Rows, squares: Squares) -> None:
+def _offer_all(values: Floats, queries: Indices, candidates: Indices, indices: Indices, squares: Squares) -> None:
     for query in range(len(queries)):
         for slot in range(candidates.shape[1]):
             if 0 <= candidates[query, slot] != queries[query]:
@@ -160,12 +160,12 @@ def _visit(
     visits: NDArray[np.intp],
     values: Floats,
     scale: float,
-    queries: Rows,
+    queries: Indices,
     sketches: Floats,
     query_lengths: Floats,
     lead: Floats,
     slack: Floats,
-    members: Rows,
+    members: Indices,
     leaves: Floats,
     lengths: Floats,
     low: Floats,
@@ -174,7 +174,7 @@ def _visit(
     products: Floats,
     gaps: Floats,
     active: NDArray[np.int64],
-    indices: Rows,
+    indices: Indices,
     squares: Squares,
 ) -> tuple[int, int]:
     """Improve the queries' lists from these leaves. Counts the pairs that were multiplied, and that were measured."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from explorer.projection.crew import Crew, spans
+from explorer.base.threads import ThreadPool, spans
 from explorer.projection.neighbors.exact import Found, nearest_of
 from explorer.projection.neighbors.sketch import Sketch
 
@@ -28,7 +28,7 @@ def find_device() -> str | None:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 
 
-def search(sketch: Sketch, k: int, exact_cost: float, stage: str, crew: Crew) -> Found | None:
+def search(sketch: Sketch, k: int, exact_cost: float, stage: str, pool: ThreadPool) -> Found | None:
     """Every row's neighbors, or None where there is no GPU, it has no room, or exact search costs less."""
     values = sketch.values
     count, features = values.shape
@@ -42,7 +42,7 @@ def search(sketch: Sketch, k: int, exact_cost: float, stage: str, crew: Crew) ->
         rows -= torch.tensor(sketch.center, device=device)
         lengths = torch.linalg.vector_norm(rows, dim=1).square()
         for span in spans(count, _PAIRS_AT_ONCE // count):
-            crew.report(stage, span.start / count)
+            pool.report(stage, span.start / count)
             nearest = torch.addmm(lengths, rows[span], rows.T, alpha=-2).topk(min(2 * k + 1, count), largest=False)
             candidates = nearest.indices.cpu().numpy()
             found.indices[span], found.squares[span] = nearest_of(values, np.arange(count)[span], candidates, k)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.crew import Crew, hire, spans
-from explorer.projection.isolated import Report, run_isolated
+from explorer.base.threads import ThreadPool, spans, thread_pool
+from explorer.projection.isolated import ReportShare, run_isolated
 from explorer.projection.kdtree import tree_order
-from explorer.projection.neighbors.exact import Found, Rows, nearest_of
-from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, Floats, Sketch
+from explorer.projection.neighbors.exact import Found, Indices, nearest_of
+from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, Sketch
+from explorer.projection.rows import Floats
 from explorer.store import Arrays
 
 _AIM = 0.997
@@ -22,7 +23,7 @@ _QUERY_COST, _CODE_COST, _CANDIDATE_COST = 3e5, 2, 3000
 
 
 def search(
-    sketch: Sketch, sample: NDArray[np.intp], truth: Rows, exact_cost: float, stage: str, crew: Crew
+    sketch: Sketch, sample: NDArray[np.intp], truth: Indices, exact_cost: float, stage: str, pool: ThreadPool
 ) -> Found | None:
     """Every row's neighbors, or None if no setting finds the sample's true ones for less than exact search costs."""
     budget = 0.7 * exact_cost / len(sketch.values)
@@ -33,13 +34,13 @@ def search(
         _search,
         {"values": sketch.values, "codes": sketch.turned[:, : sketch.width], "sample": sample, "truth": truth},
         {"budget": budget},
-        lambda done: crew.report(stage, done),
+        lambda done: pool.report(stage, done),
     )
     return Found(**result) if result else None
 
 
 def _search(
-    report: Report, values: Floats, codes: Floats, sample: NDArray[np.intp], truth: Rows, budget: float
+    report: ReportShare, values: Floats, codes: Floats, sample: NDArray[np.intp], truth: Indices, budget: float
 ) -> Arrays:
     import faiss
 
@@ -61,14 +62,14 @@ def _search(
         rows = order[span]
         found.indices[rows], found.squares[rows] = nearest_of(values, rows, index.search(codes[rows], width)[1], k)
 
-    with hire(lambda _, done: report(done)) as crew:
+    with thread_pool(lambda _, done: report(done)) as pool:
         # Queries that lie together share lists and candidates, which then stay in the processor's cache.
-        order = tree_order(codes[:, :LEAD], _QUERIES, crew)
-        crew.each(query, spans(count, _QUERIES), "Searching")
+        order = tree_order(codes[:, :LEAD], _QUERIES, pool)
+        pool.each(query, spans(count, _QUERIES), "Searching")
     return found._asdict()
 
 
-def _tune(index: Any, queries: Floats, truth: Rows, features: int, budget: float) -> tuple[int, int] | None:
+def _tune(index: Any, queries: Floats, truth: Indices, features: int, budget: float) -> tuple[int, int] | None:
     """The cheapest numbers of lists to scan and of candidates to measure that reach the aim within the budget."""
     k, plan = truth.shape[1], None
     candidate_cost = _CANDIDATE_COST + MEASURE_COST * features

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.crew import Crew, spans
-from explorer.projection.rows import BLOCK
-
-Floats = NDArray[np.float32]
+from explorer.base.threads import ThreadPool, spans
+from explorer.projection.rows import BLOCK, Floats
 
 LEAD = 8
 """How many axes the tree's boxes have."""
@@ -45,7 +43,7 @@ class Sketch:
         return _centered(self.values[rows], self.center, self.gain)
 
 
-def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
+def make_sketch(values: Floats, k: int, pool: ThreadPool) -> Sketch:
     """Sketch rows for a search of `k` neighbors. `turned` does not depend on `k`."""
     count, features = values.shape
     random = np.random.default_rng(0)
@@ -56,7 +54,7 @@ def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
     gain = 2.0 ** min(120, -math.frexp(typical)[1]) if typical < 1e-9 else 1.0
     sample = _centered(sample, center, gain)
     trials = sample[:: -(-len(sample) // _TRIALS)].copy()
-    axes = _principal_axes(sample, random, crew)
+    axes = _principal_axes(sample, random, pool)
 
     turned = np.empty((count, axes.shape[1]), np.float32)
     lengths = np.empty(count, np.float32)
@@ -67,9 +65,9 @@ def make_sketch(values: Floats, k: int, crew: Crew) -> Sketch:
         turned[span], lengths[span] = block @ axes, _squares(block)
         squares[span] = lengths[span, None] - 2 * (block @ trials.T)
 
-    crew.each(turn, spans(count, max(32, BLOCK // features)))
+    pool.each(turn, spans(count, max(32, BLOCK // features)))
     reach = np.partition(squares.T, k, axis=1)[:, k] + _squares(trials)
-    width = _cheapest_width(turned, trials @ axes, reach, features, crew)
+    width = _cheapest_width(turned, trials @ axes, reach, features, pool)
     if turned.shape[1] < LEAD:
         turned = np.pad(turned, [(0, 0), (0, LEAD - turned.shape[1])])
     return Sketch(values, center, gain, turned, width, lengths * (1e-6 * (4 + features**0.5)) + 1e-33)
@@ -86,7 +84,7 @@ def _squares(rows: Floats) -> Floats:
     return np.einsum("ij,ij->i", rows, rows)
 
 
-def _principal_axes(sample: Floats, random: np.random.Generator, crew: Crew) -> Floats:
+def _principal_axes(sample: Floats, random: np.random.Generator, pool: ThreadPool) -> Floats:
     """Orthonormal columns, roughly the sample's principal axes. Rougher ones make the search slower, never wrong."""
     from scipy.linalg import qr
 
@@ -97,16 +95,16 @@ def _principal_axes(sample: Floats, random: np.random.Generator, crew: Crew) -> 
     features = sample.shape[1]
     width = min(features, len(sample), int(np.clip(features // 4, 64, 256)), max(LEAD, 2**21 // features))
     axes = sample.T @ random.standard_normal((len(sample), width), np.float32)
-    crew.check()
+    pool.check()
     axes = qr(axes, mode="economic", check_finite=False)[0]
-    crew.check()
+    pool.check()
     axes = qr(sample.T @ (sample @ axes), mode="economic", check_finite=False)[0]
-    crew.check()
+    pool.check()
     scores = (sample @ axes).astype(np.float64)
     return axes @ np.linalg.eigh(scores.T @ scores).eigenvectors[:, ::-1].astype(np.float32)
 
 
-def _cheapest_width(turned: Floats, trials: Floats, reach: Floats, features: int, crew: Crew) -> int:
+def _cheapest_width(turned: Floats, trials: Floats, reach: Floats, features: int, pool: ThreadPool) -> int:
     """A wider sketch costs more for every pair, and leaves fewer pairs to measure in full. Trial rows tell how many."""
     stride = -(-len(turned) // 20_000)
     rows = turned[::stride]
@@ -116,7 +114,7 @@ def _cheapest_width(turned: Floats, trials: Floats, reach: Floats, features: int
     for width in (16, 32, 48, 64, 96, 128, 192, 256):
         if width > turned.shape[1] or width >= features:
             break
-        crew.check()
+        pool.check()
         more, trial = rows[:, used:width], trials[:, used:width]
         bounds += _squares(more)[:, None] + _squares(trial) - 2 * (more @ trial.T)
         survivors = np.count_nonzero(bounds <= reach) / len(trials)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
-from explorer.projection.crew import Crew, spans
+from explorer.base.threads import ThreadPool, spans
 from explorer.projection.graph import SpotGraph
-from explorer.projection.layout import Preview
+from explorer.projection.layout import LayoutPreview
 from explorer.projection.start import starting_places
 from explorer.projection.tsne.gradient import Gradient
 
@@ -27,21 +27,27 @@ def neighbors_needed(perplexity: float) -> int:
 
 
 def tsne_layout(
-    graph: SpotGraph, dimensions: int, random: np.random.Generator, crew: Crew, show: Preview, *, perplexity: float
+    graph: SpotGraph,
+    dimensions: int,
+    random: np.random.Generator,
+    pool: ThreadPool,
+    show: LayoutPreview,
+    *,
+    perplexity: float,
 ) -> NDArray[np.float64]:
     """Each spot's place."""
-    crew.report(_STAGE, 0)
+    pool.report(_STAGE, 0)
     from openTSNE import TSNEEmbedding
     from openTSNE.affinity import PrecomputedAffinities
 
-    links = affinities(graph.indices, graph.distances, perplexity, crew)
-    start = starting_places(graph.outline[:, :dimensions], links, random, crew)
-    gradient = Gradient(len(start), crew)
+    links = affinities(graph.indices, graph.distances, perplexity, pool)
+    start = starting_places(graph.principal_axes[:, :dimensions], links, random, pool)
+    gradient = Gradient(len(start), pool)
 
     def objective(places: NDArray[np.float64], exaggerated: csr_matrix, **_: Any) -> tuple[float, NDArray[np.float64]]:
         if gradient.calls % _STEPS_BETWEEN_PREVIEWS == 0:
             show(np.asarray(places, np.float32))
-        crew.report(_STAGE, min(1, gradient.calls / (_EARLY_STEPS + _LATE_STEPS)))
+        pool.report(_STAGE, min(1, gradient.calls / (_EARLY_STEPS + _LATE_STEPS)))
         # openTSNE only logs the loss, so it is not computed.
         return 0.0, gradient(np.asarray(places), exaggerated)
 
@@ -51,7 +57,9 @@ def tsne_layout(
     return np.asarray(embedding)
 
 
-def affinities(indices: NDArray[np.int32], distances: NDArray[np.float32], perplexity: float, crew: Crew) -> csr_matrix:
+def affinities(
+    indices: NDArray[np.int32], distances: NDArray[np.float32], perplexity: float, pool: ThreadPool
+) -> csr_matrix:
     """The symmetric probabilities of pairs, which sum to 1."""
     from openTSNE.affinity import joint_probabilities_nn
 
@@ -67,7 +75,7 @@ def affinities(indices: NDArray[np.int32], distances: NDArray[np.float32], perpl
             indices[span].copy(), scaled, [perplexity], False, "point-wise", n_reference_samples=count
         ).astype(np.float32)
 
-    crew.each(calibrate, spans(count, 2**16 // k))
+    pool.each(calibrate, spans(count, 2**16 // k))
     directed = vstack([parts.pop(start) for start in sorted(parts)], "csr")
-    crew.check()
+    pool.check()
     return csr_matrix((directed + directed.T) * np.float32(0.5 / count))

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from explorer.base.threads import ThreadPool, spans
 from explorer.projection.compiled import inlined, kernel
-from explorer.projection.crew import Crew, spans
 from explorer.projection.kdtree import tree_order
+from explorer.projection.rows import Floats
 
-Floats = NDArray[np.float32]
 f32 = np.float32
 
 _LEAF = 8
@@ -33,9 +33,9 @@ _OWN, _PUSH, _TOTAL, _SCRATCH = (plane * _TILE for plane in (0, 3, 6, 7))
 class Gradient:
     """The gradient for one layout, step after step."""
 
-    def __init__(self, count: int, crew: Crew) -> None:
+    def __init__(self, count: int, pool: ThreadPool) -> None:
         self.calls = 0
-        self._crew = crew
+        self._pool = pool
         self._places = np.zeros((count, 4), f32)
         self._places[:, _MASS] = 1
         self._order = np.empty(0, np.int32)
@@ -47,7 +47,7 @@ class Gradient:
             np.empty(count, f32),
         )
         tiles = -(-count // _TILE)
-        self._shares = spans(tiles, int(np.clip(tiles // (2 * crew.threads) + 1, 32, 512)))
+        self._shares = spans(tiles, int(np.clip(tiles // (2 * pool.threads) + 1, 32, 512)))
 
     def __call__(self, places: NDArray[np.float64], links: csr_matrix) -> NDArray[np.float64]:
         """A quarter of the gradient of the KL divergence, which is the scale that openTSNE's step sizes expect."""
@@ -56,7 +56,7 @@ class Gradient:
             self._places[:, axis] = places[:, axis]
         # Between sorts the boxes are still refitted, so a stale order costs time, not accuracy.
         if self.calls % _STEPS_BETWEEN_SORTS == 0:
-            self._order = tree_order(self._places[:, :dimensions], _LEAF, self._crew)
+            self._order = tree_order(self._places[:, :dimensions], _LEAF, self._pool)
         self.calls += 1
         in_order = self._places.take(self._order, axis=0)
         _fit_nodes(in_order, self._nodes)
@@ -67,7 +67,7 @@ class Gradient:
             _repel(tiles.start, tiles.stop, *tree, self._push, self._totals)
             _attract(tiles.start * _TILE, min(tiles.stop * _TILE, count), self._places, *graph, self._pull)
 
-        self._crew.each(forces, self._shares)
+        self._pool.each(forces, self._shares)
         # Each row's total includes its likeness to itself, which is 1.
         total = max(float(self._totals.sum(dtype=np.float64)) - count, 1e-6 * count)
         return np.ascontiguousarray((self._pull - self._push / f32(total))[:, :dimensions], np.float64)

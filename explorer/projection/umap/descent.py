@@ -15,10 +15,10 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from explorer.base.threads import ThreadPool, spans
 from explorer.projection.compiled import inlined, kernel
-from explorer.projection.crew import Crew, spans
+from explorer.projection.rows import Floats
 
-Floats = NDArray[np.float32]
 f32 = np.float32
 
 _TILE = 64
@@ -39,15 +39,15 @@ class Descent:
     """The places of a graph's rows, an epoch at a time."""
 
     def __init__(
-        self, links: csr_matrix, start: Floats, a: float, b: float, random: np.random.Generator, crew: Crew
+        self, links: csr_matrix, start: Floats, a: float, b: float, random: np.random.Generator, pool: ThreadPool
     ) -> None:
         self._count, self._dimensions = start.shape
-        self._curve, self._random, self._crew = (f32(a), f32(b)), random, crew
+        self._curve, self._random, self._pool = (f32(a), f32(b)), random, pool
         # Rows of like degree share a tile, so that few lanes idle. They move only within a window, to stay near their
         # neighbors in memory.
         order = np.lexsort((-np.diff(links.indptr), np.arange(self._count) // _WINDOW))
         self._ranks = np.argsort(order).astype(np.uint32)
-        self._links = _tile_links(links, order, self._ranks, crew)
+        self._links = _tile_links(links, order, self._ranks, pool)
         bounds = self._links[0]
         tiles = len(bounds) - 1
 
@@ -58,7 +58,7 @@ class Descent:
         self._epoch = 0
 
         work = np.cumsum(np.diff(bounds) + _NEGATIVES) * _TILE
-        shares = int(max(min(crew.threads, work[-1] // _LEAST_SHARE), 1 + work[-1] // 2**22))
+        shares = int(max(min(pool.threads, work[-1] // _LEAST_SHARE), 1 + work[-1] // 2**22))
         cuts = [0, *np.searchsorted(work, work[-1] * np.arange(1, shares) / shares).tolist(), tiles]
         self._shares = [(cuts[share], cuts[share + 1], np.empty(_SCRATCH, f32)) for share in range(shares)]
         self._shuffled = random.permutation(self._count).astype(np.uint32)
@@ -78,12 +78,12 @@ class Descent:
         starts = self._random.integers(0, size, (len(self._moments), _NEGATIVES), np.uint32)
         rate *= (1 - _SQUARE_DECAY**self._epoch) ** 0.5 / (1 - _MEAN_DECAY**self._epoch)
         state = self._places, self._next, self._moments, negatives, starts
-        self._crew.each(lambda share: _epoch(*share, *self._links, *state, *self._curve, f32(rate)), self._shares)
+        self._pool.each(lambda share: _epoch(*share, *self._links, *state, *self._curve, f32(rate)), self._shares)
         self._places, self._next = self._next, self._places
 
 
 def _tile_links(
-    links: csr_matrix, order: NDArray[np.intp], ranks: NDArray[np.uint32], crew: Crew
+    links: csr_matrix, order: NDArray[np.intp], ranks: NDArray[np.uint32], pool: ThreadPool
 ) -> tuple[NDArray[np.int64], NDArray[np.uint32], Floats, Floats]:
     """The links as (slot, lane) tables in which each tile owns a range of slots, and each lane's total weight."""
     degrees = np.diff(links.indptr)
@@ -96,7 +96,7 @@ def _tile_links(
         cells = np.repeat(offsets[span], degrees[span]) + np.arange(edges.start, edges.stop) * _TILE
         targets[cells], weights[cells] = ranks[links.indices[edges]], links.data[edges]
 
-    crew.each(fill, spans(len(order), 2**13))
+    pool.each(fill, spans(len(order), 2**13))
     totals = np.zeros((len(bounds) - 1) * _TILE, f32)
     totals[ranks] = np.add.reduceat(links.data, links.indptr[:-1])
     return bounds, targets.reshape(-1, _TILE), weights.reshape(-1, _TILE), totals.reshape(-1, _TILE)

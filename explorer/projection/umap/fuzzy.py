@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from explorer.projection.crew import Crew, spans
+from explorer.base.threads import ThreadPool, spans
 
 _NEWTON_STEPS = 12
 
 
-def fuzzy_graph(indices: NDArray[np.int32], distances: NDArray[np.float32], crew: Crew) -> csr_matrix:
+def fuzzy_graph(indices: NDArray[np.int32], distances: NDArray[np.float32], pool: ThreadPool) -> csr_matrix:
     """The fuzzy union of every row's neighborhood. The lists leave the row itself out."""
     count, k = indices.shape
     weights = np.empty((count, k), np.float32)
@@ -19,12 +19,12 @@ def fuzzy_graph(indices: NDArray[np.int32], distances: NDArray[np.float32], crew
     def weigh(span: slice) -> None:
         weights[span] = _memberships(np.ascontiguousarray(distances[span].T)).T
 
-    crew.each(weigh, spans(count, 2**16 // k))
+    pool.each(weigh, spans(count, 2**16 // k))
     directed = csr_matrix((weights.ravel(), indices.flatten(), np.arange(count + 1) * k), (count, count))
     directed.sort_indices()
-    crew.check()
+    pool.check()
     back = directed.T.tocsr()
-    crew.check()
+    pool.check()
     return directed + back - directed.multiply(back)
 
 

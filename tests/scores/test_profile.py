@@ -5,7 +5,7 @@ from pandas.testing import assert_frame_equal
 from sklearn.neighbors import KNeighborsClassifier
 
 from explorer.scores import spaces
-from tests.analysis.cases import blobs, noise, textbook_cka
+from tests.scores.cases import blobs, noise, textbook_cka
 
 ACCURACIES = ["knn_accuracy", "probe_accuracy"]
 
@@ -109,12 +109,3 @@ def test_a_sample_too_large_for_memory_gives_the_same_scores_from_disk(study_of,
     monkeypatch.setattr(spaces, "_IN_MEMORY_BYTES", 0)
     # Doubled, so that the first result is not simply recalled.
     assert_frame_equal(study_of(2 * points, labels).profile(["x"]), expected)
-
-
-def test_similarity_is_cka_by_name_and_warns_of_its_bias(study_of):
-    layers = {"a": noise(50, 4), "<b>": np.tanh(noise(50, 4)), "c": noise(50, 9, 1)}
-    layers["<b>"] = layers["<b>"] @ noise(4, 80)
-    found = study_of(layers).similarity(["c", "a", "<b>"])
-    assert list(found.index) == list(found.columns) == ["c", "a", "<b>"]
-    assert_allclose(found, [[textbook_cka(layers[i], layers[j]) for j in found] for i in found], atol=1e-5)
-    assert "'<b>', features outnumber rows" in repr(found) and "<b>" not in found._repr_html_()

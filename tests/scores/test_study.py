@@ -11,7 +11,7 @@ from explorer import ExplorerError
 from explorer.base.progress import Cancelled
 from explorer.projection import Settings, neighbors
 from explorer.scores import Study, memos, spaces
-from tests.analysis.cases import blobs, exact_graph, noise
+from tests.scores.cases import blobs, exact_graph, noise
 
 PCA = Settings.parse("pca")
 

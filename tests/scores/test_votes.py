@@ -3,9 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
-from explorer.scores.analysis import votes
-from explorer.scores.analysis.depth import prediction_depth
-from tests.analysis.cases import blobs, exact_graph
+from explorer.scores import votes
+from tests.scores.cases import blobs, exact_graph
 
 
 def test_accuracy_is_scikit_learns_leave_one_out():
@@ -34,9 +33,3 @@ def test_a_row_alone_in_its_class_is_not_scored():
 def test_small_classes_that_lie_apart_are_not_outvoted(size):
     points, labels = blobs(6, size)
     assert votes.knn_accuracy(exact_graph(points, votes.voter_count(labels))[0], labels) == 1
-
-
-def test_depth_is_the_first_layer_from_which_every_vote_agrees():
-    by_row = [[7, 7, 7], [1, 7, 7], [7, 1, 7], [7, 7, 1], [7, -1, 7], [7, 7, 7]]
-    predictions = np.array([7, 7, 7, 7, 7, -1])
-    assert_array_equal(prediction_depth(np.transpose(by_row), predictions), [0, 1, 2, 3, np.nan, np.nan])

@@ -1,15 +1,16 @@
-"""Exact distances between chosen rows, for the few questions that a neighbor graph cannot answer."""
+"""Exact distances between chosen rows, and the distances that are usual in a layer."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.scores.analysis.blocks import Points, Rows, spans
+from explorer.projection.rows import Floats
+from explorer.scores.blocks import RowNumbers, row_blocks
 
 
-def between(points: Points, first: Rows, second: Rows, metric: str = "euclidean") -> NDArray[np.float64]:
+def between(points: Floats, first: RowNumbers, second: RowNumbers, metric: str = "euclidean") -> NDArray[np.float64]:
     """The distance from each row in `first` to its partner in `second`. All must be finite."""
     distances = np.empty(len(first))
-    for span in spans(len(first), points.shape[1]):
+    for span in row_blocks(len(first), points.shape[1]):
         a, b = points[first[span]].astype(np.float64), points[second[span]].astype(np.float64)
         if metric == "cosine":
             distances[span] = np.square(_directions(a) - _directions(b)).sum(axis=1) / 2
@@ -24,14 +25,14 @@ def _directions(block: NDArray[np.float64]) -> NDArray[np.float64]:
     return block / np.linalg.norm(block, axis=1, keepdims=True)
 
 
-def nearest_to(points: Points, row: int, among: Rows, k: int, metric: str) -> Rows:
-    """The `k` rows of `among` that are nearest to `row`, nearest first, without `row` itself."""
-    others = among[among != row]
-    return others[np.argsort(between(points, np.full_like(others, row), others, metric), kind="stable")[:k]]
-
-
-def typical_gap(points: Points, rows: Rows) -> float:
+def typical_gap(points: Floats, rows: RowNumbers) -> float:
     """The lower quartile of the distances between unequal rows, from a seeded sample. 0 if it finds none."""
     first, second = np.random.default_rng(0).choice(rows, (2, 256))
     distances = between(points, first, second)
     return float(np.quantile(distances[distances > 0], 0.25)) if distances.any() else 0.0
+
+
+def median_distance(distances: NDArray[np.floating]) -> float:
+    """The median of the distances that are neither zero nor missing, or 1 without any: a unit that suits the layer."""
+    telling = distances[np.isfinite(distances) & (distances > 0)]
+    return float(np.median(telling.astype(np.float64))) if len(telling) else 1.0

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from explorer.scores.analysis import dimension
-from explorer.scores.analysis.units import measure_units
-from tests.analysis.cases import exact_graph, noise
+from explorer.scores import dimension
+from explorer.scores.units import measure_units
+from tests.scores.cases import exact_graph, noise
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])

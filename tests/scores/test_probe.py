@@ -7,9 +7,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from explorer.base.progress import silent
-from explorer.projection.crew import hire
-from explorer.scores.analysis import logistic, probe
-from tests.analysis.cases import blobs, noise
+from explorer.base.threads import thread_pool
+from explorer.scores import logistic, probe
+from tests.scores.cases import blobs, noise
 
 
 def accuracy(points, labels):
@@ -30,8 +30,8 @@ def test_weights_converge_to_scikit_learns(monkeypatch):
     monkeypatch.setattr(logistic, "_BLOCK_VALUES", 1000)
     points, labels = blobs(4, 60, apart=0.5)
     expected = LogisticRegression(fit_intercept=False, tol=1e-8).fit(points.astype(float), labels).coef_
-    with hire(silent) as crew:
-        assert_allclose(logistic.fit_logistic(points, labels, crew), expected, atol=5e-3)
+    with thread_pool(silent) as pool:
+        assert_allclose(logistic.fit_logistic(points, labels, pool), expected, atol=5e-3)
 
 
 def test_random_labels_score_chance_although_they_can_be_memorized():

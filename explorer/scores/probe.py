@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.progress import Progress, silent
-from explorer.projection.crew import Crew, hire
-from explorer.scores.analysis.blocks import Codes, Points, Rows, spans
-from explorer.scores.analysis.logistic import fit_logistic
-from explorer.scores.analysis.units import Units, measure_units
+from explorer.base.threads import ThreadPool, thread_pool
+from explorer.projection.rows import Floats
+from explorer.scores.blocks import Codes, RowNumbers, row_blocks
+from explorer.scores.logistic import fit_logistic
+from explorer.scores.units import Units, measure_units
 
 MAX_FEATURES = 4096
 _MAX_WEIGHTS = 1 << 22
@@ -30,20 +31,20 @@ def feature_limit(labels: Codes) -> int:
     return min(MAX_FEATURES, _MAX_WEIGHTS // len(np.unique(labels)))
 
 
-def probe_accuracy(points: Points, rows: Rows, labels: Codes, progress: Progress = silent) -> float:
+def probe_accuracy(points: Floats, rows: RowNumbers, labels: Codes, progress: Progress = silent) -> float:
     """The probe's accuracy on the held-out part of `rows`, which are finite and have `labels`. NaN if too few."""
     test = held_out(labels)
     if not test.any():
         return np.nan
     codes = np.unique(labels, return_inverse=True)[1]
     units, limit = measure_units(points, rows[~test]), feature_limit(labels)
-    with hire(progress) as crew:
-        weights = fit_logistic(_features(points, rows[~test], units, limit, crew), codes[~test], crew)
-        guesses = (_features(points, rows[test], units, limit, crew) @ weights.T).argmax(axis=1)
+    with thread_pool(progress) as pool:
+        weights = fit_logistic(_features(points, rows[~test], units, limit, pool), codes[~test], pool)
+        guesses = (_features(points, rows[test], units, limit, pool) @ weights.T).argmax(axis=1)
     return float(np.mean(guesses == codes[test]))
 
 
-def _features(points: Points, rows: Rows, units: Units, limit: int, crew: Crew) -> Points:
+def _features(points: Floats, rows: RowNumbers, units: Units, limit: int, pool: ThreadPool) -> Floats:
     """Standardized units, and a column of ones. More than `limit` are summed with random signs into that many."""
     width = points.shape[1]
     scale = np.divide(1, units.deviation, out=np.zeros(width), where=~units.dead & (units.deviation > 0))
@@ -61,5 +62,5 @@ def _features(points: Points, rows: Rows, units: Units, limit: int, crew: Crew) 
             part = block[:, start : start + limit]
             features[span, : part.shape[1]] += part
 
-    crew.each(fill, spans(len(rows), width))
+    pool.each(fill, row_blocks(len(rows), width))
     return features

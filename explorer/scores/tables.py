@@ -1,12 +1,13 @@
-"""Tables that say, under their last line, what their figures leave out."""
+"""What the scores' tables share: the columns that describe a row, and a note on what the figures leave out."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
 
-import numpy as np
 import pandas as pd
 
-from explorer.scores.analysis.blocks import Rows
+from explorer.base.wording import some
+from explorer.data.samples import Samples
+from explorer.scores.blocks import RowNumbers
 
 
 class NotedFrame(pd.DataFrame):  # type: ignore[misc,unused-ignore]
@@ -36,18 +37,23 @@ def noted(frame: pd.DataFrame, notes: Iterable[str | None], **attrs: object) -> 
 def about(layers: Sequence[str], which: Iterable[object], remark: str) -> str | None:
     """One remark for all the layers that it is true of."""
     chosen = [repr(layer) for layer, true in zip(layers, which, strict=True) if true]
-    return f"In {_some(chosen)}, {remark}" if chosen else None
+    return f"In {some(chosen)}, {remark}" if chosen else None
 
 
 def sample_note(drawn: int, total: int, kind: str = "rows") -> str | None:
     return f"Computed on a seeded sample of {drawn:,} of the {total:,} {kind}." if drawn < total else None
 
 
-def rows_note(rows: Rows, remark: str) -> str | None:
+def rows_note(rows: RowNumbers, remark: str) -> str | None:
     """A remark that names the first few of the rows that it is true of."""
-    return f"{remark}: {'row' if len(rows) == 1 else 'rows'} {_some(rows)}." if len(rows) else None
+    return f"{remark}: {'row' if len(rows) == 1 else 'rows'} {some(rows)}." if len(rows) else None
 
 
-def _some(items: Sequence[str] | Rows) -> str:
-    shown = ", ".join(np.asarray(items[:5], str))
-    return shown if len(items) <= 5 else f"{shown} and {len(items) - 5:,} more"
+def described(samples: Samples, rows: RowNumbers, *columns: str) -> pd.DataFrame:
+    """These rows of the sample table, in those of the columns that it has."""
+    own = [name for name in columns if name in samples.table and name not in samples.metadata_columns]
+    return samples.table[own].iloc[rows].rename_axis("row")
+
+
+def ranked(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.sort_values("score", ascending=False, kind="stable")

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.scores.analysis.blocks import Codes
+from explorer.scores.blocks import Codes
 
 VOTERS = 10
 
@@ -14,7 +14,7 @@ def class_sizes(classes: Codes) -> NDArray[np.intp]:
 
 
 def voter_count(classes: Codes) -> int:
-    """`VOTERS`, or fewer where classes are so small that strangers would outvote a row's whole class."""
+    """`VOTERS`, or fewer where classes are so small that other classes would outvote a row's own."""
     return int(np.clip(2 * (np.median(class_sizes(classes)) - 1), 1, VOTERS))
 
 

@@ -1,6 +1,6 @@
-"""Plain threads over kernels that release the GIL.
+"""A cancellable thread pool for numerical code that releases the GIL.
 
-numba's own threading layer aborts the process when two threads enter it, so no kernel here is `parallel`. Work is cut
+numba's own threading layer aborts the process when two threads enter it, so no kernel is `parallel`. Work is cut
 into blocks that do not depend on the number of threads, and BLAS runs on one thread inside each, so that every sum is
 taken in the same order on any number of cores.
 """
@@ -36,12 +36,12 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-class Crew:
+class ThreadPool:
     """The threads of one job. The thread that made it works too, and is the only one to call `progress`."""
 
-    def __init__(self, pool: ThreadPoolExecutor, threads: int, progress: Progress) -> None:
+    def __init__(self, executor: ThreadPoolExecutor, threads: int, progress: Progress) -> None:
         self.threads = threads
-        self._pool = pool
+        self._executor = executor
         self._progress = progress
         self._owner = threading.get_ident()
         self._state = ("Starting", 0.0)
@@ -74,7 +74,7 @@ class Crew:
                     return
                 work(block)
 
-        helpers = [self._pool.submit(drain, False) for _ in range(min(self.threads, len(blocks)) - 1)]
+        helpers = [self._executor.submit(drain, False) for _ in range(min(self.threads, len(blocks)) - 1)]
         try:
             drain(True)
             for helper in helpers:
@@ -97,12 +97,12 @@ class Crew:
 
 
 @contextmanager
-def hire(progress: Progress) -> Iterator[Crew]:
-    """A crew of its own for one job, so that a cell never queues behind a worker."""
+def thread_pool(progress: Progress) -> Iterator[ThreadPool]:
+    """Threads for one job alone, so that a cell never queues behind a worker."""
     threads = thread_count()
     # Some builds of BLAS keep their thread limit per thread.
-    with _serial_blas(), ThreadPoolExecutor(threads, "explorer-projection", lambda: _blas().limit(limits=1)) as pool:
-        yield Crew(pool, threads, progress)
+    with _serial_blas(), ThreadPoolExecutor(threads, "explorer-pool", lambda: _blas().limit(limits=1)) as executor:
+        yield ThreadPool(executor, threads, progress)
 
 
 def _finishes(result: Callable[[float], object]) -> bool:

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial.distance import cdist
 
-from explorer.scores.analysis import distances, trust
-from tests.analysis.cases import exact_graph, noise
+from explorer.scores import trust
+from tests.scores.cases import exact_graph, noise
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
@@ -33,12 +32,3 @@ def test_distances_at_the_limit_of_float32_are_compared_without_overflow():
 def test_a_picture_of_a_few_rows_can_still_be_wrong():
     points = noise(12, 2)
     assert trust.trust(points, noise(12, 2, 1), *exact_graph(points, trust.neighborhood_size(12))).mean() < 0.7
-
-
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("scale", [1, 1e37, 1e-37])
-def test_exact_distances_are_scipys(metric, scale):
-    points, rows = noise(50, 7) * np.float32(scale), np.arange(50)
-    expected = cdist(points.astype(float), points.astype(float), metric)
-    assert_allclose(distances.between(points, rows, rows[::-1], metric), expected[rows, rows[::-1]])
-    assert_array_equal(distances.nearest_to(points, 3, rows, 99, metric), np.argsort(expected[3])[1:])

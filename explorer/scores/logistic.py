@@ -1,21 +1,19 @@
 """Multinomial logistic regression with scikit-learn's default penalty, by preconditioned L-BFGS in float32.
 
-A profile fits one for every layer, in a thread that must stop when asked. Activations have a few dominant directions,
-which cost plain L-BFGS hundreds of steps; damping those directions brings that down to tens. The products
-are shared among a crew, because BLAS's own threads spin between small calls and crawl on a machine that is training.
+A profile fits one for every layer, in a thread that must stop when asked, which scikit-learn's fit cannot. Activations
+have a few dominant directions, which slow plain L-BFGS, so those are damped. The products run in a thread pool, because
+BLAS's own threads spin between small calls and crawl on a machine that is training.
 """
 
 from collections import deque
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.crew import Crew
-from explorer.scores.analysis.blocks import spans
-
-Matrix: TypeAlias = NDArray[np.float32]
+from explorer.base.threads import ThreadPool
+from explorer.projection.rows import Floats
+from explorer.scores.blocks import row_blocks
 
 MAX_STEPS = 25
 _TOLERANCE = 1e-4
@@ -24,27 +22,27 @@ _BLOCK_VALUES = 1 << 21
 _DAMPED_DIRECTIONS = 64
 
 
-def fit_logistic(features: Matrix, classes: NDArray[np.intp], crew: Crew) -> Matrix:
+def fit_logistic(features: Floats, classes: NDArray[np.intp], pool: ThreadPool) -> Floats:
     """Weights (classes, features) that nearly minimize the summed cross-entropy plus half their squared length."""
     weights = np.zeros((classes.max() + 1, features.shape[1]), np.float32)
     logits = np.zeros((len(weights), len(features)), np.float32)
     precondition = _preconditioner(features)
-    history: deque[tuple[Matrix, Matrix]] = deque(maxlen=_HISTORY)
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=_HISTORY)
 
-    blocks = spans(len(features), features.shape[1] + len(weights), _BLOCK_VALUES)
+    blocks = row_blocks(len(features), features.shape[1] + len(weights), _BLOCK_VALUES)
 
-    def forward(weights: Matrix) -> Matrix:
+    def forward(weights: Floats) -> Floats:
         result = np.empty_like(logits)
-        crew.each(lambda rows: np.copyto(result[:, rows], (features[rows] @ weights.T).T), blocks)
+        pool.each(lambda rows: np.copyto(result[:, rows], (features[rows] @ weights.T).T), blocks)
         return result
 
-    def backward(errors: Matrix) -> Matrix:
-        return crew.total(lambda rows: errors[:, rows] @ features[rows], blocks)
+    def backward(errors: Floats) -> Floats:
+        return pool.total(lambda rows: errors[:, rows] @ features[rows], blocks)
 
     loss, errors = _loss(logits, weights, classes)
     gradient = backward(errors)
     for done in range(MAX_STEPS):
-        crew.report("Fitting a probe", done / MAX_STEPS)
+        pool.report("Fitting a probe", done / MAX_STEPS)
         step = -_newton_step(gradient, history, precondition)
         # Logits are linear in the weights, so trying a shorter step needs no further pass over the features.
         shift = forward(step)
@@ -69,7 +67,7 @@ def fit_logistic(features: Matrix, classes: NDArray[np.intp], crew: Crew) -> Mat
     return weights
 
 
-def _loss(logits: Matrix, weights: Matrix, classes: NDArray[np.intp]) -> tuple[float, Matrix]:
+def _loss(logits: Floats, weights: Floats, classes: NDArray[np.intp]) -> tuple[float, Floats]:
     """The objective, and its gradient with respect to the logits."""
     truth = classes, np.arange(len(classes))
     errors = logits - logits.max(axis=0)
@@ -82,7 +80,7 @@ def _loss(logits: Matrix, weights: Matrix, classes: NDArray[np.intp]) -> tuple[f
     return float(loss + np.log(totals).sum(dtype=np.float64)), errors
 
 
-def _preconditioner(features: Matrix) -> Callable[[Matrix], Matrix]:
+def _preconditioner(features: Floats) -> Callable[[Floats], Floats]:
     """A rough inverse of the Hessian, from the leading principal directions of some of the rows."""
     sample = features[:: max(1, len(features) // 1000)]
     sketch = np.random.default_rng(0).standard_normal((min(_DAMPED_DIRECTIONS, *sample.shape), len(sample)), np.float32)
@@ -97,8 +95,8 @@ def _preconditioner(features: Matrix) -> Callable[[Matrix], Matrix]:
 
 
 def _newton_step(
-    gradient: Matrix, history: deque[tuple[Matrix, Matrix]], precondition: Callable[[Matrix], Matrix]
-) -> Matrix:
+    gradient: Floats, history: deque[tuple[Floats, Floats]], precondition: Callable[[Floats], Floats]
+) -> Floats:
     """L-BFGS's two loops: the gradient times the inverse Hessian that the last steps imply."""
     result = gradient.copy()
     shares = []

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.scores.analysis.blocks import Points, Rows, spans
+from explorer.projection.rows import Floats
+from explorer.scores.blocks import RowNumbers, row_blocks
 
 # A constant comes out a few roundings apart in batches of different sizes.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -19,13 +20,13 @@ class Units:
     """Whether the unit has the same value in every row."""
 
 
-def measure_units(points: Points, rows: Rows) -> Units:
+def measure_units(points: Floats, rows: RowNumbers) -> Units:
     """The units' statistics over these rows, which must be finite and at least one."""
     # Sums about the first row, in float64, lose nothing to a large offset and cannot overflow.
     origin = points[rows[0]].astype(np.float64)
     total, squares = np.zeros_like(origin), np.zeros_like(origin)
     low, high = origin.copy(), origin.copy()
-    for span in spans(len(rows), points.shape[1]):
+    for span in row_blocks(len(rows), points.shape[1]):
         block = points[rows[span]]
         np.minimum(low, block.min(axis=0), out=low)
         np.maximum(high, block.max(axis=0), out=high)

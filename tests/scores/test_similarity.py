@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from explorer.scores.analysis import similarity
-from tests.analysis.cases import noise, textbook_cka
+from explorer.scores import similarity
+from tests.scores.cases import noise, textbook_cka
 
 
 def cka(*layers):
@@ -46,3 +46,12 @@ def test_memory_stays_far_below_one_gram_matrix(monkeypatch, rows, width):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6e6 < rows * rows * 4
+
+
+def test_similarity_is_cka_by_name_and_warns_of_its_bias(study_of):
+    layers = {"a": noise(50, 4), "<b>": np.tanh(noise(50, 4)), "c": noise(50, 9, 1)}
+    layers["<b>"] = layers["<b>"] @ noise(4, 80)
+    found = study_of(layers).similarity(["c", "a", "<b>"])
+    assert list(found.index) == list(found.columns) == ["c", "a", "<b>"]
+    assert_allclose(found, [[textbook_cka(layers[i], layers[j]) for j in found] for i in found], atol=1e-5)
+    assert "'<b>', features outnumber rows" in repr(found) and "<b>" not in found._repr_html_()

@@ -3,8 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.scores.analysis.blocks import Points, spans
-from explorer.scores.analysis.distances import between
+from explorer.base.errors import ProjectionError
+from explorer.base.progress import Progress
+from explorer.projection import METRICS, Settings
+from explorer.projection.rows import Floats
+from explorer.scores.blocks import row_blocks
+from explorer.scores.distances import between
+from explorer.scores.memos import remember
+from explorer.scores.spaces import OpenLayer
+from explorer.store import Arrays
 
 NEIGHBORS = 15
 
@@ -15,11 +22,7 @@ def neighborhood_size(rows: int) -> int:
 
 
 def trust(
-    points: Points,
-    coordinates: NDArray[np.float32],
-    neighbors: NDArray[np.int32],
-    distances: NDArray[np.float32],
-    metric: str = "euclidean",
+    points: Floats, coordinates: Floats, neighbors: NDArray[np.int32], distances: Floats, metric: str = "euclidean"
 ) -> NDArray[np.float32]:
     """The share of each row's true neighbors that are as many of its nearest in the picture. NaN if it is not drawn."""
     from scipy.spatial import KDTree
@@ -31,9 +34,9 @@ def trust(
         shares[drawn] = 1
         return shares
 
-    picture = _shaken(coordinates[drawn])
+    picture = _jittered(coordinates[drawn])
     tree = KDTree(picture)
-    for span in spans(len(drawn), k):
+    for span in row_blocks(len(drawn), k):
         rows = drawn[span]
         shown = drawn[tree.query(picture[span], k + 1, workers=-1)[1][:, 1:]]
         kept = (shown[:, :, None] == neighbors[rows][:, None, :]).any(axis=2)
@@ -46,9 +49,24 @@ def trust(
     return shares
 
 
-def _shaken(coordinates: NDArray[np.float32]) -> NDArray[np.float64]:
+def _jittered(coordinates: NDArray[np.float32]) -> NDArray[np.float64]:
     """The points, moved by far less than float32 resolves. A k-d tree takes quadratic time over coincident ones."""
     picture = coordinates.astype(np.float64)
     sizes = np.abs(picture).max(axis=1, keepdims=True)
     sizes[sizes == 0] = sizes[sizes > 0].min() if sizes.any() else 1
     return picture + 1e-10 * sizes * np.random.default_rng(0).uniform(-1, 1, picture.shape)
+
+
+def by_row(layer: OpenLayer, settings: Settings, progress: Progress) -> Floats:
+    """Each row's trust in the layout that `settings` describe."""
+    if settings.metric not in METRICS:
+        raise ProjectionError(
+            f"trust cannot find true neighbors by the metric {settings.metric!r}. Use 'euclidean' or 'cosine'."
+        )
+    coordinates = layer.space.layout(settings, progress).coordinates
+
+    def compute() -> Arrays:
+        graph = layer.space.graph(neighborhood_size(int(np.sum(layer.space.finite))), settings.metric, progress)
+        return {"trust": trust(layer.points, coordinates, graph.indices, graph.distances, settings.metric)}
+
+    return np.array(remember(layer.memo, "trust", (settings.metric, coordinates), compute)["trust"])

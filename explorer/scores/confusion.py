@@ -1,0 +1,31 @@
+"""How often each label meets each prediction."""
+
+import numpy as np
+import pandas as pd
+
+from explorer.data.samples import Samples
+from explorer.scores.applicability import require
+from explorer.scores.tables import noted, rows_note
+
+DENSE_CLASSES = 4096
+
+
+def table(samples: Samples) -> pd.DataFrame:
+    """Counts, with a row a label and a column a prediction: square, over the class values that occur as either."""
+    from scipy.sparse import csc_array
+
+    require("confusion", samples)
+    labels, predictions = samples.label_codes, samples.prediction_codes
+    assert labels is not None and predictions is not None
+    known = (labels >= 0) & (predictions >= 0)
+    classes, places = np.unique(np.concatenate([labels[known], predictions[known]]), return_inverse=True)
+    ones = np.ones(np.count_nonzero(known), np.int64)
+    counts = csc_array((ones, tuple(places.reshape(2, -1))), shape=(len(classes), len(classes)))
+
+    values = pd.Index([samples.class_values[code] for code in classes], tupleize_cols=False)
+    axes = values.rename("label"), values.rename("prediction")
+    if len(classes) > DENSE_CLASSES:
+        frame = pd.DataFrame.sparse.from_spmatrix(counts, *axes)
+    else:
+        frame = pd.DataFrame(counts.toarray(), *axes)
+    return noted(frame, [rows_note(np.flatnonzero(~known), "Left out for want of a label or a prediction")])

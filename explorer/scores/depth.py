@@ -1,0 +1,48 @@
+"""Prediction depth (Baldock et al. 2021): how far into the network a row travels before its prediction is settled."""
+
+from collections.abc import Iterable, Sequence
+from itertools import starmap
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer.base.progress import Progress
+from explorer.data.samples import Samples
+from explorer.projection.rows import Floats
+from explorer.scores import votes
+from explorer.scores.applicability import require
+from explorer.scores.blocks import Codes
+from explorer.scores.memos import remember
+from explorer.scores.spaces import OpenLayer, Spaces
+from explorer.store import Arrays
+
+
+def prediction_depth(votes_by_layer: Iterable[Codes], predictions: Codes) -> NDArray[np.float32]:
+    """The position of the first layer from which every vote equals the prediction.
+
+    It is the number of layers where even the last one disagrees, and NaN where a vote or the prediction is missing.
+    """
+    depth = np.zeros(len(predictions), np.float32)
+    known = predictions >= 0
+    for position, voted in enumerate(votes_by_layer):
+        depth[voted != predictions] = position + 1
+        known &= voted >= 0
+    depth[~known] = np.nan
+    return depth
+
+
+def by_row(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Progress) -> Floats:
+    """Each row's depth in `layers`, which are in running order. A neighbor without a label votes for its prediction."""
+    require("prediction_depth", samples)
+    predictions, labels = samples.prediction_codes, samples.label_codes
+    assert predictions is not None
+    classes = predictions if labels is None else np.where(labels >= 0, labels, predictions)
+
+    def votes_in(layer: OpenLayer, report: Progress) -> Codes:
+        def compute() -> Arrays:
+            neighbors = layer.space.graph(votes.VOTERS, progress=report).indices
+            return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[classes >= 0])], classes)}
+
+        return remember(layer.memo, "votes", (classes,), compute)["votes"]
+
+    return prediction_depth(starmap(votes_in, spaces.each(layers, "Voting in", progress)), predictions)

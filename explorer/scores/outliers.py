@@ -1,0 +1,31 @@
+"""Rows that lie unusually far from their neighbors."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from explorer.base.progress import Progress
+from explorer.data.samples import Samples
+from explorer.scores.distances import median_distance
+from explorer.scores.spaces import OpenLayer
+from explorer.scores.tables import described, noted, ranked
+
+NEIGHBORS = 10
+
+
+def isolation(neighbors: NDArray[np.int32], distances: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Each row's mean distance to its neighbors, or NaN if it has none."""
+    present = neighbors >= 0
+    counts = present.sum(axis=1)
+    return distances.sum(axis=1, where=present, dtype=np.float64) / np.where(counts > 0, counts, np.nan)
+
+
+def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFrame:
+    graph = layer.space.graph(NEIGHBORS, progress=progress)
+    distances = isolation(graph.indices, graph.distances)
+    rows = np.flatnonzero(~np.isnan(distances))
+    frame = described(samples, rows, "label", "label_name")
+    frame.insert(0, "score", distances[rows] / median_distance(distances))
+    frame.insert(1, "distance", distances[rows])
+    notes = [layer.left_out_note, None if distances[rows].any() else f"No two rows differ in {layer.name!r}."]
+    return noted(ranked(frame), notes, layer=layer.name)

@@ -1,6 +1,6 @@
 """How much longer training takes under the monitor, and how its memory grows.
 
-python -m benchmarks.monitor [mlp] [ClassMLP] [resnet18] [memory]
+python -m benchmarks.monitor [mlp] [resnet18] [memory]
 """
 
 import argparse
@@ -9,15 +9,13 @@ import itertools
 import multiprocessing
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import psutil
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from explorer import Monitor
 
@@ -26,17 +24,6 @@ INTERVAL = 50
 
 def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
-
-
-class ClassMLP(nn.Module):
-    """The same MLP with a `forward` of its own, where the guard needs a hook on each layer."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.fc1, self.fc2, self.fc3 = nn.Linear(784, 512), nn.Linear(512, 512), nn.Linear(512, 10)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.fc3(self.fc2(self.fc1(x).relu()).relu())
 
 
 def resnet18() -> nn.Module:
@@ -50,46 +37,17 @@ class Case:
     model: Callable[[], nn.Module]
     shape: tuple[int, ...]
     optimizer: type[torch.optim.SGD | torch.optim.Adam]
-    source: Literal["images", "tensors", "ready"] = "ready"
-    """A shuffling DataLoader of images or of tensors, or batches that lie ready."""
-    processes: int = 24
+    processes: int = 8
     intervals: int = 3
     turn: int = 10
     """How many steps each run takes before the next one's turn."""
 
 
-OPTIMIZERS = torch.optim.Adam, torch.optim.SGD
 CASES = [
-    *(Case(mlp, (64, 784), optimizer, "images") for optimizer in OPTIMIZERS),
-    *(Case(mlp, (64, 784), optimizer, "tensors") for optimizer in OPTIMIZERS),
-    *(Case(mlp, (size, 784), optimizer) for size in (64, 128) for optimizer in OPTIMIZERS),
-    *(Case(ClassMLP, (64, 784), optimizer, "images") for optimizer in OPTIMIZERS),
-    *(Case(ClassMLP, (64, 784), optimizer, "tensors") for optimizer in OPTIMIZERS),
-    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=6, intervals=1, turn=2),
+    Case(mlp, (64, 784), torch.optim.Adam),
+    Case(mlp, (64, 784), torch.optim.SGD),
+    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=1, intervals=1, turn=2),
 ]
-
-
-def inputs(case: Case) -> Iterator[torch.Tensor]:
-    size, *item = case.shape
-    if case.source == "ready":
-        yield from itertools.cycle(torch.randn(8, *case.shape))
-    count = 200 * size
-    dataset = images(count) if case.source == "images" else TensorDataset(torch.randn(count, *item), torch.zeros(count))
-    while True:
-        yield from (batch.view(case.shape) for batch, _ in DataLoader(dataset, size, shuffle=True))
-
-
-def images(count: int) -> Dataset[tuple[torch.Tensor, int]]:
-    """torchvision's Fashion-MNIST dataset with ToTensor, holding random pixels so that nothing need be downloaded."""
-    from torchvision.datasets import FashionMNIST
-    from torchvision.transforms import ToTensor
-
-    class Noise(FashionMNIST):  # type: ignore[misc]
-        def __init__(self) -> None:
-            self.data, self.targets = torch.randint(256, (count, 28, 28), dtype=torch.uint8), torch.zeros(count)
-            self.transform, self.target_transform = ToTensor(), None
-
-    return Noise()
 
 
 def time_turns(case: Case) -> np.ndarray:
@@ -100,7 +58,7 @@ def time_turns(case: Case) -> np.ndarray:
     first = case.model()
     models = [first, *(copy.deepcopy(first, {id(one): one for one in first.parameters()}) for _ in range(2))]
     optimizer = case.optimizer(first.parameters(), lr=1e-4)
-    batches = inputs(case)
+    batches = itertools.cycle(torch.randn(8, *case.shape))
 
     def train(run: int, steps: int) -> float:
         start = time.perf_counter()
@@ -131,7 +89,7 @@ def overhead(case: Case) -> None:
     with context.Pool(1, maxtasksperchild=1) as pool:
         plain, monitored, again = np.array(pool.map(time_turns, [case] * case.processes, chunksize=1)).T
     print(
-        f"{case.model.__name__} {case.shape} {case.optimizer.__name__} {case.source}: "
+        f"{case.model.__name__} {case.shape} {case.optimizer.__name__}: "
         f"{np.median(plain) * 1000:.2f} ms a step, "
         f"monitored {with_interval(2 * monitored / (plain + again) - 1)}, "
         f"in all {2 * monitored.sum() / (plain + again).sum() - 1:+.1%}, "
@@ -142,27 +100,29 @@ def overhead(case: Case) -> None:
 
 def with_interval(shares: np.ndarray) -> str:
     """The median, and its 95% bootstrap interval."""
+    if len(shares) == 1:
+        return f"{shares[0]:+.1%}"
     medians = np.median(np.random.default_rng(0).choice(shares, (2000, len(shares))), axis=1)
     low, high = np.quantile(medians, [0.025, 0.975])
     return f"{np.median(shares):+.1%} ({low:+.1%} to {high:+.1%})"
 
 
 def memory() -> None:
-    """A million real calls of `step`, with a forward and backward pass only before those that are recorded."""
+    """200,000 real calls of `step`, with a forward and backward pass only before those that are recorded."""
     model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2))
     with Monitor(model) as monitor:
-        for step in range(1_000_000):
+        for step in range(200_000):
             if step % INTERVAL == 0:
                 model.zero_grad()
                 model(torch.randn(4, 8)).sum().backward()
             monitor.step(1.0)
-            if step + 1 in (100_000, 500_000, 1_000_000):
+            if step + 1 in (60_000, 100_000, 200_000):
                 print(f"after {step + 1:,} steps: {psutil.Process().memory_info().rss / 1e6:.1f} MB resident")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["mlp", "ClassMLP", "resnet18", "memory"])
+    parser.add_argument("parts", nargs="*", default=["mlp", "resnet18", "memory"])
     parts = parser.parse_args().parts
     for case in CASES:
         if case.model.__name__ in parts:

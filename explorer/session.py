@@ -33,10 +33,11 @@ if TYPE_CHECKING:
     from explorer.checkpoints import Report
     from explorer.data.labels import ClassNames
     from explorer.modules.layers import Pool
+    from explorer.modules.selectors import Selectors
     from explorer.view import View
 
 _Path = str | os.PathLike[str]
-_Layers = str | Sequence[str] | None
+_Names = str | Sequence[str] | None
 _LARGEST_COPY = 1 << 30
 
 
@@ -80,7 +81,7 @@ class Session:
         data: Any,
         *,
         checkpoint: Any = None,
-        layers: _Layers = None,
+        layers: Selectors | None = None,
         pool: Pool = "auto",
         limit: int | None = None,
         cache: _Path | None = None,
@@ -312,7 +313,7 @@ class Session:
         settings = Settings.parse(method, **options)
         return self._study.trust(self._capture([layer], pool)[0], settings, pool)
 
-    def profile(self, layers: _Layers = None) -> pd.DataFrame:
+    def profile(self, layers: Selectors | None = None) -> pd.DataFrame:
         """Score each layer, to see where the classes come apart.
 
             session.profile()["knn_accuracy"].idxmax()
@@ -328,7 +329,7 @@ class Session:
         with shown("Scoring the layers") as progress:
             return self._study.profile(names, progress)
 
-    def similarity(self, layers: _Layers = None) -> pd.DataFrame:
+    def similarity(self, layers: Selectors | None = None) -> pd.DataFrame:
         """Compare the layers with each other, to see which do the same thing.
 
             session.similarity().round(2)
@@ -395,7 +396,7 @@ class Session:
         """
         return self._study.confusion()
 
-    def prediction_depth(self, layers: _Layers = None) -> NDArray[np.float32]:
+    def prediction_depth(self, layers: Selectors | None = None) -> NDArray[np.float32]:
         """Find how deep in the model each row is decided. Deep rows are the hard ones.
 
             hardest = (-session.prediction_depth()).argsort()[:10]
@@ -447,7 +448,9 @@ class Session:
 
         return figure(self._study, layer, method, **options)
 
-    def export_html(self, path: _Path, *, layers: _Layers = None, methods: _Layers = None, **options: Any) -> Path:
+    def export_html(
+        self, path: _Path, *, layers: Selectors | None = None, methods: _Names = None, **options: Any
+    ) -> Path:
         """Write the view as one file that works offline. It opens as the latest view stands.
 
             session.export_html("digits.html", methods=["pca", "umap"])
@@ -465,11 +468,12 @@ class Session:
         """
         from explorer.export.html import export_html
 
+        layers = None if layers is None else self._source.select(layers)
         return export_html(
             self._study, path, layers=layers, methods=methods, **{"view": next(reversed(self._views), None), **options}
         )
 
-    def export_tensorboard(self, logdir: _Path, *, layers: _Layers = None, step: int | None = None) -> Path:
+    def export_tensorboard(self, logdir: _Path, *, layers: Selectors | None = None, step: int | None = None) -> Path:
         """Write the files that TensorBoard's projector reads.
 
             session.export_tensorboard("lightning_logs/version_0", step=500)
@@ -486,7 +490,7 @@ class Session:
 
         return export_tensorboard(self._source, logdir, layers=self._captured_or(layers), step=step)
 
-    def save(self, folder: _Path, *, layers: _Layers = None, checkpoints: _Layers = None) -> Path:
+    def save(self, folder: _Path, *, layers: Selectors | None = None, checkpoints: _Names = None) -> Path:
         """Write a folder that `Session.open` reads without the model or the data.
 
             session.save("runs/digits")
@@ -570,11 +574,11 @@ class Session:
     def _default_or(self, layer: str | None) -> str:
         return self._capture([self._source.default_layer if layer is None else layer])[0]
 
-    def _main_or(self, layers: _Layers) -> list[str]:
+    def _main_or(self, layers: Selectors | None) -> list[str]:
         main = [layer.name for layer in self._source.layers if layer.main] or self._source.captured()
-        return self._capture(main if layers is None else layers)
+        return self._capture(main if layers is None else self._source.select(layers))
 
-    def _captured_or(self, layers: _Layers) -> list[str]:
+    def _captured_or(self, layers: Selectors | None) -> list[str]:
         names = self._main_or(layers)
         return self._source.captured() if layers is None else names
 

@@ -11,7 +11,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -78,8 +78,9 @@ class ThreadPool:
         try:
             drain(True)
             for helper in helpers:
-                while not _finishes(helper.result):
+                while wait([helper], 0.05).not_done:
                     self.check()
+                helper.result()
         except BaseException:
             self._stopped = True
             raise
@@ -103,14 +104,6 @@ def thread_pool(progress: Progress) -> Iterator[ThreadPool]:
     # Some builds of BLAS keep their thread limit per thread.
     with _serial_blas(), ThreadPoolExecutor(threads, "explorer-pool", lambda: _blas().limit(limits=1)) as executor:
         yield ThreadPool(executor, threads, progress)
-
-
-def _finishes(result: Callable[[float], object]) -> bool:
-    try:
-        result(0.05)
-    except TimeoutError:
-        return False
-    return True
 
 
 @cache

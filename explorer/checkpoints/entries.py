@@ -11,14 +11,10 @@ from explorer.base.wording import some
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import Unreadable
+from explorer.modules.wrappers import WRAPPERS
 
 Parts = tuple[str, ...]
 """A name, split at its dots."""
-
-WRAPPERS = frozenset(
-    ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_fpw_module", "_forward_module")
-)
-"""Parts that only wrappers add. DDP's "module" is one too, unless the model has an attribute of that name."""
 
 _USUAL_CONTAINER = re.compile(r"(model|net|network|module)(_?(state|weights))?(_?dict)?|state_?dict|weights|params")
 _MAX_COMPARED = 64

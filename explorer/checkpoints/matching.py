@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.entries import WRAPPERS, Entry, Parts, ambiguous, common_prefix, parts_of
+from explorer.checkpoints.entries import Entry, Parts, ambiguous, common_prefix, parts_of
 from explorer.checkpoints.renaming import Rename, Renamed, readings
 from explorer.checkpoints.targets import Target
+from explorer.modules.wrappers import WRAPPERS
 
 _MIN_SHARE_OF_MODEL = 0.05
 """Smaller submodules are not tried as the place for a whole checkpoint, which keeps the search linear."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.entries import WRAPPERS, Entry, Parts, common_prefix, containers_of, parts_of
+from explorer.checkpoints.entries import Entry, Parts, common_prefix, containers_of, parts_of
+from explorer.modules.wrappers import WRAPPERS
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 """Old prefixes to new ones, or a function from an old name to a new one. None drops a tensor."""

@@ -10,6 +10,7 @@ from explorer.base.errors import CheckpointError
 from explorer.base.wording import dtype_name
 from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import ExtraState, Shapeless
+from explorer.modules.fsdp import is_sharded
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +69,7 @@ def check_model(model: object) -> None:
     if not isinstance(model, nn.Module):
         hint = " Call the class to make one." if isinstance(model, type) else " The model comes first, then the path."
         raise CheckpointError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.{hint}")
-    kinds = {type(part).__name__ for part in (*model.modules(), *model.parameters())}
-    if kinds & {"FullyShardedDataParallel", "DTensor", "ShardedTensor"}:
+    if is_sharded(model):
         raise CheckpointError(
             "The model is itself sharded. Build a fresh copy without FSDP, and load the checkpoint into that."
         )

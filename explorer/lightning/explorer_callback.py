@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from explorer.data.seeding import seeded
 from explorer.lightning.compat import Callback, check_versions, namespace
 from explorer.lightning.trainer_runner import TrainerRunner, validation_data
 from explorer.modules.ranks import FatalCaptureError, Ranks, joined_ranks
+from explorer.modules.selectors import Selectors
 from explorer.recording.distributed.capturing import LiveCaptureOptions, local_folder
 from explorer.recording.distributed.rank_runner import has_lazy_layers
 from explorer.recording.distributed.rounds import Rounds
@@ -33,15 +34,23 @@ class ExplorerCallback(Callback):
         Trainer(..., callbacks=[callback]).fit(module, datamodule)
         explorer.Session.open(callback.folder)
 
-    `data` defaults to the validation loader, and `folder` to `explorer` in the log folder. Each capture is a saved
-    session in it, named like Lightning's checkpoints. A TensorBoard logger also gets the projector's files, and
-    `html=True` writes `explorer.html` at the end. The other options are `Session`'s.
+    Each capture is a saved session, named like Lightning's checkpoints. A TensorBoard logger also gets the
+    projector's files.
+
+    Args:
+        layers: Names, patterns such as "layer3.*", or module types. By default, the main layers.
+        data: Anything that `Session` takes, the same on every rank. By default, the validation loader.
+        folder: Where rank 0 writes the captures. By default, `explorer` in the log folder.
+        every_n_epochs: Also capture after every so many epochs.
+        html: Whether to write `explorer.html`, with every captured epoch, when training ends.
+        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata, batch_size,
+            device and cache.
     """
 
     def __init__(
         self,
         *,
-        layers: str | Sequence[str] | None = None,
+        layers: Selectors | None = None,
         data: Any = None,
         folder: str | os.PathLike[str] | None = None,
         every_n_epochs: int | None = None,

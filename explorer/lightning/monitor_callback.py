@@ -7,7 +7,7 @@ from torch import Tensor
 
 from explorer.base.errors import ExplorerError
 from explorer.lightning.compat import Callback, check_versions
-from explorer.monitor import Monitor
+from explorer.monitor.monitor import Monitor, TrainerMonitor
 
 # The trainer knows these.
 _NOT_OPTIONS = ("model", "scaler", "start")
@@ -20,7 +20,10 @@ class MonitorCallback(Callback):
         Trainer(callbacks=[callback]).fit(module, loader)
         callback.monitor.table()
 
-    The options are `Monitor`'s. With `dashboard`, a notebook shows the live dashboard when training starts.
+    Args:
+        dashboard: Whether a notebook shows the live dashboard when training starts.
+        **options: `Monitor`'s: layers, every, metrics, freeze, log, tensorboard, guard, check_inputs,
+            gradient_limits, keep and group. The trainer supplies scaler and start.
     """
 
     def __init__(self, *, dashboard: bool = False, **options: Any) -> None:
@@ -29,12 +32,12 @@ class MonitorCallback(Callback):
             raise ExplorerError(f"MonitorCallback has no option {min(unknown)!r}. It takes {', '.join(known)}.")
         self._options = options
         self._dashboard = dashboard
-        self._monitor: Monitor | None = None
+        self._monitor: TrainerMonitor | None = None
         self._training = False
         self._loss: Tensor | None = None
 
     @property
-    def monitor(self) -> Monitor:
+    def monitor(self) -> TrainerMonitor:
         """The monitor of the latest `fit`."""
         if self._monitor is None:
             raise ExplorerError(
@@ -53,9 +56,9 @@ class MonitorCallback(Callback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         # Only now is the model wrapped, and a resumed run's step known.
         scaler = getattr(trainer.precision_plugin, "scaler", None)
-        monitor = Monitor(trainer.strategy.model, scaler=scaler, start=trainer.global_step, **self._options)
+        monitor = TrainerMonitor(trainer.strategy.model, scaler=scaler, start=trainer.global_step, **self._options)
         # To reach training_step through DDP or FSDP, Lightning swaps the module's forward for the length of a call.
-        monitor._hooks.is_detour = lambda module: getattr(module.forward, "__name__", "") == "wrapped_forward"
+        monitor.ignore_calls(lambda module: getattr(module.forward, "__name__", "") == "wrapped_forward")
         self._monitor, self._training, self._loss = monitor.register(), True, None
         if self._options.get("check_inputs"):
             self._watch_loader(trainer.precision_plugin)
@@ -65,7 +68,7 @@ class MonitorCallback(Callback):
             display(monitor)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self.monitor._start_batch()
+        self.monitor.start_batch()
 
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Tensor) -> None:
         # Lightning has divided each accumulated batch's loss by their number.
@@ -76,7 +79,7 @@ class MonitorCallback(Callback):
         self.monitor.step(loss)
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        self.monitor._count_batch()
+        self.monitor.end_batch()
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         self._enter("validation")
@@ -86,7 +89,7 @@ class MonitorCallback(Callback):
 
     def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
         if self._monitor:
-            self._monitor._count_batch()
+            self._monitor.end_batch()
 
     on_test_batch_end = on_validation_batch_end
 
@@ -110,7 +113,7 @@ class MonitorCallback(Callback):
         convert = plugin.convert_input
 
         def convert_input(batch: Any) -> Any:
-            self.monitor._expect(batch)
+            self.monitor.start_batch(batch)
             return convert(batch)
 
         plugin.convert_input = convert_input

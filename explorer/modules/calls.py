@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,24 +11,62 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from explorer.base.cleanup import Cleanup
+from explorer.modules.fsdp import whole_tensor
+from explorer.modules.layers import call_name
 
 Enter = Callable[[str, nn.Module, tuple[Any, ...], dict[str, Any]], None]
 Leave = Callable[[str, nn.Module, Any], None]
 
 
+@dataclass(slots=True, eq=False)
+class ModuleCall:
+    """A module call in progress."""
+
+    name: str
+    number: int
+    module: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    parent: "ModuleCall | None"
+    evaluating: bool = False
+    """Whether the monitor found that this belongs to a pass that cannot train the model."""
+
+    @property
+    def layer(self) -> str:
+        return call_name(self.name, self.number)
+
+
+class CallStack:
+    """The calls in progress in one pass, each numbered among its module's."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._running: list[ModuleCall] = []
+
+    def push(self, name: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModuleCall:
+        self._counts[name] += 1
+        call = ModuleCall(name, self._counts[name], module, args, kwargs, self._running[-1] if self._running else None)
+        self._running.append(call)
+        return call
+
+    def pop(self, name: str) -> ModuleCall | None:
+        """The module's latest call. It need not be on top, since a model may catch the error of a call inside it."""
+        call = next((call for call in reversed(self._running) if call.name == name), None)
+        if call:
+            self._running.remove(call)
+        return call
+
+
 def following(modules: Mapping[str, nn.Module], enter: Enter, leave: Leave) -> Cleanup:
     """For `with`, around one forward pass: report each call of these modules as `name`, `name#2` and so on."""
-    counts: Counter[str] = Counter()
-    running: dict[str, list[str]] = {}
+    stack = CallStack()
 
     def before(name: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        counts[name] += 1
-        call = name if counts[name] == 1 else f"{name}#{counts[name]}"
-        running.setdefault(name, []).append(call)
-        enter(call, module, args, kwargs)
+        enter(stack.push(name, module, args, kwargs).layer, module, args, kwargs)
 
     def after(name: str, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-        leave(running[name].pop(), module, output)
+        if call := stack.pop(name):
+            leave(call.layer, module, output)
 
     def attach(hooks: Cleanup) -> None:
         for name, module in modules.items():
@@ -38,11 +77,6 @@ def following(modules: Mapping[str, nn.Module], enter: Enter, leave: Leave) -> C
     return Cleanup().start(attach)
 
 
-def module_of(call: str) -> str:
-    name, mark, number = call.rpartition("#")
-    return name if mark and number.isdigit() else call
-
-
 def unpack(value: Tensor | PackedSequence) -> tuple[Tensor, Tensor | None]:
     """A plain tensor, and for sequences of several lengths the mask of the steps that are real."""
     if isinstance(value, PackedSequence):
@@ -50,7 +84,7 @@ def unpack(value: Tensor | PackedSequence) -> tuple[Tensor, Tensor | None]:
     elif value.is_nested:
         padded, lengths = value.to_padded_tensor(0.0), torch.tensor([len(row) for row in value.unbind()])
     else:
-        whole = value.full_tensor() if hasattr(value, "full_tensor") else value
+        whole: Any = whole_tensor(value)
         whole = whole.trigger_wait() if hasattr(whole, "trigger_wait") else whole  # Tensor parallelism's lazy sums.
         return (whole.dequantize() if whole.is_quantized else whole.to_dense()), None
     return padded, (torch.arange(padded.shape[1]) < lengths[:, None]).to(padded.device)

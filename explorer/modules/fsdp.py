@@ -1,4 +1,4 @@
-"""What has to be known of FSDP's units, in both of its generations."""
+"""What has to be known of sharded models: FSDP's units, in both of its generations, and DTensors."""
 
 import types
 from collections.abc import Callable
@@ -18,13 +18,32 @@ def is_fsdp2(module: nn.Module) -> bool:
     return _is_a(module, "FSDPModule")
 
 
+def is_dtensor(tensor: object) -> bool:
+    return _is_a(tensor, "DTensor")
+
+
+def is_sharded(model: nn.Module) -> bool:
+    """Whether this process holds only its own part of the weights."""
+    return any(is_fsdp1(module) or is_fsdp2(module) or _has_flat_weights(module) for module in model.modules()) or any(
+        is_dtensor(weight) or _is_a(weight, "ShardedTensor") for weight in model.parameters()
+    )
+
+
 def lacks_its_wrapper(module: nn.Module) -> bool:
     """Whether it has flat weights that no FSDP1 unit inside it will gather."""
-    if is_fsdp1(module):
-        return False
-    own = module.named_parameters(recurse=False)
-    flat = any(name == "_flat_param" or getattr(weight, "_fsdp_flattened", False) for name, weight in own)
-    return flat or any(map(lacks_its_wrapper, module.children()))
+    return not is_fsdp1(module) and (_has_flat_weights(module) or any(map(lacks_its_wrapper, module.children())))
+
+
+def local(tensor: Any) -> Tensor:
+    """This rank's values, outside autograd."""
+    tensor = tensor.detach()
+    return tensor.to_local() if type(tensor) is not Tensor and is_dtensor(tensor) else tensor
+
+
+def whole_tensor(tensor: Any) -> Tensor:
+    """A DTensor gathered from all its ranks, which must all call this. Anything else as it is."""
+    # Under CPU offloading the shards are not on the device that their group communicates from.
+    return tensor.to(tensor.device_mesh.device_type).full_tensor() if is_dtensor(tensor) else tensor
 
 
 def compute_device(model: nn.Module) -> torch.device | None:
@@ -32,8 +51,8 @@ def compute_device(model: nn.Module) -> torch.device | None:
     unit: Any = next(filter(is_fsdp1, model.modules()), None)
     if unit is not None:
         return unit.compute_device
-    mesh: Any = next((weight.device_mesh for weight in model.parameters() if hasattr(weight, "device_mesh")), None)
-    return None if mesh is None else torch.empty(0, device=mesh.device_type).device
+    weight: Any = next(filter(is_dtensor, model.parameters()), None)
+    return None if weight is None else torch.empty(0, device=weight.device_mesh.device_type).device
 
 
 def reshard(model: nn.Module) -> None:
@@ -51,15 +70,15 @@ def reshard(model: nn.Module) -> None:
 def inside_root(forward: Callable[[Any, Any], Any], root: Any, batch: Any) -> Any:
     """Run the user's function where the root unit's `forward` would run, so that any method finds whole weights."""
 
-    def run(module: Any, witness: Tensor) -> Any:
-        # Mixed precision has cast the witness as it would have cast the model's inputs.
+    def run(module: Any, placeholder: Tensor) -> Any:
+        # Mixed precision has cast the placeholder as it would have cast the model's inputs.
         def cast(leaf: Any) -> Any:
-            return leaf.to(witness.dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
+            return leaf.to(placeholder.dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
 
         vars(module).pop("_call_impl", None)
-        return forward(module, batch if witness.dtype == torch.float32 else map_leaves(cast, batch))
+        return forward(module, batch if placeholder.dtype == torch.float32 else map_leaves(cast, batch))
 
-    # For FSDP1, the inner module's call and not its `forward`, around which hooks would take the witness for the input.
+    # For FSDP1, the inner module's call and not its `forward`, whose hooks would take the placeholder for the input.
     module, method = (root, "_explorer_forward") if is_fsdp2(root) else (root.module, "_call_impl")
     setattr(module, method, types.MethodType(run, module))
     try:
@@ -71,6 +90,11 @@ def inside_root(forward: Callable[[Any, Any], Any], root: Any, batch: Any) -> An
         vars(module).pop(method, None)
 
 
-def _is_a(module: nn.Module, kind: str) -> bool:
+def _has_flat_weights(module: nn.Module) -> bool:
+    own = module._parameters.items()
+    return any(name == "_flat_param" or getattr(weight, "_fsdp_flattened", False) for name, weight in own)
+
+
+def _is_a(thing: object, kind: str) -> bool:
     # By name, since these classes have moved between versions, and some builds of torch lack them.
-    return any(base.__name__ == kind and base.__module__.startswith("torch.") for base in type(module).__mro__)
+    return any(base.__name__ == kind and base.__module__.startswith("torch.") for base in type(thing).__mro__)

@@ -1,12 +1,12 @@
 """What a layer is called, and finding the layer or checkpoint that a user means. It needs no torch."""
 
-import difflib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from explorer.base.errors import CheckpointError, LayerError
+from explorer.base.wording import did_you_mean, some
 
 INPUT = "(input)"
 OUTPUT = "(output)"
@@ -28,6 +28,16 @@ class Layer:
     """Whether it is one of the dozen or so that the first pass captures."""
 
 
+def call_name(module: str, number: int) -> str:
+    """A module's first call in a pass goes by the module's name, and its second by `name#2`."""
+    return module if number == 1 else f"{module}#{number}"
+
+
+def module_of(call: str) -> str:
+    name, mark, number = call.rpartition("#")
+    return name if mark and number.isdigit() else call
+
+
 def resolve(name: str, names: Collection[str], absent: Mapping[str, str] | None = None) -> str:
     """The one of `names` that is `name` or ends in it. `absent` says why other known names cannot be had."""
     if not isinstance(name, str):
@@ -42,8 +52,9 @@ def resolve(name: str, names: Collection[str], absent: Mapping[str, str] | None 
             exact = wanted in names or wanted in absent
             matches = [full for full in known if full == wanted or (not exact and full.endswith(f".{wanted}"))]
             if len(matches) > 1:
-                listed = ", ".join(matches[:12]) + (f" and {len(matches) - 12} more" if len(matches) > 12 else "")
-                raise LayerError(f"{wanted!r} could be {len(matches)} layers: {listed}. Give more of the name.")
+                raise LayerError(
+                    f"{wanted!r} could be {len(matches)} layers: {some(matches, 12)}. Give more of the name."
+                )
             if matches and known is absent:
                 raise LayerError(f"layer {matches[0]!r} {absent[matches[0]]}")
             if matches:
@@ -65,5 +76,4 @@ def _suggest(name: str, names: Collection[str]) -> str:
     for full in names:
         by_ending.setdefault(".".join(full.split(".")[-parts:]).lower(), full)
     by_ending |= {full.lower(): full for full in names}
-    near = dict.fromkeys(by_ending[match] for match in difflib.get_close_matches(name.lower(), by_ending, 3))
-    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    return did_you_mean(name.lower(), by_ending, lambda match: repr(by_ending[match]), 3)

@@ -1,11 +1,11 @@
-"""How the ranks of a capture talk: over a gloo group of their own, and so that an error on one ends the call on all."""
+"""How ranks talk. A capture has a gloo group of its own, in which an error on one rank ends the call on all."""
 
 import contextlib
 import os
 import uuid
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -14,6 +14,8 @@ from explorer.base import errors
 from explorer.base.errors import ExplorerError
 
 T = TypeVar("T")
+Group: TypeAlias = "dist.ProcessGroup | Literal['local'] | None"
+"""None is the default group, if there is one, and "local" is this process alone."""
 
 
 class FatalCaptureError(ExplorerError):
@@ -21,12 +23,20 @@ class FatalCaptureError(ExplorerError):
 
 
 class Ranks:
-    """Every rank makes the same calls in the same order. With no group, this process is the only rank."""
+    """The ranks of a group. Every rank makes the same calls in the same order."""
 
-    def __init__(self, group: Any = None) -> None:
-        self._group = group
-        self.rank = 0 if group is None else dist.get_rank()
-        self.size = 1 if group is None else dist.get_world_size()
+    def __init__(self, group: Group = "local") -> None:
+        if isinstance(group, str) and group != "local":
+            raise ExplorerError(f"group={group!r} is unknown. Pass a process group, 'local' or None.")
+        self._group: Any = group
+
+    @property
+    def size(self) -> int:
+        return 1 if self._group == "local" or not _has_default_group() else dist.get_world_size(self._group)
+
+    @property
+    def rank(self) -> int:
+        return 0 if self.size == 1 else dist.get_rank(self._group)
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -48,9 +58,14 @@ class Ranks:
 
     def any(self, mine: bool) -> bool:
         """Whether it is true on some rank."""
-        flag = torch.tensor([int(mine)], device="cpu")
-        self._call(dist.all_reduce, flag)
-        return bool(flag)
+        return bool(self.largest(int(mine)))
+
+    def largest(self, mine: int) -> int:
+        if self.size == 1:
+            return mine
+        number = torch.tensor([mine], device="cpu" if "gloo" in dist.get_backend(self._group) else "cuda")
+        self._call(dist.all_reduce, number, dist.ReduceOp.MAX)
+        return int(number)
 
     def share(self, mine: T) -> list[T]:
         """Every rank's value, on every rank."""
@@ -73,21 +88,24 @@ class Ranks:
         self._call(dist.broadcast_object_list, values)
         return values[0]
 
+    def _call(self, collective: Callable[..., Any], *args: Any) -> None:
+        if self.size > 1:
+            collective(*args, group=self._group)
+
+
+class _CaptureRanks(Ranks):
+    """In a group that was made for one capture."""
+
     def close(self) -> None:
         """Also wakes any rank that is waiting for this one, since the sockets go with the last reference."""
-        if self._group is not None:
-            dist.destroy_process_group(self._group)
-            self._group = None
+        dist.destroy_process_group(self._group)
+        self._group = "local"
 
     def _call(self, collective: Callable[..., Any], *args: Any) -> None:
-        if self._group is None:
-            return
         try:
-            collective(*args, group=self._group)
+            return super()._call(collective, *args)
         except RuntimeError as error:
             why = str(error)
-        else:
-            return
         # Outside the handler, whose traceback would keep the group, and so its sockets, alive.
         raise FatalCaptureError(f"another rank died, hung or left the capture ({why})")
 
@@ -95,7 +113,7 @@ class Ranks:
 @contextlib.contextmanager
 def joined_ranks() -> Iterator[Ranks]:
     """All the ranks of the default group. A side group carries CPU data under NCCL too, and disturbs no training."""
-    if not (dist.is_available() and dist.is_initialized()):
+    if not _has_default_group():
         if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
             raise ExplorerError(
                 "torchrun started several ranks, but they have no process group, so each would capture all the rows. "
@@ -104,7 +122,7 @@ def joined_ranks() -> Iterator[Ranks]:
         yield Ranks()
         return
     try:
-        ranks = Ranks(dist.new_group(backend="gloo", timeout=_default_timeout()))
+        ranks = _CaptureRanks(cast(Group, dist.new_group(backend="gloo", timeout=_default_timeout())))
     except RuntimeError as error:
         raise FatalCaptureError(
             f"the ranks did not meet for the capture ({error}). Call it on every rank. "
@@ -119,6 +137,10 @@ def joined_ranks() -> Iterator[Ranks]:
             raise FatalCaptureError(f"the capture stopped, and the ranks are out of step. First, {cause}") from error
     finally:
         ranks.close()
+
+
+def _has_default_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def _report(error: Exception) -> tuple[type[ExplorerError], str]:

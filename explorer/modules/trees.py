@@ -61,6 +61,39 @@ def first_tensor(tree: Any) -> Tensor | None:
     return next((leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)), None)
 
 
+def named_tensors(tree: Any, path: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Every tensor whose values can be read, with the way to it as code, such as `[0]['image']`."""
+    if isinstance(tree, PackedSequence):
+        tree, path = tree.data, f"{path}.data"
+    if isinstance(tree, Tensor) and is_readable(tree):
+        yield path, tree
+    for key, branch in (_branches(tree) or {}).items():
+        yield from named_tensors(
+            branch, f"{path}[{key!r}]" if isinstance(tree, Mapping | Sequence) else f"{path}.{key}"
+        )
+
+
+def tensors(tree: Any) -> list[Tensor]:
+    """The tensors whose values can be read, in order."""
+    return [tensor for _, tensor in named_tensors(tree)]
+
+
+def first_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+    if args and isinstance(args[0], Tensor):
+        return args[0] if is_readable(args[0]) else None
+    return next(iter(tensors((args, kwargs))), None)
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """False for what has no plain array of values: empty, sparse, nested, quantized and meta tensors, and vmap's."""
+    return (
+        tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and tensor.numel() > 0
+    )
+
+
 def to_device(batch: Any, device: torch.device, *, copy: bool = False) -> Any:
     def move(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
@@ -140,5 +173,5 @@ def _branches(tree: Any) -> dict[Any, Any] | None:
         column = all(isinstance(entry, str | int | float | np.generic | Image.Image | None) for entry in tree)
         return None if column else dict(enumerate(tree))
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+        return {field.name: getattr(tree, field.name, None) for field in dataclasses.fields(tree)}
     return None

@@ -1,15 +1,47 @@
 """A model's modules under the names that they had before any wrapping."""
 
-import sys
-
+import torch
 from torch import nn
 
-_WRAPPER_PARTS = frozenset({"_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod", "_forward_module"})
+from explorer.base.errors import ExplorerError
+
+WRAPPERS = frozenset(
+    {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_fpw_module", "_forward_module"}
+)
+"""The parts of a name that only wrappers add. DDP's "module" is not among them: a model may have a child so named."""
+
+is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
 
 
-def clean_name(name: str) -> str:
-    """A module's or a parameter's name without the parts that FSDP, checkpointing and compile put in."""
-    return ".".join(part for part in name.split(".") if part not in _WRAPPER_PARTS)
+def check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. It comes first.")
+
+
+def clean_name(model: nn.Module, name: str) -> str:
+    """The name of one of the model's modules or tensors, without the parts that wrappers put in."""
+    kept, owner = [], model
+    for part in name.split("."):
+        if part not in WRAPPERS and not (part == "module" and _is_replicated(owner)):
+            kept.append(part)
+        owner = getattr(owner, part, owner)
+    return ".".join(kept)
+
+
+def type_name(module: nn.Module) -> str:
+    """The name of the module's class, less the prefix that FSDP2 gives it."""
+    return type(module).__name__.removeprefix("FSDP")
+
+
+def compiled_child(module: nn.Module) -> nn.Module | None:
+    """What `torch.compile` was given, if this is what it returned."""
+    return dict(module._modules.items()).get("_orig_mod")  # A ScriptModule's table has no `get`.
+
+
+def hides_its_calls(module: nn.Module) -> bool:
+    """Whether it is compiled or scripted, so that hooks do not see the calls inside it."""
+    compiled = compiled_child(module) is not None or getattr(module, "_compiled_call_impl", None) is not None
+    return compiled or isinstance(module, torch.jit.ScriptModule)
 
 
 def unwrap(model: nn.Module) -> nn.Module:
@@ -37,20 +69,12 @@ def named_layers(model: nn.Module) -> dict[str, nn.Module]:
     return found
 
 
-def is_sharded(model: nn.Module) -> bool:
-    """Whether this process holds only its own part of the weights."""
-    if "torch.distributed.fsdp" not in sys.modules and "torch.distributed.tensor" not in sys.modules:
-        return False
-    kinds = {kind.__name__ for thing in (*model.modules(), *model.parameters()) for kind in type(thing).__mro__}
-    return bool(kinds & {"FullyShardedDataParallel", "FSDPModule", "FlatParameter", "DTensor"}) or any(
-        "_flat_param" in module._parameters or getattr(parameter, "_fsdp_flattened", False)
-        for module in model.modules()
-        for parameter in (None, *module.parameters(recurse=False))
-    )
+def _is_replicated(module: nn.Module) -> bool:
+    return isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
 
 
 def _wrapped(module: nn.Module) -> str | None:
     """The name of the child that `module` only wraps."""
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+    if _is_replicated(module):
         return "module"
-    return next((part for part, _ in module.named_children() if part in _WRAPPER_PARTS), None)
+    return next((part for part, _ in module.named_children() if part in WRAPPERS), None)

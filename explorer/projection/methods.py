@@ -22,7 +22,7 @@ from explorer.store import Arrays
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class LayoutJob:
     """One layout to compute, of a layer with at least one finite row."""
 
     points: NDArray[np.float32]
@@ -34,13 +34,13 @@ class Job:
     preview: LayoutPreview | None
 
 
-def project(job: Job) -> Arrays:
+def project(job: LayoutJob) -> Arrays:
     """A layout, as the arrays that are cached."""
     method = job.settings.params.get("engine", job.settings.method)
     return {"pca": _pca, "fast": _umap, "umap-learn": _umap_learn, "tsne": _tsne}[method](job)
 
 
-def _pca(job: Job) -> Arrays:
+def _pca(job: LayoutJob) -> Arrays:
     rows = np.flatnonzero(job.finite)
     with thread_pool(job.progress) as pool:
         scores, shares = principal_components(job.points, rows, job.settings.n_components, pool)
@@ -54,7 +54,7 @@ def _pca(job: Job) -> Arrays:
     return {**_result(_at_rows(scores, job.finite), note), "explained_variance": shares}
 
 
-def _umap(job: Job) -> Arrays:
+def _umap(job: LayoutJob) -> Arrays:
     from explorer.projection.umap import umap_layout
 
     params = job.settings.params
@@ -64,7 +64,7 @@ def _umap(job: Job) -> Arrays:
     return _on_graph(job, graph, umap_layout, note, min_dist=params["min_dist"], spread=params["spread"])
 
 
-def _tsne(job: Job) -> Arrays:
+def _tsne(job: LayoutJob) -> Arrays:
     from explorer.projection.tsne import neighbors_needed, tsne_layout
 
     asked = job.settings.params["perplexity"]
@@ -74,7 +74,7 @@ def _tsne(job: Job) -> Arrays:
     return _on_graph(job, graph, tsne_layout, _lowered("perplexity", asked, perplexity), perplexity=perplexity)
 
 
-def _umap_learn(job: Job) -> Arrays:
+def _umap_learn(job: LayoutJob) -> Arrays:
     points, asked = job.points[job.finite], job.settings.params["n_neighbors"]
     least = job.settings.n_components + 2
     if len(points) < least:
@@ -93,7 +93,7 @@ def _lowered(name: str, asked: float, used: float) -> str:
     return f"With so few rows, {name} is {round(used, 1):g}, not {asked:.15g}." if used < asked else ""
 
 
-def _local_graph(job: Job, k: int) -> SpotGraph:
+def _local_graph(job: LayoutJob, k: int) -> SpotGraph:
     """The graph with neighbors numbered close together, since a large layout otherwise spends its time on memory."""
     graph = job.graph(k)
     with thread_pool(job.progress) as pool:
@@ -101,7 +101,9 @@ def _local_graph(job: Job, k: int) -> SpotGraph:
         return graph.renumbered(tree_order(graph.principal_axes, 256, pool), k)
 
 
-def _on_graph(job: Job, graph: SpotGraph, lay_out: Callable[..., NDArray[Any]], note: str, **params: Any) -> Arrays:
+def _on_graph(
+    job: LayoutJob, graph: SpotGraph, lay_out: Callable[..., NDArray[Any]], note: str, **params: Any
+) -> Arrays:
     """Lay out the spots, and put each row at its spot."""
     spots, dimensions = len(graph.indices), job.settings.n_components
 

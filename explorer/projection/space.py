@@ -72,7 +72,7 @@ class Space:
                 cause = "every row holds NaN or infinity" if len(self.finite) else "the layer has no rows"
                 raise ProjectionError(f"there is nothing to project: {cause}. Check the data and the earlier layers.")
             graph = partial(self._spot_graph, metric=settings.metric, progress=progress)
-            return methods.project(methods.Job(self._points, self.finite, settings, graph, progress, preview))
+            return methods.project(methods.LayoutJob(self._points, self.finite, settings, graph, progress, preview))
 
         arrays = self._once(settings.key, compute, progress)
         left_out = np.flatnonzero(np.isnan(arrays["coordinates"][:, 0]))

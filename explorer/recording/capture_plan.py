@@ -16,6 +16,8 @@ from explorer.data.metadata import read_metadata
 from explorer.data.samples import Annotations, RowData, Samples, make_samples
 from explorer.data.user_arrays import check_given
 from explorer.modules.layers import OUTPUT, Layer, Pool, resolve
+from explorer.modules.selectors import Selectors, select_layers
+from explorer.modules.wrappers import type_name
 from explorer.recording.checks.splitting import Splitter, refuse_unmarked_padding
 from explorer.recording.layer_recorder import is_vector
 from explorer.recording.pooling import check_pool
@@ -28,7 +30,7 @@ from explorer.recording.survey.probing import survey
 class CaptureOptions:
     """`Session`'s options, less those that open the data and those that choose the weights."""
 
-    layers: str | Sequence[str] | None = None
+    layers: Selectors | None = None
     pool: Pool = "auto"
     forward: Forward | None = None
     labels: Any = None
@@ -68,7 +70,7 @@ class CapturePlan:
         self.feed, self.options = feed, options
         check_given("labels", options.labels, feed.total)
         check_given("images", options.images, feed.total)
-        self.title = type(runner.layers[""]).__name__.removeprefix("FSDP")
+        self.title = type_name(runner.layers[""])
         with runner.evaluating():
             sample = [runner.transferred(batch) for batch in feed.sample()]
             runner.choose_optionals(sample, feed.probes()[0])
@@ -93,13 +95,13 @@ class CapturePlan:
         calls = [call for call in self.survey.calls if call.name in self.survey.layouts]
         if not calls:
             raise LayerError("no layer of the model gives a row for each item. Check the data's batches and forward=.")
-        self._names = [call.name for call in calls]
+        self._types = {call.name: call.type for call in calls}
+        self._classes = {name: type(module) for name, module in runner.layers.items()}
         self.main, self.default_layer = main_layers(self.survey)
         if options.layers is not None:
-            asked = [options.layers] if isinstance(options.layers, str) else list(options.layers)
-            if not asked:
+            if not (asked := self.select(options.layers)):
                 raise LayerError("layers= is empty. Name at least one layer, or leave it out.")
-            self.main = self.in_order([self.resolve(name) for name in asked])
+            self.main = self.in_order(asked)
         if self.default_layer not in self.main:
             self.default_layer = self.main[-1]
         self.layers = [Layer(c.name, c.type, self.survey.layouts[c.name].shape, c.name in self.main) for c in calls]
@@ -131,10 +133,13 @@ class CapturePlan:
         return [*self._notes, *([Note(matched)] if matched else [])]
 
     def resolve(self, name: str) -> str:
-        full = resolve(name, self._names, self.survey.absent)
+        full = resolve(name, self._types, self.survey.absent)
         if full not in self.survey.layouts:
             raise LayerError(f"layer {full!r} {self.survey.absent.get(full, 'has no input. Leave out `:input`.')}")
         return full
+
+    def select(self, layers: Selectors) -> list[str]:
+        return select_layers(layers, self._types, self.resolve, self._classes)
 
     def in_order(self, names: Sequence[str]) -> list[str]:
         wanted = set(names)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from explorer.base.errors import LayerError
 from explorer.base.notes import Note
 from explorer.data.batch import Batch
-from explorer.modules.calls import following, module_of, unpack
-from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, Pool
+from explorer.modules.calls import following, unpack
+from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, Pool, module_of
 from explorer.modules.outputs import value_at
 from explorer.modules.trees import fields
 from explorer.recording.pooling import mask_axis, pool_rows

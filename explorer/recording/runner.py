@@ -15,8 +15,9 @@ from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
 from explorer.data.batch_roles import Optionals, Signature, arguments, find_optionals, main_input
 from explorer.data.seeding import seeded
+from explorer.modules.fsdp import is_sharded
 from explorer.modules.trees import describe, map_leaves, to_device
-from explorer.modules.wrappers import is_sharded, named_layers, unwrap
+from explorer.modules.wrappers import compiled_child, named_layers, unwrap
 from explorer.recording.transfer_hooks import TransferHooks
 
 T = TypeVar("T")
@@ -194,8 +195,8 @@ def _turn_off_fused_paths(model: nn.Module, cleanup: Cleanup) -> None:
         cleanup.enter(BaseTorchFunctionMode())
     if not hasattr(torch.compiler, "set_stance"):  # Before torch 2.6.
         for module in model.modules():
-            if "_orig_mod" in module._modules:
+            if (inner := compiled_child(module)) is not None:
                 cleanup.add(setattr, module, "forward", module.forward)
-                module.forward = module.get_submodule("_orig_mod").__call__
+                module.forward = inner.__call__
     elif "torch._dynamo" in sys.modules:
         cleanup.enter(torch.compiler.set_stance("force_eager"))

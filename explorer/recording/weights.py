@@ -11,7 +11,8 @@ from explorer.base.errors import CheckpointError, ExplorerError
 from explorer.base.notes import Note
 from explorer.base.wording import counted, some
 from explorer.checkpoints import Checkpoint, Report, load_checkpoint
-from explorer.modules.wrappers import is_sharded, unwrap
+from explorer.modules.fsdp import is_sharded
+from explorer.modules.wrappers import unwrap
 from explorer.recording.runner import Forward, Runner
 
 

@@ -3,6 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.base.progress import Progress
+from explorer.projection import Graph
+from explorer.scores import votes
+from explorer.scores.blocks import RowNumbers
+from explorer.scores.distances import typical_gap
+from explorer.scores.spaces import OpenLayer
+
 COPY_TOLERANCE = 1e-5
 """As a share of the typical gap between rows. One item's rows from two batches differ by less, through rounding."""
 
@@ -39,3 +46,20 @@ def two_nn(distances: NDArray[np.float32]) -> float:
         return np.nan
     y = -np.log1p(-np.arange(1, len(x) + 1) / count)
     return float(x @ y / (x @ x))
+
+
+def of_layer(layer: OpenLayer, rows: RowNumbers, graph: Graph, progress: Progress) -> float:
+    """The dimension of these rows, whose neighbors are in `graph`, with copies left out."""
+    tolerance = COPY_TOLERANCE * typical_gap(layer.points, rows)
+    while True:
+        kept = originals(graph.indices, graph.distances, tolerance)
+        if np.sum(kept) < 3:
+            return np.nan
+        distances = two_nearest(graph.indices, graph.distances, kept)
+        if distances is not None:
+            return two_nn(distances)
+        if kept.all():
+            return np.nan
+        # Copies fill some rows' lists of neighbors, so search again without them.
+        rows = rows[kept]
+        graph = layer.graph(rows, votes.VOTERS, progress)

@@ -8,11 +8,9 @@ import pandas as pd
 
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
-from explorer.projection import Graph
 from explorer.scores import dimension, probe, votes
 from explorer.scores.applicability import why_not
 from explorer.scores.blocks import Codes, RowNumbers
-from explorer.scores.distances import typical_gap
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer, Spaces, sample, stage
 from explorer.scores.tables import about, noted, sample_note
@@ -76,7 +74,7 @@ def _measure(layer: OpenLayer, rows: RowNumbers, labelled: RowNumbers, labels: C
         knn_accuracy = votes.majority_accuracy(classes) if has_classes else np.nan
     elif len(rows) > 1:
         graph = layer.graph(rows, votes.VOTERS, searching)
-        intrinsic_dimension = _dimension(layer, rows, graph, searching_again)
+        intrinsic_dimension = dimension.of_layer(layer, rows, graph, searching_again)
         if has_classes:
             if not np.array_equal(labelled, rows):
                 graph = layer.graph(labelled, votes.VOTERS, searching_again)
@@ -85,19 +83,3 @@ def _measure(layer: OpenLayer, rows: RowNumbers, labelled: RowNumbers, labels: C
         probe_accuracy = probe.probe_accuracy(layer.points, labelled, classes, probing)
     scores = [knn_accuracy, probe_accuracy, intrinsic_dimension, dead_units]
     return {"scores": np.array(scores, float), "rows": np.array([len(rows)])}
-
-
-def _dimension(layer: OpenLayer, rows: RowNumbers, graph: Graph, progress: Progress) -> float:
-    tolerance = dimension.COPY_TOLERANCE * typical_gap(layer.points, rows)
-    while True:
-        kept = dimension.originals(graph.indices, graph.distances, tolerance)
-        if np.sum(kept) < 3:
-            return np.nan
-        distances = dimension.two_nearest(graph.indices, graph.distances, kept)
-        if distances is not None:
-            return dimension.two_nn(distances)
-        if kept.all():
-            return np.nan
-        # Copies fill some rows' lists of neighbors, so search again without them.
-        rows = rows[kept]
-        graph = layer.graph(rows, votes.VOTERS, progress)

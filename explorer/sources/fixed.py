@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from explorer.base.errors import LayerError
 from explorer.base.progress import Progress
 from explorer.modules.layers import Layer, Pool, resolve
+from explorer.modules.selectors import Selectors, select_layers
 
 
 class FixedLayers:
@@ -25,6 +26,9 @@ class FixedLayers:
         if full not in names:
             raise LayerError(f"this session has no model, and {full!r} is not among its layers. See session.layers.")
         return full
+
+    def select(self, layers: Selectors) -> list[str]:
+        return select_layers(layers, {layer.name: layer.type for layer in self.layers}, self.resolve, {})
 
     def captured(self, pool: Pool | None = None) -> list[str]:
         return [layer.name for layer in self.layers if (layer.name, pool or self.pool) in self._held]

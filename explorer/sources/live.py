@@ -18,6 +18,7 @@ from explorer.base.notes import Note, announce
 from explorer.base.progress import Progress
 from explorer.data.feed import Feed
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
+from explorer.modules.selectors import Selectors
 from explorer.recording.capture_plan import CaptureOptions, CapturePlan
 from explorer.recording.chunks import ChunkMaker, is_wide
 from explorer.recording.passes import ONE_PASS_ADVICE, run_pass
@@ -92,6 +93,9 @@ class LiveSource:
 
     def resolve(self, name: str) -> str:
         return self._plan.resolve(name)
+
+    def select(self, layers: Selectors) -> list[str]:
+        return self._plan.select(layers)
 
     def captured(self, pool: Pool | None = None) -> list[str]:
         return self._ready(self._plan.in_order([*(layer.name for layer in self.layers), *self._asked]), pool)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
 from explorer.modules.layers import Layer, Pool
+from explorer.modules.selectors import Selectors
 from explorer.store import CacheMemo, Memo
 
 if TYPE_CHECKING:
@@ -90,6 +91,9 @@ class WholeSource(Source, Protocol):
 
     @property
     def load_report(self) -> Report | None: ...
+
+    def select(self, layers: Selectors) -> list[str]:
+        """The full names of the layers that names, patterns and types stand for, or a LayerError."""
 
     def summary(self) -> pd.DataFrame: ...
 

@@ -13,6 +13,9 @@ from explorer.base.errors import ExplorerError
 from explorer.demo import build_model, load_digits, run, train
 from explorer.demo.pipeline import _load_and_check
 from tests.demo.pages import page_data
+from tests.kernels import check_notebook
+
+pytestmark = pytest.mark.ranks
 
 EPOCHS = 5
 EACH = range(1, EPOCHS + 1)
@@ -62,6 +65,15 @@ def test_the_page_holds_every_epoch_method_and_score(demo):
     held = {(parcel["address"]["kind"], parcel["address"].get("checkpoint")) for parcel in page["parcels"]}
     for kind in ("layout", "trust", "predictions", "profile", "similarity", "prediction_depth", "suspects", "outliers"):
         assert {(kind, name) for name in page["catalog"]["checkpoints"]} <= held
+
+
+def test_the_answers_notebook_runs_without_warnings_and_shows_the_view(demo, tmp_path):
+    # Its `train` would repeat the demo's run. With these checkpoints, it also finds most of its scores in the cache.
+    reuse = f"""
+import pathlib, explorer.demo
+explorer.demo.train = lambda digits, folder: pathlib.Path({str(demo[0] / "checkpoints")!r})
+"""
+    check_notebook("answers.ipynb", tmp_path, reuse)
 
 
 def test_the_check_tells_other_shards_from_the_gathered_weights(demo):

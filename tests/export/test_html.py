@@ -28,6 +28,13 @@ def session(run):
         yield session
 
 
+@pytest.fixture(scope="module")
+def shared_session(run):
+    """For the tests that neither open a view nor capture a layer, which would change what is exported by default."""
+    with digits.open_session(run) as session:
+        yield session
+
+
 def contents(path):
     return unpack(
         gzip.decompress(base64.b64decode(re.search('id="explorer-data">([^<]*)', path.read_text("utf-8"))[1]))
@@ -113,10 +120,10 @@ def test_too_large_an_export_is_refused_before_any_work_and_its_estimate_is_near
         ({"layres": "fc"}, "no parameter 'layres'"),
     ],
 )
-def test_a_bad_choice_is_named_and_the_old_file_stays(session, tmp_path, options, complaint):
+def test_a_bad_choice_is_named_and_the_old_file_stays(shared_session, tmp_path, options, complaint):
     (tmp_path / "view.html").write_text("old")
     with pytest.raises(ExplorerError, match=complaint):
-        session.export_html(tmp_path / "view.html", **options)
+        shared_session.export_html(tmp_path / "view.html", **options)
     assert (tmp_path / "view.html").read_text() == "old"
 
 

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 from explorer import ExplorerError, Monitor
-from explorer.monitor import collector
+from explorer.monitor.measuring import activation_statistics
 from tests.monitor.loops import assert_describes, assert_table_describes, batches, mlp, mlp_tensors, row, train
 
 
@@ -20,7 +20,7 @@ from tests.monitor.loops import assert_describes, assert_table_describes, batche
 @pytest.mark.parametrize("limits", [{}, {"_SMALL": 60}, {"_MOST_WAITING": 100}], ids=["small", "some large", "many"])
 def test_all_five_tensors_are_described(limits, inplace, shape, monkeypatch):
     for name, limit in limits.items():
-        monkeypatch.setattr(collector, name, limit)
+        monkeypatch.setattr(activation_statistics, name, limit)
     model, data = mlp(inplace), batches(3, shape)
     with Monitor(model, every=2) as monitor:
         first = mlp_tensors(model, data[0])

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from explorer import Monitor
-from explorer.monitor import guard
+from explorer.monitor.guard import output_watcher
 from tests.monitor.loops import Apply, batches, hook_count, mlp, train
 
 
@@ -24,7 +24,7 @@ def from_call(number, spoil):
 def probing(request, monkeypatch):
     """The guard holds small tensors and tests large ones at once. Both ways must give the same answers."""
     if request.param == "large":
-        monkeypatch.setattr(guard, "_SMALL", 0)
+        monkeypatch.setattr(output_watcher, "_SMALL", 0)
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -89,7 +89,7 @@ def test_a_branch_that_is_added_in_place_does_not_frame_the_main_path():
 
 
 def test_a_long_step_forgets_calls_but_not_its_first_fault(monkeypatch):
-    monkeypatch.setattr(guard, "_MOST_CALLS", 2)
+    monkeypatch.setattr(output_watcher, "_MOST_CALLS", 2)
     assert failure(mlp(fault=Apply(lambda x: x / 0)), batches(1))[1] == "fault"
 
 

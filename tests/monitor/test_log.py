@@ -8,7 +8,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from explorer import ExplorerError, Monitor
-from explorer.monitor.record import Label, Record, Snapshot, Start
+from explorer.monitor.results.run_history import RowLabel, RunHeader, RunHistory, Snapshot
 from tests.monitor.loops import batches, mlp, row, train
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "monitor-v1.jsonl"
@@ -102,9 +102,9 @@ def test_a_version_1_log_opens():
 
 
 def test_memory_is_bounded_over_a_million_steps_and_the_whole_run_stays_in_view():
-    record, sizes = Record(Start("", 50, 0, ()), keep=200), []
+    record, sizes = RunHistory(RunHeader("", 50, 0, ()), keep=200), []
     for step in range(0, 1_000_000, 50):
-        record.add(Snapshot(step, 0.0, (Label("fc", "output", "", "dead"),), np.zeros((1, 8))))
+        record.add(Snapshot(step, 0.0, (RowLabel("fc", "output", "", "dead"),), np.zeros((1, 8))))
         if step % 100_000 == 50_000:
             sizes.append(len(pickle.dumps(record)))
     steps = [snapshot.step for snapshot in record.snapshots]
@@ -123,6 +123,6 @@ def test_tensorboard_reads_the_scalars_live_and_exported(tmp_path):
     monitor = logged(None, tensorboard=tmp_path / "live")
     expected = monitor.table().query("layer == 'fc2' and tensor == 'weight_grad'")
     for folder in (tmp_path / "live", monitor.export_tensorboard(tmp_path / "later")):
-        events = EventAccumulator(str(folder)).Reload().Scalars("fc2/weight_grad/std")
+        events = EventAccumulator(str(folder)).Reload().ScalarWriter("fc2/weight_grad/std")
         assert [event.step for event in events] == [0, 1, 2, 3]
         assert [event.value for event in events] == pytest.approx(expected["std"].tolist())

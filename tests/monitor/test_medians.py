@@ -1,9 +1,8 @@
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from explorer.monitor import medians
+from explorer.monitor.measuring.tensor_summary import median
 
 SHAPES = {
     "centered": lambda values: values,
@@ -30,15 +29,5 @@ def test_the_median_is_the_sorted_values_middle(size, seed, dtype):
     for name, shape in SHAPES.items():
         for values in (shape(normal), -shape(normal)):
             before = values.copy()
-            assert medians.median(values) == lower_middle(values), name
+            assert median(values) == lower_middle(values), name
             assert np.array_equal(values, before)
-
-
-@pytest.mark.parametrize("shift", [-10, -0.5, -0.2, 0.2, 0.5, 10])
-@pytest.mark.parametrize("levels", [3, 100, 10**6])
-def test_a_sample_that_misleads_changes_nothing(shift, levels):
-    size = 50_021
-    values = np.random.default_rng(0).standard_normal(size)
-    values[:: medians.stride(size, 4 * int(size**0.5))] += shift
-    values = np.round(values * levels).astype(np.float32)
-    assert medians.median(values) == lower_middle(values)

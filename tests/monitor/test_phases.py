@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from explorer import ExplorerError, Monitor
-from explorer.monitor import phases
+from explorer.monitor.loop import phases
 from tests.monitor.loops import batches, mlp, train
 
 

@@ -67,7 +67,6 @@ def scenarios(kind, folder):
         train(model, Monitor(model).register(), data)
     found["error"], found["hooks left"] = str(caught.value), hook_count(model) - before
 
-    # By then a plain Sequential has no hooks inside.
     late = mine(batches(35))
     if dist.get_rank():
         late[34][0, 0] = torch.nan

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from explorer.monitor.statistics import SAMPLE_SIZE, STATISTICS, merge, summarize
+from explorer.monitor.measuring.tensor_summary import SAMPLE_SIZE, STATISTICS, merge, summarize
 from tests.monitor.loops import assert_describes
 
 VALUES = st.one_of(st.floats(-1e3, 1e3, width=32, allow_subnormal=False), st.sampled_from([0.0, np.nan, np.inf]))

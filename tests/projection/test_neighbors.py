@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from explorer.base.errors import ProjectionError
 from explorer.projection import Space, neighbors, space
 from explorer.projection.neighbors import gpu, index
-from explorer.projection.neighbors.exact import Found
+from explorer.projection.neighbors.exact import NeighborLists
 from tests.projection.reference import overlap, true_distances, true_neighbors, with_spectrum
 
 
@@ -148,7 +148,7 @@ class TestShortcuts:
         points = with_spectrum(1500, 8, 0)
         true = true_distances(points)
         kept = np.argsort(true, axis=1)[:, [*range(14), 15]]
-        flawed = Found(kept.astype(np.int32), np.take_along_axis(true, kept, axis=1) ** 2 * 0.99999)
+        flawed = NeighborLists(kept.astype(np.int32), np.take_along_axis(true, kept, axis=1) ** 2 * 0.99999)
         monkeypatch.setattr(index, "search", lambda *_: flawed)
         assert self.recall(points, Space(points).graph(15)) == 1
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from explorer.base.threads import ThreadPool
 from explorer.projection.graph import SpotGraph
 from explorer.projection.neighbors import gpu, index
-from explorer.projection.neighbors.exact import ExactSearch, Found, Squares
+from explorer.projection.neighbors.exact import ExactSearch, NeighborLists, Squares
 from explorer.projection.neighbors.sketch import Sketch, make_sketch
 from explorer.projection.pca import principal_components
 from explorer.projection.rows import Floats, distinct_rows
@@ -30,21 +30,21 @@ def find_neighbors(
     values, count = distinct.values, len(distinct.values)
     k = min(k, count - 1)
     if k < 1:
-        found = Found(np.empty((count, 0), np.int32), np.empty((count, 0)))
+        found = NeighborLists(np.empty((count, 0), np.int32), np.empty((count, 0)))
         principal_axes = np.zeros((count, 3), np.float32)
     else:
         sketch = make_sketch(values, k, pool)
         search = ExactSearch(sketch, k, pool)
         found = (None if exact else _shortcut(sketch, search, pool)) or search.run(np.arange(count), _STAGE)
         # So few rows are drawn as they lie, which takes exact axes.
-        axes = principal_components(values, np.arange(count), 3, pool)[0] if count <= 4 else sketch.turned[:, :3]
+        axes = principal_components(values, np.arange(count), 3, pool)[0] if count <= 4 else sketch.rotated[:, :3]
         principal_axes = axes.astype(np.float32)
     # Between unit vectors, half the squared distance is one minus the cosine.
     distances = (found.squares / 2 if metric == "cosine" else np.sqrt(found.squares)).astype(np.float32)
     return SpotGraph(distinct.spots, found.indices, distances, np.array([distinct.unit]), principal_axes)
 
 
-def _shortcut(sketch: Sketch, search: ExactSearch, pool: ThreadPool) -> Found | None:
+def _shortcut(sketch: Sketch, search: ExactSearch, pool: ThreadPool) -> NeighborLists | None:
     """A graph found more cheaply than by exact search and nearly as good, if there is one to be had.
 
     Costs are counted, never timed, so that the choice, and with it the picture, does not depend on the machine's load.
@@ -56,7 +56,7 @@ def _shortcut(sketch: Sketch, search: ExactSearch, pool: ThreadPool) -> Found | 
     checked, tuned = shuffled[:_SAMPLE], shuffled[-_SAMPLE:]
     truth = search.run(checked)
 
-    def accept(found: Found | None) -> Found | None:
+    def accept(found: NeighborLists | None) -> NeighborLists | None:
         if found is None or _recall(found.squares[checked], truth.squares) < _LEAST_RECALL:
             return None
         short = np.flatnonzero(found.indices[:, -1] < 0)

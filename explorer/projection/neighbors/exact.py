@@ -28,14 +28,14 @@ _VISITS = 128
 _COST_BETWEEN_CHECKS = 2**31
 
 
-class Found(NamedTuple):
+class NeighborLists(NamedTuple):
     """Some rows' neighbors, nearest first, and their squared distances."""
 
     indices: Indices
     squares: Squares
 
     @classmethod
-    def blank(cls, count: int, k: int) -> Found:
+    def blank(cls, count: int, k: int) -> NeighborLists:
         return cls(np.full((count, k), -1, np.int32), np.full((count, k), 1e100))
 
 
@@ -44,7 +44,7 @@ class ExactSearch:
 
     def __init__(self, sketch: Sketch, k: int, pool: ThreadPool) -> None:
         self._sketch, self.k, self._pool = sketch, k, pool
-        order = tree_order(sketch.turned[:, :LEAD], _LEAF, pool)
+        order = tree_order(sketch.rotated[:, :LEAD], _LEAF, pool)
         self._ranks = np.argsort(order)
         # The last leaf is filled up with a repeated row, which an infinite length keeps from being found again.
         self._members = np.pad(order, (0, -len(order) % _LEAF), mode="edge").reshape(-1, _LEAF)
@@ -57,14 +57,14 @@ class ExactSearch:
 
         pool.each(fill, spans(len(self._members), BLOCK // (_LEAF * sketch.width)))
         self._lengths.ravel()[len(order) :] = np.inf
-        boxed = sketch.turned[self._members.T, :LEAD]
+        boxed = sketch.rotated[self._members.T, :LEAD]
         self._low, self._high, self._centers = (
             np.ascontiguousarray(reduce(boxed, axis=0).T) for reduce in (np.min, np.max, np.mean)
         )
 
-    def run(self, queries: NDArray[np.intp], stage: str | None = None) -> Found:
+    def run(self, queries: NDArray[np.intp], stage: str | None = None) -> NeighborLists:
         """These rows' neighbors."""
-        found = Found.blank(len(queries), self.k)
+        found = NeighborLists.blank(len(queries), self.k)
         in_tree_order = np.argsort(self._ranks[queries])
 
         def search(span: slice) -> None:
@@ -80,10 +80,10 @@ class ExactSearch:
         """What a search costs, in the sketch's units, judged by these rows."""
         return sum(self._search(np.array([row], np.int32))[1] for row in sample) / len(sample)
 
-    def _search(self, queries: Indices) -> tuple[Found, int]:
-        ranks, lead = self._ranks[queries], self._sketch.turned[queries, :LEAD]
+    def _search(self, queries: Indices) -> tuple[NeighborLists, int]:
+        ranks, lead = self._ranks[queries], self._sketch.rotated[queries, :LEAD]
         values, width, scale = self._sketch.values, self._sketch.width, self._sketch.gain**2
-        found = Found.blank(len(queries), self.k)
+        found = NeighborLists.blank(len(queries), self.k)
         slack = 4 * self._sketch.slack[queries]
         asked = queries, self._sketch.of(queries), self._lengths.ravel()[ranks], np.ascontiguousarray(lead.T), slack
         tree = self._members, self._leaves, self._lengths, self._low, self._high
@@ -107,9 +107,9 @@ class ExactSearch:
         return found, cost
 
 
-def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray[np.int64], k: int) -> Found:
+def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray[np.int64], k: int) -> NeighborLists:
     """Each query's `k` nearest among its candidates, which may include itself and -1."""
-    found, values = Found.blank(len(queries), k), values.view(np.ndarray)
+    found, values = NeighborLists.blank(len(queries), k), values.view(np.ndarray)
     values.flags.writeable = False
     _offer_all(values, queries.astype(np.int32), candidates.astype(np.int32), *found)
     return found

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from explorer.base.threads import ThreadPool, spans
-from explorer.projection.neighbors.exact import Found, nearest_of
+from explorer.projection.neighbors.exact import NeighborLists, nearest_of
 from explorer.projection.neighbors.sketch import Sketch
 
 _SPEEDUP = 16
@@ -28,7 +28,7 @@ def find_device() -> str | None:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 
 
-def search(sketch: Sketch, k: int, exact_cost: float, stage: str, pool: ThreadPool) -> Found | None:
+def search(sketch: Sketch, k: int, exact_cost: float, stage: str, pool: ThreadPool) -> NeighborLists | None:
     """Every row's neighbors, or None where there is no GPU, it has no room, or exact search costs less."""
     values = sketch.values
     count, features = values.shape
@@ -36,7 +36,7 @@ def search(sketch: Sketch, k: int, exact_cost: float, stage: str, pool: ThreadPo
         return None
     import torch
 
-    found = Found.blank(count, k)
+    found = NeighborLists.blank(count, k)
     try:
         rows = torch.tensor(values, device=device)
         rows -= torch.tensor(sketch.center, device=device)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from explorer.base.threads import ThreadPool, spans, thread_pool
 from explorer.projection.isolated import ReportShare, run_isolated
 from explorer.projection.kdtree import tree_order
-from explorer.projection.neighbors.exact import Found, Indices, nearest_of
+from explorer.projection.neighbors.exact import Indices, NeighborLists, nearest_of
 from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, Sketch
 from explorer.projection.rows import Floats
 from explorer.store import Arrays
@@ -24,7 +24,7 @@ _QUERY_COST, _CODE_COST, _CANDIDATE_COST = 3e5, 2, 3000
 
 def search(
     sketch: Sketch, sample: NDArray[np.intp], truth: Indices, exact_cost: float, stage: str, pool: ThreadPool
-) -> Found | None:
+) -> NeighborLists | None:
     """Every row's neighbors, or None if no setting finds the sample's true ones for less than exact search costs."""
     budget = 0.7 * exact_cost / len(sketch.values)
     if budget < _QUERY_COST:
@@ -32,11 +32,11 @@ def search(
     result = run_isolated(
         "faiss",
         _search,
-        {"values": sketch.values, "codes": sketch.turned[:, : sketch.width], "sample": sample, "truth": truth},
+        {"values": sketch.values, "codes": sketch.rotated[:, : sketch.width], "sample": sample, "truth": truth},
         {"budget": budget},
         lambda done: pool.report(stage, done),
     )
-    return Found(**result) if result else None
+    return NeighborLists(**result) if result else None
 
 
 def _search(
@@ -55,7 +55,7 @@ def _search(
     if (plan := _tune(index, codes[sample], truth, values.shape[1], budget)) is None:
         return {}
     index.nprobe, width = plan
-    found = Found.blank(count, k)
+    found = NeighborLists.blank(count, k)
 
     def query(span: slice) -> None:
         faiss.omp_set_num_threads(1)

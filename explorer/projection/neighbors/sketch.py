@@ -1,4 +1,4 @@
-"""Short stand-ins for the rows. Dropping axes can only shorten a distance, so they prove most pairs too far apart."""
+"""Rows cut to their leading principal axes. That can only shorten a distance, so it proves most pairs too far apart."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Sketch:
     center: Floats
     gain: float
     """What the centered rows are multiplied by. It is 1 unless most rows are tiny beside the largest."""
-    turned: Floats
+    rotated: Floats
     """Along all the axes that were found, and at least `LEAD`."""
     width: int
     """How many axes make the search cheapest. Where the spectrum is flat, that is every feature."""
@@ -39,12 +39,12 @@ class Sketch:
     def of(self, rows: NDArray[np.int32]) -> Floats:
         """These rows' sketches, `width` long."""
         if self.width < len(self.center):
-            return self.turned[rows, : self.width]
+            return self.rotated[rows, : self.width]
         return _centered(self.values[rows], self.center, self.gain)
 
 
 def make_sketch(values: Floats, k: int, pool: ThreadPool) -> Sketch:
-    """Sketch rows for a search of `k` neighbors. `turned` does not depend on `k`."""
+    """Sketch rows for a search of `k` neighbors. `rotated` does not depend on `k`."""
     count, features = values.shape
     random = np.random.default_rng(0)
     sample = values[np.sort(random.permutation(count)[: min(_SAMPLE, max(64, 2**23 // features))])]
@@ -56,21 +56,21 @@ def make_sketch(values: Floats, k: int, pool: ThreadPool) -> Sketch:
     trials = sample[:: -(-len(sample) // _TRIALS)].copy()
     axes = _principal_axes(sample, random, pool)
 
-    turned = np.empty((count, axes.shape[1]), np.float32)
+    rotated = np.empty((count, axes.shape[1]), np.float32)
     lengths = np.empty(count, np.float32)
     squares = np.empty((count, len(trials)), np.float32)
 
-    def turn(span: slice) -> None:
+    def rotate(span: slice) -> None:
         block = _centered(values[span], center, gain)
-        turned[span], lengths[span] = block @ axes, _squares(block)
+        rotated[span], lengths[span] = block @ axes, _squares(block)
         squares[span] = lengths[span, None] - 2 * (block @ trials.T)
 
-    pool.each(turn, spans(count, max(32, BLOCK // features)))
+    pool.each(rotate, spans(count, max(32, BLOCK // features)))
     reach = np.partition(squares.T, k, axis=1)[:, k] + _squares(trials)
-    width = _cheapest_width(turned, trials @ axes, reach, features, pool)
-    if turned.shape[1] < LEAD:
-        turned = np.pad(turned, [(0, 0), (0, LEAD - turned.shape[1])])
-    return Sketch(values, center, gain, turned, width, lengths * (1e-6 * (4 + features**0.5)) + 1e-33)
+    width = _cheapest_width(rotated, trials @ axes, reach, features, pool)
+    if rotated.shape[1] < LEAD:
+        rotated = np.pad(rotated, [(0, 0), (0, LEAD - rotated.shape[1])])
+    return Sketch(values, center, gain, rotated, width, lengths * (1e-6 * (4 + features**0.5)) + 1e-33)
 
 
 def _centered(rows: Floats, center: Floats, gain: float) -> Floats:
@@ -104,15 +104,15 @@ def _principal_axes(sample: Floats, random: np.random.Generator, pool: ThreadPoo
     return axes @ np.linalg.eigh(scores.T @ scores).eigenvectors[:, ::-1].astype(np.float32)
 
 
-def _cheapest_width(turned: Floats, trials: Floats, reach: Floats, features: int, pool: ThreadPool) -> int:
+def _cheapest_width(rotated: Floats, trials: Floats, reach: Floats, features: int, pool: ThreadPool) -> int:
     """A wider sketch costs more for every pair, and leaves fewer pairs to measure in full. Trial rows tell how many."""
-    stride = -(-len(turned) // 20_000)
-    rows = turned[::stride]
+    stride = -(-len(rotated) // 20_000)
+    rows = rotated[::stride]
     costs = {features: (features + PAIR_COST) * float(len(rows))}
     bounds = np.zeros((len(rows), len(trials)), np.float32)
     used = 0
     for width in (16, 32, 48, 64, 96, 128, 192, 256):
-        if width > turned.shape[1] or width >= features:
+        if width > rotated.shape[1] or width >= features:
             break
         pool.check()
         more, trial = rows[:, used:width], trials[:, used:width]

@@ -1,9 +1,8 @@
 """`capture`: a saved session from a live model, on any number of ranks."""
 
 import dataclasses
-import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,9 +11,11 @@ import torch
 from torch import nn
 
 from explorer.base.errors import ExplorerError, StoreError
+from explorer.base.wording import did_you_mean
 from explorer.data.feed import Feed
 from explorer.data.kinds import as_data_module, open_feed
 from explorer.modules.ranks import joined_ranks
+from explorer.modules.selectors import Selectors
 from explorer.recording.capture_plan import CaptureOptions
 from explorer.recording.distributed.rank_runner import RankRunner
 from explorer.recording.distributed.rounds import Rounds
@@ -26,16 +27,28 @@ def capture(
     data: Any,
     folder: str | os.PathLike[str],
     *,
-    layers: str | Sequence[str] | None = None,
+    layers: Selectors | None = None,
     overwrite: bool = False,
     **session_options: Any,
 ) -> Path:
-    """Capture layers of a live model into rank 0's `folder`, for `Session.open`. Returns that path.
+    """Capture layers of a live model that may be sharded over many ranks, and save them as a session.
 
         explorer.capture(model, val_loader, "runs/digits", layers=["global_pool"])      # on every rank
 
-    Every rank passes the whole data. The model stays sharded, the ranks split the batches, and the rows equal those of
-    one process with the weights of `gather_state_dict(model)`. An error on one rank is raised on all of them.
+    The model stays sharded, the ranks split the batches, and the rows equal those of one process with the weights of
+    `gather_state_dict(model)`. An error on one rank is raised on all of them.
+
+    Args:
+        model: The model, with any DDP or FSDP wrapper.
+        data: Anything that `Session` takes. Every rank passes the whole of it.
+        folder: Where rank 0 writes the session.
+        layers: Names, patterns such as "layer3.*", or module types. By default, the main layers.
+        overwrite: Whether to replace a session that is in the folder already.
+        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata, batch_size,
+            device and cache.
+
+    Returns:
+        The folder, for `Session.open`.
     """
     with joined_ranks() as ranks:
         with ranks.together():
@@ -66,7 +79,7 @@ class LiveCaptureOptions:
     """For what is computed from the rows afterward. The rows themselves go straight to their folder."""
 
     @classmethod
-    def parse(cls, layers: str | Sequence[str] | None, given: Mapping[str, Any]) -> Self:
+    def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
         own = {field.name for field in dataclasses.fields(cls)} - {"options"}
         known = sorted(own | {field.name for field in dataclasses.fields(CaptureOptions)})
         if given.get("checkpoint") is not None:
@@ -75,9 +88,8 @@ class LiveCaptureOptions:
                 "Load the checkpoint into the model first, or use Session(model, data, checkpoint=...)."
             )
         for name in given.keys() - {*known, "checkpoint"}:
-            near = difflib.get_close_matches(name, known, 1)
-            advice = f"Did you mean {near[0]!r}?" if near else f"The options are {', '.join(known)}."
-            raise ExplorerError(f"no option {name!r}. {advice}")
+            advice = did_you_mean(name, known) or f" The options are {', '.join(known)}."
+            raise ExplorerError(f"no option {name!r}.{advice}")
         options = CaptureOptions(layers, **{name: given[name] for name in given.keys() - {*own, "checkpoint"}})
         return cls(options, **{name: given[name] for name in given.keys() & own})
 

@@ -34,7 +34,7 @@ class Share:
 def check_same_data(ranks: Ranks, feed: Feed) -> bool:
     """Refuse data that differs by rank. Returns False for data with randomness that no seed reaches."""
     with ranks.together():
-        mine = (feed.rows, feed.batch_size), _marks(feed.sample()), feed.probes()[0].items.tolist()
+        mine = (feed.rows, feed.batch_size), _fingerprints(feed.sample()), feed.probes()[0].items.tolist()
     sizes, samples, probed = zip(*ranks.share(mine), strict=True)
     if len(set(sizes)) > 1:
         raise different_data(f"their numbers of rows and batch sizes are {list(sizes)}")
@@ -43,7 +43,7 @@ def check_same_data(ranks: Ranks, feed: Feed) -> bool:
     if feed.rows is not None and probed.count(probed[0]) == ranks.size:
         # A transform with a generator of its own. The parts that it leaves alone, such as labels, must still agree.
         with ranks.together():
-            once, again = (_marks([next(feed.batches())]) for _ in range(2))
+            once, again = (_fingerprints([next(feed.batches())]) for _ in range(2))
         firsts, steady = zip(*ranks.share((once, _matches(once, again))), strict=True)
         random = ~np.all(steady, axis=0) if len(set(map(len, steady))) == 1 else np.array(False)
         if random.any() and all((random | _matches(firsts[0], first)).all() for first in firsts):
@@ -61,52 +61,52 @@ def different_data(how: str) -> DataError:
 def share_out(ranks: Ranks, runner: RankRunner, plan: CapturePlan, *, steady: bool) -> Share:
     """Compare what the ranks' models made of the same probe, and split the batches between them."""
     with ranks.together():
-        mates = _tensor_parallel_mates(runner, plan.feed.probes()[0]) | {ranks.rank}
+        peers = _tensor_parallel_peers(runner, plan.feed.probes()[0]) | {ranks.rank}
     seen = {name: plan.survey.probed[name] for name in (*plan.main, OUTPUT) if name in plan.survey.probed}
-    mine = mates, {name: one.sample_values for name, one in seen.items()}, plan.feed.batch_size
-    teams, sampled, batch_sizes = zip(*ranks.share(mine), strict=True)
+    mine = peers, {name: one.sample_values for name, one in seen.items()}, plan.feed.batch_size
+    groups, sampled, batch_sizes = zip(*ranks.share(mine), strict=True)
     if len(set(batch_sizes)) > 1 or any(other.keys() != sampled[0].keys() for other in sampled):
         raise different_models("their layers differ, or treat a batch differently")
     tolerance = plan.survey.tolerance
     differing = [name for name in seen if not all(alike(sampled[0][name], one[name], tolerance) for one in sampled)]
-    if all(len(team) == 1 for team in teams):
+    if all(len(group) == 1 for group in groups):
         if differing and steady:
             raise different_models(f"the same items give different values at layer {differing[0]!r}")
         return Share(ranks.rank, ranks.size, True, frozenset())
     if not steady:
         raise different_data("it is random, and tensor-parallel ranks must see the very same batches")
-    if any(teams[mate] != team for team in teams for mate in team):
-        teams = (set(range(ranks.size)),) * ranks.size  # Meshes that overlap tie everyone together.
-    leaders = sorted({min(team) for team in teams})
-    leader = min(teams[ranks.rank])
+    if any(groups[peer] != group for group in groups for peer in group):
+        groups = (set(range(ranks.size)),) * ranks.size  # Meshes that overlap tie everyone together.
+    leaders = sorted({min(group) for group in groups})
+    leader = min(groups[ranks.rank])
     return Share(leaders.index(leader), len(leaders), leader == ranks.rank, frozenset(differing))
 
 
-def _tensor_parallel_mates(runner: RankRunner, probe: Batch) -> set[int]:
+def _tensor_parallel_peers(runner: RankRunner, probe: Batch) -> set[int]:
     """FSDP gathers a layer's weights before it runs. Any that are still spread out then are run by several ranks."""
-    mates: set[int] = set()
+    peers: set[int] = set()
 
     def enter(call: str, module: nn.Module, *inputs: Any) -> None:
         for weight in module.parameters(recurse=False):
             if (mesh := getattr(weight, "device_mesh", None)) is not None:
-                mates.update(mesh.mesh.flatten().tolist())
+                peers.update(mesh.mesh.flatten().tolist())
 
     if runner.sharded:
         with runner.evaluating(), following(runner.layers, enter, lambda *output: None):
             runner.run(probe)
-    return mates
+    return peers
 
 
-def _marks(batches: list[Batch]) -> list[Any]:
+def _fingerprints(batches: list[Batch]) -> list[Any]:
     """Floats are compared loosely, since two machines may round a resized picture differently."""
     return [
-        sample_values(leaf) if isinstance(leaf, Tensor) and leaf.is_floating_point() else _exact_mark(leaf)
+        sample_values(leaf) if isinstance(leaf, Tensor) and leaf.is_floating_point() else _exact_fingerprint(leaf)
         for batch in batches
         for leaf in leaves(batch.content)
     ]
 
 
-def _exact_mark(leaf: Any) -> str:
+def _exact_fingerprint(leaf: Any) -> str:
     return digest(leaf) if isinstance(leaf, Tensor | str | int | float) else ""
 
 

@@ -6,37 +6,36 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
-from explorer.base.errors import ExplorerError
-from explorer.modules.fsdp import compute_device, is_fsdp1
-from explorer.modules.wrappers import clean_name
+from explorer.modules.fsdp import compute_device, is_fsdp1, whole_tensor
+from explorer.modules.ranks import Ranks
+from explorer.modules.wrappers import check_model, clean_name
 
 
 def gather_state_dict(model: nn.Module) -> dict[str, Any]:
-    """The state dict that the unwrapped model would load, as a copy on rank 0's CPU. Other ranks get `{}`.
+    """Gather a model's whole weights on rank 0. No device holds more than the unit that it is gathering.
 
         state = explorer.gather_state_dict(model)      # on every rank
         if rank == 0:
             torch.save(state, "full.pt")
 
-    Takes FSDP1, FSDP2, HSDP, tensor-parallel, DDP, compiled and plain models. Buffers are rank 0's. No device holds
-    more than the unit that it is gathering.
+    Args:
+        model: An FSDP1, FSDP2, HSDP, tensor-parallel, DDP, compiled or plain model. For FSDP1, the wrapper.
+
+    Returns:
+        On rank 0, a CPU copy of the state dict that the unwrapped model would load, with rank 0's buffers.
+        On the other ranks, an empty dict.
     """
-    if not isinstance(model, nn.Module):
-        raise ExplorerError(f"gather_state_dict needs a torch.nn.Module, not a {type(model).__name__}.")
-    first = not (dist.is_available() and dist.is_initialized()) or dist.get_rank() == 0
+    check_model(model)
+    first = Ranks(None).rank == 0
     with _whole_flat_parameters(model):
         state = model.state_dict()
     gathered = {}
     for key in list(state):
-        value = state.pop(key)  # Let go of each tensor as its copy is made.
-        if hasattr(value, "device_mesh"):
-            # Under CPU offloading the shards are not on the device that their group communicates from.
-            value = value.to(value.device_mesh.device_type).full_tensor()
+        value = whole_tensor(state.pop(key))  # Let go of each tensor as its copy is made.
         if first:
-            gathered[_clean_key(model, key)] = (
+            gathered[clean_name(model, key)] = (
                 value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
             )
     return gathered
@@ -57,14 +56,3 @@ def _whole_flat_parameters(model: nn.Module) -> Iterator[None]:
         warnings.filterwarnings("ignore", r"FSDP\.state_dict_type|When using ``NO_SHARD``")
         with FullyShardedDataParallel.state_dict_type(model, StateDictType.FULL_STATE_DICT, config):
             yield
-
-
-def _clean_key(model: nn.Module, key: str) -> str:
-    """Drop the wrappers' parts of a key. `module` goes only below DDP: a model may have a child of that name."""
-    kept, owner = [], model
-    for part in key.split("."):
-        replicated = part == "module" and isinstance(owner, nn.parallel.DistributedDataParallel | nn.DataParallel)
-        if not replicated:
-            kept.append(part)
-        owner = getattr(owner, part, owner)
-    return clean_name(".".join(kept))

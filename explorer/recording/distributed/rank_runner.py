@@ -9,9 +9,18 @@ from torch import Tensor, nn
 
 from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
-from explorer.modules.fsdp import compute_device, inside_root, is_fsdp1, is_fsdp2, lacks_its_wrapper, reshard
+from explorer.modules.fsdp import (
+    compute_device,
+    inside_root,
+    is_dtensor,
+    is_fsdp1,
+    is_fsdp2,
+    is_sharded,
+    lacks_its_wrapper,
+    reshard,
+)
 from explorer.modules.ranks import FatalCaptureError, Ranks
-from explorer.modules.wrappers import is_sharded, unwrap
+from explorer.modules.wrappers import check_model, unwrap
 from explorer.recording.runner import Forward, Runner
 
 T = TypeVar("T")
@@ -19,8 +28,7 @@ T = TypeVar("T")
 
 class RankRunner(Runner):
     def __init__(self, model: nn.Module, forward: Forward | None, data_module: Any = None, network: str = "") -> None:
-        if not isinstance(model, nn.Module):
-            raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. It comes first.")
+        check_model(model)
         if has_lazy_layers(model):
             raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
         model = unwrap(model)
@@ -72,7 +80,7 @@ class RankRunner(Runner):
 
     @contextlib.contextmanager
     def as_on_rank_zero(self, ranks: Ranks) -> Iterator[None]:
-        """Lend every rank the buffers that `gather_state_dict` gives, since BatchNorm's differ between ranks."""
+        """For the block, give every rank the buffers of rank 0, since BatchNorm's differ between ranks."""
         places = _saved_buffers(self.model)
         theirs = ranks.spread({name: buffer.cpu() for name, (_, _, buffer) in places.items() if ranks.rank == 0})
         with ranks.together():
@@ -81,7 +89,7 @@ class RankRunner(Runner):
         with contextlib.ExitStack() as stack:
             stack.callback(self._reshard)
             for name, (module, attribute, buffer) in places.items():
-                stack.enter_context(_lent(module, attribute, buffer, theirs[name]))
+                stack.enter_context(_replaced_values(module, attribute, buffer, theirs[name]))
             yield
 
     def _run(self, batch: Batch, moved: Callable[[Any], None] | None) -> Any:
@@ -114,13 +122,13 @@ def _saved_buffers(model: nn.Module) -> dict[str, tuple[nn.Module, str, Tensor]]
     for name, buffer in model.named_buffers():
         path, _, attribute = name.rpartition(".")
         module = model.get_submodule(path)
-        if attribute not in getattr(module, "_non_persistent_buffers_set", ()) and not hasattr(buffer, "device_mesh"):
+        if attribute not in getattr(module, "_non_persistent_buffers_set", ()) and not is_dtensor(buffer):
             places[name] = module, attribute, buffer
     return places
 
 
 @contextlib.contextmanager
-def _lent(module: nn.Module, attribute: str, buffer: Tensor, values: Tensor) -> Iterator[None]:
+def _replaced_values(module: nn.Module, attribute: str, buffer: Tensor, values: Tensor) -> Iterator[None]:
     """Swap the storage, so that the rank's own values are never written to."""
     own = buffer.data
     with torch.inference_mode(buffer.is_inference()):

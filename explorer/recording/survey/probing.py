@@ -12,10 +12,11 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
-from explorer.modules.calls import following, module_of, unpack
-from explorer.modules.layers import INPUT, OUTPUT, RECEIVED
+from explorer.modules.calls import following, unpack
+from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, module_of
 from explorer.modules.outputs import choose_input, choose_output, value_at
 from explorer.modules.trees import Path, fields, leaves_by_path
+from explorer.modules.wrappers import type_name
 from explorer.recording.pooling import mask_axis
 from explorer.recording.runner import Runner
 from explorer.recording.survey.axes import ItemAxes, ProbedTensor, find_item_axes
@@ -170,7 +171,7 @@ class _Pass:
         if module_of(call):
             weights = getattr(module, "weight", None) is not None
             position, started = self._starts[call]
-            kind = type(module).__name__.removeprefix("FSDP")
+            kind = type_name(module)
             self._add(call, kind, output, started, len(self.calls) - position, weights)
 
     def _add(

@@ -1,0 +1,1 @@
+"""What the layers received, against what the loader gave."""

@@ -1,0 +1,1 @@
+"""Joining a training loop: the hooks on the model, phases and freezing."""

@@ -5,17 +5,22 @@ HAS_NODE := $(shell command -v node >/dev/null && command -v npm)
 # Compiling every installed file takes minutes, so Python compiles and keeps only those that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lab test lint lint-python lint-javascript
+# Two workers share the cores, so idle OpenMP threads must not spin. tests/conftest.py puts the longest files first.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-demo: .venv/.installed
+.PHONY: demo lab quick test lint lint-python lint-javascript
+
+demo: .venv/.runtime
 	$(BIN)/explorer demo
 
-lab: .venv/.installed
+lab: .venv/.runtime
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb
 
-# Two workers share the cores, so idle OpenMP threads must not spin.
+quick: .venv/.installed
+	$(PYTEST) -m 'not (ranks or browser or notebook or process)' $(PYTEST_ARGS)
+
 test: lint
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 lint: lint-python lint-javascript
 
@@ -36,10 +41,15 @@ lint-javascript:
 	@echo "Skipping the JavaScript checks (biome, tsc), which need node and npm on PATH. Install Node 20 to run them."
 endif
 
+.venv/.runtime: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --editable .
+	touch $@
+
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
-	touch $@
+	touch $@ .venv/.runtime
 
 node_modules/.installed: package.json package-lock.json
 	npm ci --silent --no-audit --no-fund

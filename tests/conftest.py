@@ -1,11 +1,59 @@
 """Fixtures and rules that every test shares."""
 
+import inspect
 import os
+from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+MARKS = {
+    "run_ranks": "ranks",
+    "chromium": "browser",
+    "jupyterlab": "notebook",
+    "NotebookClient": "notebook",
+    "subprocess": "process",
+}
+"""A test gets the mark if it uses the name: itself, in a fixture, or in a helper function under tests/."""
+COSTS = {"notebook": 15, "process": 5, "ranks": 3, "browser": 3}
+"""Rough seconds for a test, which serve only to order the files."""
+PLAIN_COST = 0.2
+
+
+@cache
+def names_used(function):
+    names, pending, seen = set(), [(function.__code__, function.__globals__)], set()
+    while pending:
+        code, scope = pending.pop()
+        if code in seen:
+            continue
+        seen.add(code)
+        names.update(code.co_names)
+        pending += [(inner, scope) for inner in code.co_consts if inspect.iscode(inner)]
+        for helper in filter(inspect.isfunction, map(scope.get, code.co_names)):
+            helper = inspect.unwrap(helper)
+            if helper.__module__.startswith("tests."):
+                pending.append((helper.__code__, helper.__globals__))
+    return names
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """Mark the tests before `-m` chooses among them. Then put the longest files first, so that workers end together."""
+    for item in items:
+        fixtures = [found[-1].func for found in item._fixtureinfo.name2fixturedefs.values()]
+        for function in item.function, *fixtures:
+            for name in MARKS.keys() & names_used(inspect.unwrap(function)):
+                item.add_marker(MARKS[name])
+    yield
+    if hasattr(config, "workerinput"):
+        costs = Counter()
+        for item in items:
+            costs[item.path] += max([PLAIN_COST, *(COSTS.get(mark.name, 0) for mark in item.iter_markers())])
+        items.sort(key=lambda item: (-costs[item.path], item.path))
 
 
 def pytest_addoption(parser):

@@ -6,8 +6,8 @@ explorer.Session(build_model(), digits, checkpoint=checkpoints)
 """
 
 from explorer.demo.digits import Digits, load_digits
+from explorer.demo.launch import train
 from explorer.demo.model import build_model
 from explorer.demo.pipeline import run
-from explorer.demo.training import train
 
 __all__ = ["Digits", "build_model", "load_digits", "run", "train"]

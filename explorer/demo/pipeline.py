@@ -8,8 +8,8 @@ import torch
 from explorer.base.errors import CheckpointError
 from explorer.checkpoints import find_series, load_checkpoint
 from explorer.demo.digits import Digits, load_digits
+from explorer.demo.launch import GATHERED, train
 from explorer.demo.model import build_model
-from explorer.demo.training import GATHERED, train
 from explorer.session import Session
 
 _PAGE = "explorer.html"

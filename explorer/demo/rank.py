@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
+from explorer.demo.launch import CHECKPOINTS, GATHERED, TRAINING_SET
 from explorer.demo.model import build_model
-from explorer.demo.training import CHECKPOINTS, GATHERED, TRAINING_SET
 from explorer.recording.distributed import gather_state_dict
 
 _BATCH = 48

@@ -92,7 +92,7 @@ def _run_ranks(staging: Path, epochs: int) -> None:
     with ExitStack() as stack:
         # Through a file and `print`, because a notebook shows only what its own `sys.stdout` is given.
         output = stack.enter_context((staging / "output").open("w"))
-        news = stack.enter_context((staging / "output").open())
+        unread = stack.enter_context((staging / "output").open())
         processes = []
         for rank, log in enumerate(logs):
             command = [sys.executable, "-m", "explorer.demo.rank", *map(str, (staging, rank, _RANKS, epochs))]
@@ -103,7 +103,7 @@ def _run_ranks(staging: Path, epochs: int) -> None:
             processes.append(process)
         while True:
             codes = [process.poll() for process in processes]
-            if text := news.read():
+            if text := unread.read():
                 print(text, end="", flush=True)
             if any(codes) or None not in codes:
                 break

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from explorer.base.wording import some
-from explorer.monitor.history import LogEntry, RunHistory, Snapshot
 from explorer.monitor.measuring.flags import ADVICE
 from explorer.monitor.results.log import LogWriter
+from explorer.monitor.results.run_history import LogEntry, RunHistory, Snapshot
 from explorer.monitor.results.scalars import ScalarWriter
 
 

@@ -12,7 +12,7 @@ from explorer.base.errors import ExplorerError
 from explorer.base.training_order import counters
 from explorer.modules.layers import POOLS
 from explorer.sources.saved import SavedSource
-from explorer.sources.source import WholeSource
+from explorer.sources.source import Source
 from explorer.store import Damaged
 from explorer.store.session_format import Origin
 
@@ -86,17 +86,17 @@ def interleave(old: Sequence[str], new: Sequence[str], precedes: Callable[[str, 
     return merged + waiting
 
 
-def ready_arrays(source: WholeSource) -> list[tuple[str, str]]:
+def ready_arrays(source: Source) -> list[tuple[str, str]]:
     """The (layer, pooling) pairs that a source has ready, those of its own pooling first."""
     others = [(layer, pool) for pool in source.pools if pool != source.pool for layer in source.captured(pool)]
     return [*((layer, source.pool) for layer in source.captured()), *others]
 
 
-def rows_of(source: WholeSource, layer: str, pool: str) -> NDArray[np.float32]:
+def rows_of(source: Source, layer: str, pool: str) -> NDArray[np.float32]:
     return source.activations(layer, None if pool == source.pool else pool)
 
 
-def same_weights(source: WholeSource, old: SavedSource) -> bool | None:
+def same_weights(source: Source, old: SavedSource) -> bool | None:
     """Judged by the rows and predictions that both have. None if those do not settle it."""
     ours, theirs = source.samples.table, old.samples.table
     if source.title != old.title or not ours["item"].equals(theirs["item"]):
@@ -126,7 +126,7 @@ def _gap(first: NDArray[Any], second: NDArray[Any]) -> float:
     return float(np.abs(first - second).max(initial=0) / (np.abs(first).max(initial=0) or 1))
 
 
-def same_setup(source: WholeSource, old: SavedSource) -> bool:
+def same_setup(source: Source, old: SavedSource) -> bool:
     layers = {layer.name: (layer.type, layer.shape) for layer in source.layers}
     kinds = ((layers.get(one.name, (one.type, one.shape)), (one.type, one.shape)) for one in old.layers)
     if source.title != old.title or any(ours != theirs for ours, theirs in kinds):

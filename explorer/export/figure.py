@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from explorer.projection import Settings
 from explorer.scores import Study
-from explorer.view import catalog, columns, palette
-from explorer.view.coloring import color_column
+from explorer.view import colors, columns, palette
 from explorer.view.columns import Categories, Column
+from explorer.view.layer_lists import main_layers
 from explorer.view.state import TITLES
 
 # Up to this many points are SVG, which a paper can scale. More need WebGL to stay responsive.
@@ -27,17 +27,17 @@ def figure(
     """The coordinates are `project`'s own, and each point's `customdata` is its row."""
     source, pool = study.source, options.pop("pool", None)
     layer = source.default_layer if layer is None else source.resolve(layer)
-    settings, color = Settings.parse(method, **options), catalog.checked_color(study, color)
+    settings, color = Settings.parse(method, **options), colors.checked(study, color)
     source.capture([layer], pool)
-    if color == "prediction_depth":
-        source.capture(catalog.main_layers(source))
+    if (computed := colors.kind_of(study, color)) and computed.reads != "its layer":
+        source.capture(main_layers(source))
     layout = study.space(layer, pool).layout(settings)
-    column = color_column(study, color, layer, settings, pool)
+    column = colors.column_of(study, color, layer, settings, pool)
 
     drawn = np.flatnonzero(~np.isnan(layout.coordinates[:, 0]))
-    solid = settings.n_components == 3
-    kind = go.Scatter3d if solid else go.Scatter if len(drawn) <= _VECTOR_ROWS else go.Scattergl
-    size = float(np.clip(400 / np.sqrt(len(drawn)), 2, 9)) * (0.6 if solid else 1)
+    in_3d = settings.n_components == 3
+    kind = go.Scatter3d if in_3d else go.Scatter if len(drawn) <= _VECTOR_ROWS else go.Scattergl
+    size = float(np.clip(400 / np.sqrt(len(drawn)), 2, 9)) * (0.6 if in_3d else 1)
     captions = _captions(study)
     traces = [
         kind(
@@ -58,12 +58,12 @@ def figure(
         f"{axis}axis": {
             "title": {"text": f"{title} {place + 1}" if shares is None else f"PC {place + 1} ({shares[place]:.1%})"},
             "showticklabels": shares is not None,
-            "showgrid": solid,
+            "showgrid": in_3d,
             "zeroline": False,
         }
         for place, axis in enumerate("xyz"[: settings.n_components])
     }
-    if not solid:
+    if not in_3d:
         axes["yaxis"]["scaleanchor"] = "x"
     return go.Figure(
         traces,
@@ -74,7 +74,7 @@ def figure(
             "legend": {"title": {"text": _text(color)}, "itemsizing": "constant"},
             "margin": {"l": 50, "r": 20, "t": 70, "b": 50},
             "height": 560,
-            **({"scene": {**axes, "aspectmode": "data"}} if solid else axes),
+            **({"scene": {**axes, "aspectmode": "data"}} if in_3d else axes),
         },
     )
 
@@ -110,7 +110,7 @@ def _groups(column: Column | None, rows: NDArray[np.intp], title: str) -> list[t
 def _captions(study: Study) -> NDArray[Any] | None:
     """Each row's label and prediction, as lines of a hover."""
     samples = study.source.samples
-    shown = {name: columns.given_column(samples, name) for name in columns.given_names(samples) if name == "label"}
+    shown = {name: columns.data_column(samples, name) for name in columns.data_names(samples) if name == "label"}
     if "prediction" in columns.predicted_names(samples):
         shown["prediction"] = columns.predicted_column(samples, "prediction")
     captions = np.full(len(samples.table), "", object)

@@ -14,13 +14,15 @@ from typing import Any
 from explorer import __version__
 from explorer.base.errors import ExplorerError
 from explorer.base.progress import Progress, shown
-from explorer.export.plan import Plan, check_size, listed, make_plan
+from explorer.export.export_plan import ExportPlan, check_size, listed, make_plan
 from explorer.scores import Study
-from explorer.view import View, catalog
-from explorer.view.assets import STATIC, stylesheet
+from explorer.view import View, ViewSnapshot, catalog, colors
+from explorer.view.assets import script, stylesheet
+from explorer.view.backend import Backend
+from explorer.view.kinds.score_colors import UNIT
+from explorer.view.layer_lists import known_layers
 from explorer.view.request import Request
-from explorer.view.state import State, method_name, rows_from_wire, rows_to_wire
-from explorer.view.supplier import Supplier
+from explorer.view.state import State, method_name, rows_to_wire
 from explorer.web.page import check_destination, write_page
 
 FORMAT = 1
@@ -46,7 +48,7 @@ def export_html(
     _run_model: RunModel = lambda job: job(),
     **options: Any,
 ) -> Path:
-    """Write the file and return its path. docs/view.md describes each choice.
+    """Write the file and return its path. docs/export.md describes each choice.
 
     It opens as `view` stands, if that is open; `layer`, `method`, `color` and `project`'s `options` overrule that.
     A layer or checkpoint that cannot be had, other than the opening one, leaves its message in the file, and
@@ -58,53 +60,54 @@ def export_html(
         layers = [*listed(layers), *([layer] if layer else [])]
     if methods is not None:
         methods = [method_name(name) for name in (*listed(methods), *([method] if method else []))]
-    supplier, state = _opening(study, view, layer, method, methods, color, options)
-    with closing(supplier):
+    snapshot = view.snapshot() if view is not None and view.comm is not None else None
+    if snapshot and snapshot.study is not study:  # A view from before `refresh` shows other rows.
+        snapshot = None
+    state = _opening_state(study, snapshot, layer, method, methods, color, options)
+    backend = Backend(study, snapshot.custom_pool if snapshot and not options else options.get("pool"), for_file=True)
+    backend.aligner.landmarks.update(snapshot.landmarks if snapshot else {})
+    backend.note_subset(state)
+    with closing(backend):
         plan = make_plan(
-            supplier, state, layers=layers, methods=methods, checkpoints=checkpoints, neighbors=neighbors, units=units
+            backend, state, layers=layers, methods=methods, checkpoints=checkpoints, neighbors=neighbors, units=units
         )
-        check_size(plan, supplier, max_mb)
+        check_size(plan, backend, max_mb)
         with shown("Exporting", progress) as report:
-            parcels = _make_parcels(plan, supplier, report, _run_model)
-        data = _contents(plan, supplier, parcels, title)
+            results = _compute_results(plan, backend, report, _run_model)
+        data = _contents(plan, backend, results, title)
     if progress is None:
-        for failure in {each.get("failure"): None for each in parcels if each["address"]["kind"] == "layout"}:
+        for failure in {each.get("failure"): None for each in results if each["address"]["kind"] == "layout"}:
             if failure:
                 warnings.warn(f"{path} lacks some pictures: {failure}", stacklevel=3)
-    return write_page(path, title=data["catalog"]["title"], entry=STATIC / "file.js", css=stylesheet(), data=data)
+    return write_page(path, title=data["catalog"]["title"], script=script("file.js"), css=stylesheet(), data=data)
 
 
-def _opening(
+def _opening_state(
     study: Study,
-    view: View | None,
+    snapshot: ViewSnapshot | None,
     layer: str | None,
     method: str | None,
     methods: list[str] | None,
     color: str | None,
     options: Mapping[str, Any],
-) -> tuple[Supplier, State]:
-    # A view from before `refresh` shows other rows.
-    seen = view._state() if view is not None and view.comm is not None and view._supplier.study is study else None
+) -> State:
+    seen = snapshot.state if snapshot else None
     if method is None:
         usual = seen.method if seen else "umap"
         method = usual if not methods or usual in methods else methods[0]
     color = color or (seen.color if seen else "label")
     state = catalog.opening_state(study, layer or (seen.layer if seen else None), method, color, options)
-    if view is None or seen is None:
-        return Supplier(study, options.get("pool"), for_file=True), state
-    pool = options.get("pool") if options else view._supplier.custom_pool
-    supplier = Supplier(study, pool, for_file=True, placer=view._supplier.placer.copy())
-    if seen.subset:
-        supplier.subsets = {seen.subset["name"]: rows_from_wire(seen.subset["rows"])}
+    if seen is None:
+        return state
     settings = state.settings if options else seen.settings
     state = replace(seen, layer=state.layer, method=state.method, color=state.color, settings=settings)
-    return supplier, state if state.panes[0] == seen.panes[0] else replace(state, camera={})
+    return state if state.panes[0] == seen.panes[0] else replace(state, camera={})
 
 
-def _make_parcels(plan: Plan, supplier: Supplier, report: Progress, run_model: RunModel) -> list[dict[str, Any]]:
-    requests = plan.requests(supplier)
-    parcels: list[dict[str, Any]] = []
-    supplier.compared = plan.layers
+def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_model: RunModel) -> list[dict[str, Any]]:
+    requests = plan.requests(backend)
+    results: list[dict[str, Any]] = []
+    backend.compared = plan.layers
     unloadable: dict[str | None, ExplorerError] = {}
     for place, request in enumerate(requests):
 
@@ -115,35 +118,35 @@ def _make_parcels(plan: Plan, supplier: Supplier, report: Progress, run_model: R
         try:
             if request.checkpoint in unloadable:
                 raise unloadable[request.checkpoint]
-            if supplier.lacks(request):
-                run_model(partial(_prepare, supplier, request, plan.layers, progress))
-            parcels.append({"address": request.address, "parcel": supplier.make(request, progress)})
+            if backend.needs_model(request):
+                run_model(partial(_prepare, backend, request, plan.layers, progress))
+            results.append({"address": request.address, "result": backend.compute(request, progress)})
         except ExplorerError as error:
             if request in plan.state.panes or request.kind in ("samples", "thumbnails"):
                 raise
-            if supplier.opened(request.checkpoint) is None:
+            if backend.opened(request.checkpoint) is None:
                 unloadable[request.checkpoint] = error
-            parcels.append({"address": request.address, "failure": str(error)})
-    return parcels
+            results.append({"address": request.address, "failure": str(error)})
+    return results
 
 
-def _prepare(supplier: Supplier, request: Request, layers: list[str], progress: Progress) -> None:
+def _prepare(backend: Backend, request: Request, layers: list[str], progress: Progress) -> None:
     """Capture all the layers in one pass, or else the request's own, since one bad layer must not cost the others."""
     try:
-        supplier.prepare(request, progress, also=layers if request.layer else ())
+        backend.prepare(request, progress, also=layers if request.layer else ())
     except ExplorerError:
-        if supplier.opened(request.checkpoint) is None:
+        if backend.opened(request.checkpoint) is None:
             raise
-        supplier.prepare(request, progress)
+        backend.prepare(request, progress)
 
 
-def _contents(plan: Plan, supplier: Supplier, parcels: list[dict[str, Any]], title: str | None) -> dict[str, Any]:
+def _contents(plan: ExportPlan, backend: Backend, results: list[dict[str, Any]], title: str | None) -> dict[str, Any]:
     """What static/file.js reads."""
-    study, state = supplier.study, plan.state
-    described = catalog.describe(study, state, supplier.atlas)
-    absent = {catalog.FIRST_UNIT, *([] if plan.depth else ["prediction_depth"])} - set(described["metadata"])
-    colors = [color for color in described["colors"] if color not in absent]
-    layers = [layer for layer in catalog.known_layers(study.source, plan.layers) if layer.name in plan.layers]
+    study, state = backend.study, plan.state
+    described = catalog.describe(study, state, backend.atlas)
+    computed = {name: colors.kind_of(study, name) for name in described["colors"] if name != "none"}
+    held = [name for name, kind in computed.items() if kind is None or (kind in plan.kinds and kind is not UNIT)]
+    layers = [layer for layer in known_layers(study.source, plan.layers) if layer.name in plan.layers]
     return {
         "format": FORMAT,
         "version": __version__,
@@ -152,10 +155,10 @@ def _contents(plan: Plan, supplier: Supplier, parcels: list[dict[str, Any]], tit
             "title": described["title"] if title is None else str(title),
             "methods": {method: described["methods"][method] for method in plan.methods},
             "checkpoints": plan.checkpoints,
-            "colors": [*colors[:-1], *(f"unit:{unit}" for unit in plan.units), *colors[-1:]],
+            "colors": [*held, *(f"unit:{unit}" for unit in plan.units), "none"],
         },
         "layers": catalog.describe_layers(layers, plan.layers),
-        "notes": {name: notes for name, notes in supplier.notes.items() if name in (*plan.checkpoints, "")},
+        "notes": {name: notes for name, notes in backend.notes.items() if name in (*plan.checkpoints, "")},
         "state": vars(state) | {"selection": rows_to_wire(state.selection)},
-        "parcels": parcels,
+        "results": results,
     }

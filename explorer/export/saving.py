@@ -21,7 +21,7 @@ from explorer.export.earlier_saves import (
 )
 from explorer.modules.layers import RECEIVED
 from explorer.sources.saved import Part, SavedSource, same_rows, saved_parts
-from explorer.sources.source import WholeSource
+from explorer.sources.source import Source
 from explorer.store import (
     Cache,
     Damaged,
@@ -39,7 +39,7 @@ _TO_DROP = "Save to a new folder to leave them out."
 
 
 def save_source(
-    source: WholeSource, path: str | os.PathLike[str], layers: Sequence[str], checkpoints: Sequence[str]
+    source: Source, path: str | os.PathLike[str], layers: Sequence[str], checkpoints: Sequence[str]
 ) -> Path:
     """`layers` are captured. A session that was saved there before stays whole until the new one is."""
     folder = Path(path).expanduser()
@@ -57,7 +57,7 @@ def save_source(
     return folder
 
 
-def _targets(source: WholeSource, folder: Path, checkpoints: Sequence[str]) -> dict[Path, Sequence[str]]:
+def _targets(source: Source, folder: Path, checkpoints: Sequence[str]) -> dict[Path, Sequence[str]]:
     """A folder of captures is saved over one capture at a time. A manifest would hide those that are yet to come."""
     if isinstance(source, SavedSource) and source.root.resolve() in (folder.resolve(), folder.resolve().parent):
         parts = {name: part.folder for name, part in saved_parts(source.root).items()}
@@ -73,7 +73,7 @@ def _targets(source: WholeSource, folder: Path, checkpoints: Sequence[str]) -> d
 class _Saver:
     """One save, and what the folder held before it. What the user should be told is added to `notes`."""
 
-    def __init__(self, source: WholeSource, folder: Path, layers: Sequence[str], notes: list[str]) -> None:
+    def __init__(self, source: Source, folder: Path, layers: Sequence[str], notes: list[str]) -> None:
         self._source, self._folder, self._layers, self._notes = source, folder, layers, notes
         self._old = saved_parts(folder)
         self._matches: dict[str, bool | None] = {}
@@ -135,7 +135,7 @@ class _Saver:
         new = [name for name in self._source.checkpoints if name in parts]
         return {name: parts[name] for name in interleave(old, new, trained_before)}
 
-    def _load(self, name: str) -> tuple[WholeSource, SavedSource | None]:
+    def _load(self, name: str) -> tuple[Source, SavedSource | None]:
         """The source at a checkpoint, and what was saved of the same weights before."""
         source, old = self._source.at(name), self._open_old(name)
         if (origin := _origin(source)) is not None:
@@ -192,11 +192,11 @@ class _Saver:
         rows = same_rows(self._source, old)
         return Earlier(name, old.origin, rows, rows and same_setup(self._source, old))
 
-    def _write_part(self, name: str, source: WholeSource, old: SavedSource | None) -> Part:
+    def _write_part(self, name: str, source: Source, old: SavedSource | None) -> Part:
         self._write(source, folder := new_part(self._folder), old)
         return Part(folder, folder.name if old is None else self._old[name].identity)
 
-    def _write(self, source: WholeSource, folder: Path, old: SavedSource | None) -> None:
+    def _write(self, source: Source, folder: Path, old: SavedSource | None) -> None:
         """`old` has the same weights. Its layers, poolings and results are kept beside the source's."""
         layers = self._layers
         if isinstance(source, SavedSource) and not self._left_out:  # Its checkpoints may differ in their layers.
@@ -216,7 +216,7 @@ class _Saver:
             publish_session(staging, folder, _contents(source, old, held))
 
 
-def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[SavedArray]) -> SessionContents:
+def _contents(source: Source, old: SavedSource | None, held: Sequence[SavedArray]) -> SessionContents:
     known = list(source.layers)
     running = [layer.name for layer in known]
     order = interleave(running, source.captured(), lambda new, other: new == f"{other}{RECEIVED}")
@@ -228,7 +228,7 @@ def _contents(source: WholeSource, old: SavedSource | None, held: Sequence[Saved
     return SessionContents(*about, held, source.samples, source.summary(), list(source.notes), _origin(source))
 
 
-def _stage_layer(staging: Staging, sources: Sequence[WholeSource], layer: str, pool: str) -> SavedArray:
+def _stage_layer(staging: Staging, sources: Sequence[Source], layer: str, pool: str) -> SavedArray:
     """The first source's rows, with the results that any of them has for those rows."""
     name = f"{pool} {layer}"
     staging.append(name, rows_of(sources[0], layer, pool))
@@ -269,7 +269,7 @@ def _is_free(folder: Path) -> bool:
     return True
 
 
-def _origin(source: WholeSource) -> Origin | None:
+def _origin(source: Source) -> Origin | None:
     if isinstance(source, SavedSource):
         return source.origin
     path = getattr(source, "checkpoint_path", None)

@@ -35,8 +35,6 @@ _URL_SAFE = str.maketrans("#&%+", "＃＆％＋")
 # Nothing is quoted in the metadata, and a line break would shift the labels of all later rows.
 _SEPARATORS = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
-Rows = NDArray[np.intp]
-
 
 def export_tensorboard(
     source: Source,
@@ -83,7 +81,7 @@ def _suffix(source: Source, step: int | None) -> str:
     return f":{step:05d}"
 
 
-def _loadable_rows(layer: str, points: NDArray[np.float32]) -> Rows:
+def _loadable_rows(layer: str, points: NDArray[np.float32]) -> NDArray[np.intp]:
     """The rows that the projector can show. It would take the first 100,000, and one NaN ruins its PCA."""
     rows = np.flatnonzero(np.isfinite(points.min(axis=1)) & np.isfinite(points.max(axis=1)))
     if not len(rows):
@@ -96,7 +94,7 @@ def _loadable_rows(layer: str, points: NDArray[np.float32]) -> Rows:
     return rows
 
 
-def _write_tensor(folder: Path, points: NDArray[np.float32], rows: Rows) -> list[str]:
+def _write_tensor(folder: Path, points: NDArray[np.float32], rows: NDArray[np.intp]) -> list[str]:
     def write(path: Path) -> None:
         with path.open("wb") as file:
             for part in np.array_split(rows, math.ceil(len(rows) / 1024)):
@@ -106,7 +104,7 @@ def _write_tensor(folder: Path, points: NDArray[np.float32], rows: Rows) -> list
     return [f'tensor_path: "{path}"', f"tensor_shape: {len(rows)}", f"tensor_shape: {points.shape[1]}"]
 
 
-def _write_labels_and_sprite(folder: Path, source: Source, rows: Rows) -> list[str]:
+def _write_labels_and_sprite(folder: Path, source: Source, rows: NDArray[np.intp]) -> list[str]:
     text = _metadata(source.samples, rows).encode(errors="replace")
     path = _write_asset(folder, "metadata", ".tsv", lambda path: path.write_bytes(text))
     fields = [f'metadata_path: "{path}"']
@@ -117,7 +115,7 @@ def _write_labels_and_sprite(folder: Path, source: Source, rows: Rows) -> list[s
     return fields
 
 
-def _metadata(samples: Samples, rows: Rows) -> str:
+def _metadata(samples: Samples, rows: NDArray[np.intp]) -> str:
     """Always has `row` and `item`: the projector takes a header only if it has a tab, and skips blank lines."""
     table = samples.table.iloc[rows]
     columns: dict[str, Any] = {}
@@ -138,7 +136,7 @@ def _cell(value: Any) -> str:
     return _SEPARATORS.sub(" ", str(value))
 
 
-def _sprite(thumbnails: NDArray[np.uint8], rows: Rows) -> tuple[Image.Image, int]:
+def _sprite(thumbnails: NDArray[np.uint8], rows: NDArray[np.intp]) -> tuple[Image.Image, int]:
     """The sheet and the side of its tiles. The projector draws tiles square, so other shapes are padded."""
     height, width, channels = thumbnails.shape[1:]
     across = math.isqrt(len(rows) - 1) + 1

@@ -1,9 +1,10 @@
 """The widget, and what it shares with the exports.
 
-A `State` says what is being looked at. `wants` turns it into `Request`s, a `Supplier` makes each request's parcel, and
-the code in static/ draws from whatever parcels it has. A live `View` makes them in a worker; an export makes them all.
+A `State` says what is being looked at. `schedule` turns it into `Request`s, whose kinds are listed in `kinds`. A
+`Backend` computes each request's result, and the code in static/ draws from whatever results it has. A live `View`
+computes them in a worker thread; an export computes them all beforehand.
 """
 
-from explorer.view.view import View
+from explorer.view.view import View, ViewSnapshot
 
-__all__ = ["View"]
+__all__ = ["View", "ViewSnapshot"]

@@ -3,9 +3,16 @@
 from functools import cache
 from pathlib import Path
 
-STATIC = Path(__file__).parent / "static"
+from explorer.web.bundle import bundle
+
+_STATIC = Path(__file__).parent / "static"
+
+
+def script(entry: str) -> str:
+    """The module `entry`, after all the files in panels/, which add their own tabs."""
+    return bundle(_STATIC / entry, *sorted((_STATIC / "panels").glob("*.js")))
 
 
 @cache
 def stylesheet() -> str:
-    return "\n".join(path.read_text(encoding="utf-8") for path in sorted((STATIC / "styles").glob("*.css")))
+    return "\n".join(path.read_text(encoding="utf-8") for path in sorted((_STATIC / "styles").glob("*.css")))

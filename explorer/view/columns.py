@@ -14,7 +14,7 @@ from explorer.view import palette
 
 _FEW_NUMBERS = 10
 _EXACT_WHOLE = 2**53
-_PREDICTED = ("prediction", "correct", "confidence", "loss")
+PREDICTED = ("prediction", "correct", "confidence", "loss")
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Numbers:
 Column = Categories | Numbers
 
 
-def given_names(samples: Samples) -> list[str]:
-    """The columns that are the same at every checkpoint."""
+def data_names(samples: Samples) -> list[str]:
+    """The columns that come from the data, and so are the same at every checkpoint."""
     return [name for name in ("label", "text", *samples.metadata_columns) if name in samples.table]
 
 
@@ -52,24 +52,24 @@ def predicted_names(samples: Samples) -> list[str]:
     known = {name for name in samples.table if name not in samples.metadata_columns}
     if samples.task in ("multiclass", "multilabel") and samples.label_kind == samples.task:
         known.add("correct")
-    return [name for name in _PREDICTED if name in known]
+    return [name for name in PREDICTED if name in known]
 
 
-def given_column(samples: Samples, name: str) -> Column:
+def data_column(samples: Samples, name: str) -> Column:
     if name == "label" and name not in samples.metadata_columns:
-        return _answers(samples, name, samples.label_kind, samples.label_codes)
-    return _plain(samples.table[name])
+        return _class_column(samples, name, samples.label_kind, samples.label_codes)
+    return _from_series(samples.table[name])
 
 
 def predicted_column(samples: Samples, name: str) -> Column:
     if name == "prediction":
-        return _answers(samples, name, samples.task, samples.prediction_codes)
+        return _class_column(samples, name, samples.task, samples.prediction_codes)
     if name == "correct":
         return Categories(["right", "wrong"], _mistakes(samples), palette.RIGHT_AND_WRONG)
     return Numbers(samples.table[name].to_numpy(np.float32, na_value=np.nan))
 
 
-def _answers(samples: Samples, name: str, kind: str | None, codes: NDArray[np.int32] | None) -> Column:
+def _class_column(samples: Samples, name: str, kind: str | None, codes: NDArray[np.int32] | None) -> Column:
     """Labels or predictions, in which a class has one color."""
     if codes is not None:
         names, originals = list(samples.class_names), [str(value) for value in samples.class_values]
@@ -84,7 +84,7 @@ def _answers(samples: Samples, name: str, kind: str | None, codes: NDArray[np.in
         names = [" + ".join(classes) or "(no class)" for classes in members]
         codes = np.array([places.get(classes, -1) for classes in samples.table[name]], np.int32)
         return Categories(names, codes, palette.category_colors(len(names)), members=members)
-    return _plain(samples.table[name], continuous=True)
+    return _from_series(samples.table[name], continuous=True)
 
 
 def _mistakes(samples: Samples) -> NDArray[np.int32]:
@@ -95,7 +95,7 @@ def _mistakes(samples: Samples) -> NDArray[np.int32]:
     return np.where(pair.isna().any(axis=1), -1, pair["label"] != pair["prediction"]).astype(np.int32)
 
 
-def _plain(series: pd.Series[Any], *, continuous: bool = False) -> Column:
+def _from_series(series: pd.Series[Any], *, continuous: bool = False) -> Column:
     series = series.infer_objects()
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.cat.remove_unused_categories()

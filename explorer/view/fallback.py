@@ -4,11 +4,10 @@ import base64
 import html
 
 from explorer.base.errors import ExplorerError
-from explorer.view import catalog, wants
-from explorer.view.coloring import color_column
+from explorer.view import colors, schedule
+from explorer.view.backend import Backend
 from explorer.view.state import TITLES, State
-from explorer.view.still import still_picture
-from explorer.view.supplier import Supplier
+from explorer.view.static_image import static_image
 
 NOTE = (
     "<p>The interactive view needs the widget extensions where the Jupyter <em>server</em> runs, which may not be the "
@@ -17,26 +16,26 @@ NOTE = (
 )
 
 
-def still_bundle(supplier: Supplier, state: State, *, final: bool) -> dict[str, str]:
+def image_bundle(backend: Backend, state: State, *, final: bool) -> dict[str, str]:
     """A picture of the state and its caption, by MIME type. Unless `final`, it shows what is quick to compute."""
     request = state.layout(state.layer, state.method if final else "pca")
-    caption = f"{TITLES[request.method or '']} of {state.layer}, {len(supplier.study.source.samples.table):,} rows"
+    caption = f"{TITLES[request.method or '']} of {state.layer}, {len(backend.study.source.samples.table):,} rows"
     try:
-        study, pool = supplier.opened(state.checkpoint), supplier.pool(request.pool)
-        if study is None or supplier.lacks(request):
+        study, pool = backend.opened(state.checkpoint), backend.pool(request.pool)
+        if study is None or backend.needs_model(request):
             return {"text/plain": f"{caption}: the layer could not be captured"}
-        slow = not final and wants.color_requests(study, state)
-        color = catalog.checked_color(study, "label") if slow else state.color
+        slow = not final and schedule.color_requests(study, state)
+        color = colors.checked(study, "label") if slow else state.color
         coordinates = study.space(state.layer, pool).layout(request.settings).coordinates
-        column = color_column(study, color, state.layer, request.settings, pool)
+        column = colors.column_of(study, color, state.layer, request.settings, pool)
     except ExplorerError as error:
         return {"text/plain": f"{caption}: {error}"}
-    png = still_picture(coordinates, column, caption, color)
+    png = static_image(coordinates, column, caption, color)
     return {"text/plain": caption, "image/png": base64.b64encode(png).decode()}
 
 
-def with_note(still: dict[str, str]) -> dict[str, str]:
+def with_note(image: dict[str, str]) -> dict[str, str]:
     """The same, with the page that a frontend without widgets shows."""
-    text = html.escape(still["text/plain"])
-    picture = f'<img alt="{text}" src="data:image/png;base64,{still["image/png"]}">' if "image/png" in still else text
-    return still | {"text/html": f"{NOTE}{picture}"}
+    text = html.escape(image["text/plain"])
+    picture = f'<img alt="{text}" src="data:image/png;base64,{image["image/png"]}">' if "image/png" in image else text
+    return image | {"text/html": f"{NOTE}{picture}"}

@@ -1,4 +1,4 @@
-"""The colors of points, alike in the view, the still picture and the plotly figure."""
+"""The colors of points, alike in the view, the static image and the plotly figure."""
 
 import colorsys
 

@@ -6,7 +6,7 @@ from functools import partial
 import ipywidgets
 
 from explorer.modules.layers import Layer
-from explorer.view.catalog import FIRST_UNIT
+from explorer.view.colors import FIRST_UNIT
 from explorer.view.state import TITLES
 
 
@@ -46,9 +46,9 @@ def make_pickers(
 ) -> dict[str, Picker]:
     """By the name of the trait that each sets."""
     main_first = sorted(layers, key=lambda layer: not layer.main)
-    offers = {
+    pickers = {
         "layer": ("Layer", [(layer.name, layer.name) for layer in main_first]),
         "method": ("Projection", [(title, method) for method, title in TITLES.items()]),
         "color": ("Color", [("one unit" if color == FIRST_UNIT else color, color) for color in colors]),
     }
-    return {name: Picker(*offer, partial(choose, name)) for name, offer in offers.items()}
+    return {name: Picker(*arguments, partial(choose, name)) for name, arguments in pickers.items()}

@@ -4,34 +4,17 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any
 
 from explorer.projection import Settings
-
-Kind = Literal[
-    "samples",
-    "predictions",
-    "thumbnails",
-    "layout",
-    "trust",
-    "unit",
-    "neighbors",
-    "profile",
-    "similarity",
-    "prediction_depth",
-    "suspects",
-    "outliers",
-    "duplicates",
-    "export",
-]
-RANKINGS: tuple[Kind, ...] = ("suspects", "outliers", "duplicates")
 
 
 @dataclass(frozen=True)
 class Request:
-    """A field is None where it does not bear on the result. static/data/addresses.js names parcels in the same way."""
+    """A field is None where it does not bear on the result. static/data/addresses.js names results in the same way."""
 
-    kind: Kind
+    kind: str
+    """The name of an entry in `kinds.KINDS`."""
     checkpoint: str | None = None
     layer: str | None = None
     pool: str | None = None

@@ -5,14 +5,14 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from explorer.base.errors import DataError, ProjectionError
 from explorer.projection import METHODS, METRICS, Settings
-from explorer.view.request import Kind, Request
+from explorer.view.request import Request
 
 TITLES = {"pca": "PCA", "umap": "UMAP", "tsne": "t-SNE"}
 _LONG_LIST = 50_000
@@ -46,20 +46,14 @@ class State:
 
     def layout(self, layer: str, method: str) -> Request:
         options = {**self.settings[method], "n_components": self.settings["n_components"]}
-        return replace(
-            self.of_rows("layout", layer),
-            method=method,
-            options=json.dumps(options, sort_keys=True),
-            subset=self.subset["name"] if self.subset else None,
-        )
+        pool, subset = self.settings["pool"], self.subset["name"] if self.subset else None
+        return Request("layout", self.checkpoint, layer, pool, method, json.dumps(options, sort_keys=True), subset)
 
-    def neighbors(self, layer: str) -> Request:
+    def neighbors(self, layer: str, row: int | None = None) -> Request:
+        """The neighbors of one row, or of all."""
         metric = self.settings[self.method].get("metric", self.settings["tsne"]["metric"])
-        return replace(self.of_rows("neighbors", layer), metric=metric if metric in METRICS else "euclidean")
-
-    def of_rows(self, kind: Kind, layer: str, number: int | None = None) -> Request:
-        """Something made from a layer's rows under the chosen pooling."""
-        return Request(kind, self.checkpoint, layer, self.settings["pool"], number=number)
+        metric = metric if metric in METRICS else "euclidean"
+        return Request("neighbors", self.checkpoint, layer, self.settings["pool"], metric=metric, number=row)
 
 
 def method_name(method: Any) -> str:

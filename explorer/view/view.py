@@ -4,49 +4,64 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anywidget
 import ipywidgets
+import numpy as np
 import traitlets
 from IPython.display import display
+from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, ExplorerError, LayerError
 from explorer.base.progress import Progress
-from explorer.modules.layers import find_checkpoint
+from explorer.modules.layers import Pool, find_checkpoint
 from explorer.scores import Study
-from explorer.view import catalog, fallback, kernel, wants
-from explorer.view.assets import STATIC, stylesheet
-from explorer.view.feed import Feed
+from explorer.view import catalog, colors, fallback, kernel, schedule
+from explorer.view.assets import script, stylesheet
+from explorer.view.backend import Backend
+from explorer.view.channel import ResultChannel
+from explorer.view.kinds.kind import Result
+from explorer.view.layer_lists import known_layers
 from explorer.view.pickers import make_pickers
 from explorer.view.request import Request
 from explorer.view.state import TITLES, State, checked_rows, method_name, rows_from_wire, rows_to_wire
-from explorer.view.supplier import Parcel, Supplier
 from explorer.view.worker import Worker
-from explorer.web.bundle import bundle
-from explorer.web.carrier import plotly_carrier
+from explorer.web.bytes_widget import plotly_widget_id
 
 _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
-_MAKE_WORK = sorted({*_TRAITS.values(), "_shown", "_export"} - {"filter", "selection", "_camera"})
+_NEED_COMPUTING = sorted({*_TRAITS.values(), "_shown", "_export"} - {"filter", "selection", "_camera"})
 
 
 class _Checked(traitlets.TraitType[Any, Any]):
     """Takes what its validator does. Unlike `Any`, it shows None to the validator too."""
 
 
-class _Screen(anywidget.AnyWidget):
+class _Frontend(anywidget.AnyWidget):
     """Runs static/live.js. It holds no state, since anywidget drops all updates to a widget that was slow to load."""
 
     links = traitlets.Dict().tag(sync=True)
 
     def __init__(self, links: dict[str, Any]) -> None:
-        self._esm, self._css = bundle(STATIC / "live.js"), stylesheet()
+        self._esm, self._css = script("live.js"), stylesheet()
         super().__init__(links=links, _dom_classes=["xv-screen"])
+
+
+@dataclass(frozen=True)
+class ViewSnapshot:
+    """A view at one moment: all that an export needs in order to open the same way."""
+
+    study: Study
+    state: State
+    custom_pool: Pool | None
+    """The function that the view was given as `pool=`, if any."""
+    landmarks: Mapping[Request, NDArray[np.float32]]
+    """Where a sample of the rows lies in each layout so far, to align new layouts with."""
 
 
 class View(ipywidgets.Box):
@@ -56,17 +71,26 @@ class View(ipywidgets.Box):
         view.layer = "fc"
         view.observe(print, "selection")
 
-    Each of these follows the browser, and the browser follows it: `layer`, `method`, `color`, `selection` (a list of
-    rows), `filter` (the text of the filter box), `checkpoint`, and `compare` (the second pane's layer and method).
+    The attributes follow the browser, and the browser follows them. Each can be read, set and observed. A bad value
+    raises an ExplorerError and changes nothing.
+
+    Attributes:
+        layer: A name from `session.layers`, or the end of one.
+        method: "pca", "umap" or "tsne".
+        color: Any that `session.view` takes, such as "label", "loss", "unit:7" or a metadata column.
+        checkpoint: One of `session.checkpoints`.
+        compare: The second pane's (layer, method), or None. It can be set to a layer alone.
+        filter: The text of the filter box, such as "label:3 confidence<0.9".
+        selection: A list of rows. It can be set from any collection of rows, or from a mask.
     """
 
-    layer = _Checked().tag(sync=True)
-    method = _Checked().tag(sync=True)
-    color = _Checked().tag(sync=True)
-    checkpoint = _Checked().tag(sync=True)
-    compare = _Checked().tag(sync=True)
-    filter = _Checked().tag(sync=True)
-    selection = _Checked().tag(
+    layer = _Checked(help='The layer on screen: `view.layer = "fc"`.').tag(sync=True)
+    method = _Checked(help='The projection: `view.method = "tsne"`.').tag(sync=True)
+    color = _Checked(help='What the points are colored by: `view.color = "loss"`.').tag(sync=True)
+    checkpoint = _Checked(help="The checkpoint on screen: `view.checkpoint = session.checkpoints[0]`.").tag(sync=True)
+    compare = _Checked(help='The second pane, or None: `view.compare = ("fc", "pca")`.').tag(sync=True)
+    filter = _Checked(help='The text of the filter box: `view.filter = "label:3"`.').tag(sync=True)
+    selection = _Checked(help="The selected rows, as a list: `view.selection = [4, 1]`.").tag(
         sync=True, to_json=lambda rows, _: rows_to_wire(rows), from_json=lambda wire, _: rows_from_wire(wire)
     )
     _settings = traitlets.Dict().tag(sync=True)
@@ -90,47 +114,74 @@ class View(ipywidgets.Box):
         **options: Any,
     ) -> None:
         state = catalog.opening_state(study, layer, method, color, options)
-        supplier = Supplier(study, options.get("pool"), for_file=False)
-        supplier.prepare(state.panes[0], also=() if state.settings["pool"] else supplier.compared)
-        self._open_supplier: Supplier | None = supplier
+        backend = Backend(study, options.get("pool"), for_file=False)
+        backend.prepare(state.panes[0], also=() if state.settings["pool"] else backend.compared)
+        backend.export = self._make_export
+        self._open_backend: Backend | None = backend
         self._exporter, self._lock = exporter, threading.RLock()
         self._methods_seen = {"pca"}
         super().__init__(**{trait: getattr(state, name) for name, trait in _TRAITS.items()}, _dom_classes=["xv"])
 
-        self._feed = Feed(catalog.describe(study, state, supplier.atlas) | {"exports": exporter is not None})
-        self._worker: Worker | None = Worker(supplier, self._feed, self._list_layers, self._make_export)
-        self._pickers = make_pickers(study.source.layers, catalog.colors(study), partial(setattr, self))
+        self._channel = ResultChannel(catalog.describe(study, state, backend.atlas) | {"exports": exporter is not None})
+        self._worker: Worker | None = Worker(backend, self._channel, self._list_layers)
+        self._pickers = make_pickers(study.source.layers, colors.offered(study), partial(setattr, self))
         ids = {name: picker.model_id for name, picker in self._pickers.items()}
-        ids |= {"view": self.model_id, "feed": self._feed.model_id, "plotly": plotly_carrier()}
-        # The screen's stylesheet hides the note, so it shows only where the screen could not load.
+        ids |= {"view": self.model_id, "channel": self._channel.model_id, "plotly": plotly_widget_id()}
+        # The frontend's stylesheet hides the note, so it shows only where the frontend could not load.
         note = ipywidgets.HTML(fallback.NOTE, _dom_classes=["xv-note"])
-        self.children = [note, *self._pickers.values(), _Screen(ids)]
-        self.observe(self._follow, _MAKE_WORK)
+        self.children = [note, *self._pickers.values(), _Frontend(ids)]
+        self.observe(self._update, _NEED_COMPUTING)
         self.observe(self._show_selection, "selection")
-        self._follow()
+        self._update()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Block until all that should be on screen is computed. False if `timeout` seconds passed first.
+        """Block until all that should be on screen is computed.
 
-        What could not be computed raises its ExplorerError here.
+            view.layer = "fc"
+            view.wait()
+
+        Args:
+            timeout: The most seconds to wait. By default, there is no limit.
+
+        Returns:
+            True, or False if the time ran out. What could not be computed raises its ExplorerError here.
         """
-        worker, needed = self._worker, wants.needed(self._state(), self._supplier)
+        worker, needed = self._worker, schedule.needed(self._state(), self._backend)
         if worker is None or not worker.wait(needed, timeout):
             return False
-        if failure := next(filter(None, map(self._feed.failure, needed)), None):
+        if failure := next(filter(None, map(self._channel.failure, needed)), None):
             raise ExplorerError(failure)
         return True
 
+    def snapshot(self) -> ViewSnapshot:
+        """Record the view as it stands. Later changes to the view do not alter the record.
+
+            before = view.snapshot()
+            view.layer = "fc"
+            view.layer = before.state.layer
+
+        Returns:
+            A frozen record. Its `state` has `layer`, `method`, `color` and the view's other attributes.
+        """
+        backend, state = self._backend, replace(self._state(), selection=list(self.selection))
+        return ViewSnapshot(backend.study, state, backend.custom_pool, backend.aligner.landmarks.copy())
+
     def close(self) -> None:
-        """Remove the view, end its work and free what it holds. The session stays usable."""
+        """Remove the view, end its work and free what it holds. The session stays usable.
+
+            view.close()
+
+        Returns:
+            Nothing. Closing a view again does no harm.
+        """
         if (worker := vars(self).get("_worker")) is not None:
             self._worker = None
-            self.unobserve(self._follow, _MAKE_WORK)
+            self.unobserve(self._update, _NEED_COMPUTING)
             worker.stop()
-            self._supplier.close()
-            self._open_supplier = None
+            self._backend.close()
+            self._open_backend = None
             super().close()
-            for widget in (*self.children, self._feed, self):
+            for widget in (*self.children, self._channel, self):
                 for part in (widget, getattr(widget, "layout", None), getattr(widget, "style", None)):
                     if part is not None and part is not self:
                         part.close()
@@ -145,38 +196,39 @@ class View(ipywidgets.Box):
         if kernel.runs_without_browser():
             worker.wait()
             # An output of its own, since nbconvert shows nothing else of an output that has a widget.
-            display(fallback.still_bundle(self._supplier, self._state(), final=True), raw=True)
+            display(fallback.image_bundle(self._backend, self._state(), final=True), raw=True)
             return widget
         self._shown = True
-        return widget | fallback.with_note(fallback.still_bundle(self._supplier, self._state(), final=False))
+        return widget | fallback.with_note(fallback.image_bundle(self._backend, self._state(), final=False))
 
     @property
-    def _supplier(self) -> Supplier:
-        if self._open_supplier is None:
+    def _backend(self) -> Backend:
+        if self._open_backend is None:
             raise ExplorerError("this view is closed. Make another with session.view().")
-        return self._open_supplier
+        return self._open_backend
 
     def _state(self) -> State:
         return State(**{name: getattr(self, trait) for name, trait in _TRAITS.items()})
 
-    def _follow(self, _: object = None) -> None:
-        """Have the worker make what the traits now ask for."""
+    def _update(self, _: object = None) -> None:
+        """Have the worker compute what the traits now ask for."""
         if (worker := self._worker) is not None and kernel.on_main_thread():
-            worker.prepare_now(wants.needed(self._state(), self._supplier))
+            worker.prepare_now(schedule.needed(self._state(), self._backend))
         with self._lock:
             if worker is None or self._worker is None:
                 return
-            state, supplier = self._state(), self._supplier
+            state, backend = self._state(), self._backend
             self._methods_seen |= {pane.method or "" for pane in state.panes}
             for name, picker in self._pickers.items():
-                unit = name == "color" and catalog.unit_of(supplier.study, state.color) is not None
-                picker.show(catalog.FIRST_UNIT if unit else getattr(state, name))
-            if state.subset:
-                supplier.subsets = {state.subset["name"]: rows_from_wire(state.subset["rows"])}
+                unit = name == "color" and colors.unit_of(backend.study, state.color) is not None
+                picker.show(colors.FIRST_UNIT if unit else getattr(state, name))
+            backend.note_subset(state)
             self._list_layers()
             export = [Request("export", number=self._export)] if self._export else []
-            worker.shows_forming = self._shown
-            worker.want(wants.needed(state, supplier) + export, wants.idle(state, supplier) if self._shown else [])
+            worker.sends_previews = self._shown
+            worker.schedule(
+                schedule.needed(state, backend) + export, schedule.idle(state, backend) if self._shown else []
+            )
 
     def _show_selection(self, _: object) -> None:
         """Rows selected from Python replace the neighbors of a point that was clicked before."""
@@ -184,16 +236,16 @@ class View(ipywidgets.Box):
             self._focus, self._panel = None, "selection"
 
     def _list_layers(self) -> None:
-        state, supplier = self._state(), self._supplier
-        cached = supplier.captured(state.checkpoint, state.settings["pool"])
-        layers = catalog.known_layers(supplier.study.source, [*cached, *(pane.layer or "" for pane in state.panes)])
-        self._feed.list_layers(catalog.describe_layers(layers, cached), supplier.notes)
+        state, backend = self._state(), self._backend
+        cached = backend.captured(state.checkpoint, state.settings["pool"])
+        layers = known_layers(backend.study.source, [*cached, *(pane.layer or "" for pane in state.panes)])
+        self._channel.list_layers(catalog.describe_layers(layers, cached), backend.notes)
 
-    def _make_export(self, progress: Progress) -> Parcel:
+    def _make_export(self, progress: Progress) -> Result:
         assert self._exporter is not None
         with tempfile.TemporaryDirectory() as folder:
             path = self._exporter(
-                self._supplier.study,
+                self._backend.study,
                 Path(folder, "view.html"),
                 view=self,
                 methods=[method for method in TITLES if method in self._methods_seen],
@@ -204,7 +256,7 @@ class View(ipywidgets.Box):
 
     @traitlets.validate("layer")
     def _check_layer(self, proposal: Any) -> str:
-        return self._supplier.study.source.resolve(proposal.value)
+        return self._backend.study.source.resolve(proposal.value)
 
     @traitlets.validate("method")
     def _check_method(self, proposal: Any) -> str:
@@ -212,11 +264,11 @@ class View(ipywidgets.Box):
 
     @traitlets.validate("color")
     def _check_color(self, proposal: Any) -> str:
-        return catalog.checked_color(self._supplier.study, proposal.value)
+        return colors.checked(self._backend.study, proposal.value)
 
     @traitlets.validate("selection")
     def _check_selection(self, proposal: Any) -> list[int]:
-        return checked_rows(proposal.value, len(self._supplier.study.source.samples.table))
+        return checked_rows(proposal.value, len(self._backend.study.source.samples.table))
 
     @traitlets.validate("filter")
     def _check_filter(self, proposal: Any) -> str:
@@ -226,7 +278,7 @@ class View(ipywidgets.Box):
 
     @traitlets.validate("checkpoint")
     def _check_checkpoint(self, proposal: Any) -> str | None:
-        source = self._supplier.study.source
+        source = self._backend.study.source
         return source.checkpoint if proposal.value is None else find_checkpoint(proposal.value, source.checkpoints)
 
     @traitlets.validate("compare")
@@ -235,7 +287,7 @@ class View(ipywidgets.Box):
             case None:
                 return None
             case str(layer):
-                return self._supplier.study.source.resolve(layer), self.method
+                return self._backend.study.source.resolve(layer), self.method
             case (layer, method):
-                return self._supplier.study.source.resolve(layer), method_name(method)
+                return self._backend.study.source.resolve(layer), method_name(method)
         raise LayerError(f"compare takes a layer, a (layer, method) pair or None, not {proposal.value!r}.")

@@ -1,4 +1,4 @@
-"""The thread that makes a view's parcels. It exists only while there is work."""
+"""The thread that computes a view's results. It exists only while there is work."""
 
 import atexit
 import logging
@@ -8,76 +8,63 @@ from collections.abc import Callable, Sequence
 from weakref import WeakSet
 
 from explorer.base.errors import ExplorerError
-from explorer.base.progress import Cancelled, Progress
+from explorer.base.progress import Cancelled
 from explorer.view import kernel
-from explorer.view.feed import Feed
+from explorer.view.backend import Backend
+from explorer.view.channel import ResultChannel
+from explorer.view.kinds import kind_named
+from explorer.view.kinds.kind import Result
 from explorer.view.request import Request
 from explorer.view.state import TITLES
-from explorer.view.supplier import Parcel, Supplier
-
-Export = Callable[[Progress], Parcel]
 
 _PREVIEW_SECONDS = 0.2
-_TASKS = {
-    "samples": "Reading the samples",
-    "predictions": "Reading the predictions",
-    "thumbnails": "Sending thumbnails",
-    "layout": "{method} of {layer}",
-    "trust": "Measuring trust",
-    "unit": "Reading a unit of {layer}",
-    "neighbors": "Finding neighbors in {layer}",
-    "profile": "Scoring {layer}",
-    "similarity": "Comparing the layers",
-    "prediction_depth": "Measuring prediction depth",
-    "export": "Exporting",
-}
 _workers: WeakSet["Worker"] = WeakSet()
 
 
 class Worker:
-    """Makes the first wanted parcel that the feed lacks, and drops that work as soon as another comes first."""
+    """Computes the first scheduled result that is not sent yet, and drops that work as soon as another comes first."""
 
-    def __init__(self, supplier: Supplier, feed: Feed, on_capture: Callable[[], None], export: Export) -> None:
-        self._supplier, self._feed, self._on_capture, self._export = supplier, feed, on_capture, export
+    def __init__(self, backend: Backend, channel: ResultChannel, on_capture: Callable[[], None]) -> None:
+        self._backend, self._channel, self._on_capture = backend, channel, on_capture
         self._lock = threading.RLock()
         self._needed: Sequence[Request] = ()
         self._idle: Sequence[Request] = ()
-        self._urgent: Request | None = None
+        self._current: Request | None = None
         self._thread: threading.Thread | None = None
-        self._unprepared: dict[tuple[str | None, ...], str] = {}
-        self.shows_forming = False
+        self._capture_errors: dict[tuple[str | None, ...], str] = {}
+        self.sends_previews = False
         _workers.add(self)
 
-    def want(self, needed: Sequence[Request], idle: Sequence[Request]) -> None:
-        """Replace all earlier wishes. Idle requests come last, and never run the model."""
+    def schedule(self, needed: Sequence[Request], idle: Sequence[Request]) -> None:
+        """Replace all earlier requests. Idle requests come last, and never run the model."""
         with self._lock:
             self._needed, self._idle = needed, idle
-            self._unprepared.clear()
-            self._feed.keep(dict.fromkeys([*idle, *needed]))
-            self._urgent = self._next()
-            if self._urgent is not None and self._thread is None:
+            self._capture_errors.clear()
+            self._channel.keep(dict.fromkeys([*idle, *needed]))
+            self._current = self._next()
+            if self._current is not None and self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="explorer-view", daemon=True)
                 self._thread.start()
 
     def prepare_now(self, requests: Sequence[Request]) -> None:
         """On the main thread, run the model for these at once. A failure is shown, not raised."""
-        self._unprepared.clear()
+        self._capture_errors.clear()
         for request in requests:
             try:
-                if not self._feed.has(request):
+                if not self._channel.has(request):
                     self._prepare(request, lambda job: job())
             except BaseException as error:
-                self._feed.put(request, _message(error))
+                self._channel.put(request, _message(error))
                 if not isinstance(error, Exception):
                     raise
         with self._lock:
             if self._thread is None:
-                self._feed.report(None)
+                self._channel.report(None)
 
     def wait(self, requests: Sequence[Request] | None = None, timeout: float | None = None) -> bool:
         """Block until these requests, or all needed ones, are met or have failed. False if time ran out."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        while self._thread is not None and not all(map(self._feed.has, requests or self._needed)):
+        while self._thread is not None and not all(map(self._channel.has, requests or self._needed)):
             if deadline is not None and time.monotonic() > deadline:
                 return False
             kernel.run_waiting_jobs()
@@ -87,18 +74,18 @@ class Worker:
     def stop(self) -> None:
         """Cancel all work. A step that cannot be cancelled, such as a fit by umap-learn, ends in its own time."""
         with self._lock:
-            self._needed, self._idle, self._urgent = (), (), None
+            self._needed, self._idle, self._current = (), (), None
             thread = self._thread
         if thread is not None and thread is not threading.current_thread():
             thread.join(5)
 
     def _next(self) -> Request | None:
         for request in self._needed:
-            if not self._feed.has(request):
+            if not self._channel.has(request):
                 return request
-        unmet = (request for request in self._idle if not self._feed.has(request))
+        unmet = (request for request in self._idle if not self._channel.has(request))
         try:
-            return next((request for request in unmet if not self._supplier.lacks(request)), None)
+            return next((request for request in unmet if not self._backend.needs_model(request)), None)
         except ExplorerError:
             # The session was closed under the view, and nobody asked for this work.
             return None
@@ -106,54 +93,52 @@ class Worker:
     def _run(self) -> None:
         while True:
             with self._lock:
-                request = self._urgent = self._next()
+                request = self._current = self._next()
                 if request is None:
-                    self._feed.report(None)
+                    self._channel.report(None)
                     self._thread = None
                     return
             try:
-                self._feed.put(request, self._make(request))
+                self._channel.put(request, self._compute(request))
             except BaseException as error:
                 # Work that was dropped may fail for that very reason, such as a checkpoint closed under it.
-                dropped = isinstance(error, Cancelled) or self._urgent != request
-                self._feed.put(request, None if dropped else _message(error))
+                dropped = isinstance(error, Cancelled) or self._current != request
+                self._channel.put(request, None if dropped else _message(error))
 
-    def _make(self, request: Request) -> Parcel:
-        task = _task(request)
+    def _compute(self, request: Request) -> Result:
+        task = kind_named(request.kind).task.format(layer=request.layer, method=TITLES.get(request.method or ""))
         previewed = time.monotonic()
 
         def progress(stage: str, done: float) -> None:
-            if self._urgent != request:
+            if self._current != request:
                 raise Cancelled
-            self._feed.report(task, stage, done, idle=request not in self._needed)
+            self._channel.report(task, stage, done, idle=request not in self._needed)
 
-        def preview(make: Callable[[], Parcel]) -> None:
+        def preview(make: Callable[[], Result]) -> None:
             nonlocal previewed
             started = time.monotonic()
             if started - previewed > _PREVIEW_SECONDS and request in self._needed:
-                self._feed.put(request, make())
+                self._channel.put(request, make())
                 # Showing a large layout form must not slow its forming much.
                 previewed = time.monotonic() + 4 * (time.monotonic() - started)
 
         progress("", 0)
-        if request.kind == "export":
-            return self._export(progress)
         self._prepare(request, lambda job: kernel.run_between_cells(job, progress))
-        return self._supplier.make(request, progress, preview if self.shows_forming else None)
+        return self._backend.compute(request, progress, preview if self.sends_previews else None)
 
     def _prepare(self, request: Request, run: Callable[[Callable[[], None]], None]) -> None:
-        """Have `run` load and capture what the request lacks. What failed is not tried again for each parcel."""
+        """Have `run` load and capture what the request lacks. What failed is not tried again for each result."""
         checkpoint, rows = (request.checkpoint, None, None), (request.checkpoint, request.pool, request.layer)
         task = f"Loading {request.checkpoint}" if request.kind == "predictions" else "Running the model"
 
         def job() -> None:
-            self._feed.report(task)
-            self._supplier.prepare(request, lambda stage, done: self._feed.report(task, stage, done))
+            self._channel.report(task)
+            self._backend.prepare(request, lambda stage, done: self._channel.report(task, stage, done))
             self._on_capture()
 
-        if not self._supplier.lacks(request):
+        if not self._backend.needs_model(request):
             return
-        if reason := self._unprepared.get(checkpoint) or self._unprepared.get(rows):
+        if reason := self._capture_errors.get(checkpoint) or self._capture_errors.get(rows):
             raise ExplorerError(reason)
         try:
             run(job)
@@ -161,13 +146,8 @@ class Worker:
             raise
         except BaseException as error:
             if request.layer or request.kind == "predictions":
-                self._unprepared[rows] = _message(error)
+                self._capture_errors[rows] = _message(error)
             raise
-
-
-def _task(request: Request) -> str:
-    text = _TASKS.get(request.kind, "Ranking {kind} in {layer}")
-    return text.format(kind=request.kind, layer=request.layer, method=TITLES.get(request.method or ""))
 
 
 def _message(error: BaseException) -> str:

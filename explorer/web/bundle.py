@@ -14,8 +14,8 @@ _UNREAD = re.compile(r"^(?:import|export)\b(?! default ).*", re.MULTILINE)
 
 
 @cache
-def bundle(entry: Path) -> str:
-    """The module at `entry`, with all that it imports, as the text of one module."""
+def bundle(entry: Path, *plugins: Path) -> str:
+    """The module at `entry`, with all that it imports, as the text of one module. The `plugins` run before it."""
     names: dict[Path, str] = {}
     parts: list[str] = []
 
@@ -42,5 +42,7 @@ def bundle(entry: Path) -> str:
             )
         return names[path]
 
+    for plugin in plugins:
+        include(plugin.resolve(), ())
     main, _ = read(entry.resolve(), ())
     return "\n".join([*parts, main])

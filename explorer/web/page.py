@@ -9,7 +9,6 @@ from typing import Any
 
 from explorer.base.atomic import replacing
 from explorer.base.errors import StoreError
-from explorer.web.bundle import bundle
 from explorer.web.packing import pack
 from explorer.web.plotly_js import plotly_gzip
 
@@ -51,8 +50,8 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     return path
 
 
-def write_page(path: str | os.PathLike[str], *, title: str, entry: Path, css: str, data: Any) -> Path:
-    """Write a page that runs the module `entry`, which gets `data` from `pageData` in static/page.js.
+def write_page(path: str | os.PathLike[str], *, title: str, script: str, css: str, data: Any) -> Path:
+    """Write a page that runs the bundled `script`, which gets `data` from `pageData` in static/page.js.
 
     The user's text is only in the escaped title and in base64, so it cannot become markup. A file already at `path`
     stays as it is unless the new one is complete.
@@ -64,7 +63,7 @@ def write_page(path: str | os.PathLike[str], *, title: str, entry: Path, css: st
         css=css,
         data=base64.b64encode(gzip.compress(pack(data, for_gzip=True), compresslevel=6, mtime=0)).decode(),
         plotly=base64.b64encode(plotly_gzip()).decode(),
-        script=bundle(entry).replace("</script", r"<\/script"),
+        script=script.replace("</script", r"<\/script"),
     )
     with replacing(path) as stream:
         stream.write(text.encode(errors="replace"))

@@ -61,8 +61,8 @@ def test_the_page_holds_every_epoch_method_and_score(demo):
     page = page_data(demo[0] / "explorer.html")
     assert page["catalog"]["checkpoints"] == [f"epoch={epoch}" for epoch in EACH]
     assert list(page["catalog"]["methods"]) == ["pca", "umap", "tsne"]
-    assert [parcel for parcel in page["parcels"] if "failure" in parcel] == []
-    held = {(parcel["address"]["kind"], parcel["address"].get("checkpoint")) for parcel in page["parcels"]}
+    assert [result for result in page["results"] if "failure" in result] == []
+    held = {(result["address"]["kind"], result["address"].get("checkpoint")) for result in page["results"]}
     for kind in ("layout", "trust", "predictions", "profile", "similarity", "prediction_depth", "suspects", "outliers"):
         assert {(kind, name) for name in page["catalog"]["checkpoints"]} <= held
 

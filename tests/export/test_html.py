@@ -14,7 +14,7 @@ from explorer.base.errors import ExplorerError, StoreError
 from explorer.cli import main
 from explorer.projection import Space
 from tests.view import digits
-from tests.view.feed import coordinates, sent, unpack
+from tests.view.results import coordinates, sent, unpack
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +42,9 @@ def contents(path):
 
 
 def held(data, kind, *fields):
-    entries = (entry for entry in data["parcels"] if entry["address"]["kind"] == kind)
+    entries = (entry for entry in data["results"] if entry["address"]["kind"] == kind)
     return {
-        tuple(each["address"].get(name) for name in fields): each.get("parcel") or each["failure"] for each in entries
+        tuple(each["address"].get(name) for name in fields): each.get("result") or each["failure"] for each in entries
     }
 
 
@@ -63,8 +63,8 @@ def test_the_default_file_has_every_layer_method_and_checkpoint_and_one_layers_n
 
 def test_neighbors_and_units_can_be_added(session, tmp_path):
     data = contents(session.export_html(tmp_path / "view.html", methods="pca", neighbors=True, units=[12]))
-    for (layer,), parcel in held(data, "neighbors", "layer").items():
-        assert np.array_equal(parcel["rows"].reshape(-1, 10)[17], session.neighbors(layer, 17))
+    for (layer,), result in held(data, "neighbors", "layer").items():
+        assert np.array_equal(result["rows"].reshape(-1, 10)[17], session.neighbors(layer, 17))
     units = held(data, "unit", "checkpoint", "layer")
     assert np.array_equal(units["step=25", "first"]["values"], session.activations("first")[:, 12])
     assert "no unit 12" in units["step=25", "fc"]

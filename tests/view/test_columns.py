@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import explorer
-from explorer.view import catalog, columns, palette
+from explorer.view import colors, columns, palette
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISIONS = {
@@ -58,14 +58,14 @@ def shown(column):
 )
 def test_any_metadata_column_keeps_its_values(values, expected):
     session = explorer.Session.from_arrays({"a": np.eye(3)}, metadata=pd.DataFrame({"m": values}))
-    assert shown(columns.given_column(session._source.samples, "m")) == expected
+    assert shown(columns.data_column(session._source.samples, "m")) == expected
 
 
 def test_a_metadata_column_is_not_mistaken_for_a_color_of_ours():
     study = explorer.Session.from_arrays({"a": np.eye(3)}, metadata={"trust": list("abc"), "unit:1": [1, 2, 3]})._study
-    assert catalog.colors(study).count("trust") == 1
-    assert catalog.unit_of(study, "unit:1") is None
-    assert catalog.checked_color(study, "label") == "none"
+    assert colors.offered(study).count("trust") == 1
+    assert colors.unit_of(study, "unit:1") is None
+    assert colors.checked(study, "label") == "none"
 
 
 def test_multi_label_rows_are_sets_of_classes_that_are_right_only_as_a_whole():
@@ -73,7 +73,7 @@ def test_multi_label_rows_are_sets_of_classes_that_are_right_only_as_a_whole():
     logits = torch.tensor([[3.0, -3, 3], [3, 3, -3], [-3, -3, -3]])
     model = torch.nn.Sequential(torch.nn.Identity())
     samples = explorer.Session(model, (logits, labels), task="multilabel", class_names=list("abc"))._source.samples
-    assert shown(columns.given_column(samples, "label")) == ["a + c", "b", "(no class)"]
+    assert shown(columns.data_column(samples, "label")) == ["a + c", "b", "(no class)"]
     assert shown(columns.predicted_column(samples, "prediction")) == ["a + c", "a + b", "(no class)"]
     assert shown(columns.predicted_column(samples, "correct")) == ["right", "wrong", "right"]
 
@@ -82,5 +82,5 @@ def test_regression_answers_are_numbers_even_when_few_and_whole():
     values = torch.tensor([[1.0], [2.0], [4.0]])
     model = torch.nn.Sequential(torch.nn.Identity())
     samples = explorer.Session(model, (values, values + 1), task="regression")._source.samples
-    assert shown(columns.given_column(samples, "label")) == [2, 3, 5]
+    assert shown(columns.data_column(samples, "label")) == [2, 3, 5]
     assert columns.predicted_names(samples) == ["prediction", "loss"]

@@ -178,6 +178,31 @@ def test_scores_and_other_checkpoints_are_computed_when_asked_for(notebook, scre
     assert notebook.run("print(view.checkpoint)") == "step=10"
 
 
+UNFILLED = """
+import explorer, torch
+model = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.Linear(4, 3))
+torch.save({name: model.state_dict()[name] for name in ("0.weight", "0.bias")}, "step=1.pt")
+torch.save(model.state_dict(), "step=2.pt")
+torch.save({name: model.state_dict()[name] for name in ("0.weight", "0.bias", "1.bias")}, "step=3.pt")
+unfilled = explorer.Session(model, torch.randn(40, 6), checkpoint=explorer.Checkpoint("step=*.pt", strict=False))
+show(unfilled.view("0", "pca"))
+"""
+
+
+def test_the_view_warns_of_what_the_checkpoint_on_screen_left_unfilled(notebook):
+    notebook.run(UNFILLED)
+    screen = Screen(notebook.page).settle("0", "pca")
+    warnings = screen.status.get_by_role("note", name="Warnings")
+    expect(warnings).to_contain_text("step=3 left 1 tensor of the model unfilled: 1.weight")
+    expect(warnings).to_be_in_viewport()
+    screen.control("Checkpoint").fill("1")
+    expect(screen.status).not_to_contain_text("unfilled")
+    screen.control("Checkpoint").fill("0")
+    expect(warnings).to_contain_text("step=1 left 2 tensors of the model unfilled: 1.weight, 1.bias")
+    notebook.run("unfilled.close()")
+    expect(notebook.page.locator("[data-explorer]")).to_have_count(0)
+
+
 def test_keys_in_the_view_do_not_reach_the_notebook(notebook, screen):
     for key in "ddaaxb":
         screen.plot.press(key)

@@ -21,7 +21,7 @@ from explorer.projection import Space
 from explorer.view import palette, worker
 from explorer.view.state import rows_from_wire, rows_to_wire
 from tests.view import digits
-from tests.view.feed import coordinates, sent
+from tests.view.results import coordinates, sent
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def working():
     return any(thread.name == "explorer-view" for thread in threading.enumerate())
 
 
-def test_what_is_sent_is_the_projection_turned_to_face_the_last_one(view, session):
+def test_what_is_sent_is_the_projection_aligned_with_the_last_one(view, session):
     view.wait()
     view.layer = "fc"
     view.wait()
@@ -59,6 +59,13 @@ def test_the_pickers_are_ipywidgets_that_follow_and_lead(view):
     assert (view.layer, view.color) == ("fc", "loss")
     view.layer, view.color = "fc:input", "unit:3"
     assert (pickers["Layer"].value, pickers["Color"].label) == ("fc:input", "one unit")
+
+
+def test_a_snapshot_stays_as_the_view_stood(view):
+    view.color, view.selection = "loss", [4, 1]
+    snapshot = view.snapshot()
+    view.layer, view.color, view.selection = "fc", "label", []
+    assert (snapshot.state.layer, snapshot.state.color, snapshot.state.selection) == ("second", "loss", [4, 1])
 
 
 def test_a_unit_is_that_column_of_the_layer(view, session):
@@ -143,18 +150,18 @@ def endless_umap(monkeypatch):
     return begun, cancelled
 
 
-def test_pca_stands_in_a_layout_shows_as_it_forms_and_a_newer_pick_cancels_it(session, endless_umap):
+def test_pca_stands_in_a_layout_is_previewed_and_a_newer_pick_cancels_it(session, endless_umap):
     begun, cancelled = endless_umap
     view = session.view("second", "umap", seed=7)
     view._repr_mimebundle_()
     assert not view.wait(0.05)
-    until(lambda: any(entry["address"].get("method") == "umap" for entry in view._feed.parcels))
+    until(lambda: any(entry["address"].get("method") == "umap" for entry in view._channel.results))
     assert sent(view, "layout", method="pca")[0]["forming"] is False
-    assert view._feed.status["task"] == "UMAP of second"
+    assert view._channel.status["task"] == "UMAP of second"
     view.color = "loss"
     assert cancelled == [], "a pick that needs no other layout must not restart this one"
     view.method = "pca"
-    until(lambda: cancelled and not any(entry["address"].get("method") == "umap" for entry in view._feed.parcels))
+    until(lambda: cancelled and not any(entry["address"].get("method") == "umap" for entry in view._channel.results))
     view.close()
     assert set(begun) == set(cancelled) == {7}
 
@@ -176,7 +183,7 @@ def test_closing_frees_the_thread_the_widgets_and_the_memory(session, endless_um
     before = set(_instances)
     view = session.view("second", "umap")
     until(lambda: endless_umap[0])
-    held = [weakref.ref(each) for each in (view._supplier, view._worker)]
+    held = [weakref.ref(each) for each in (view._backend, view._worker)]
     view.close()
     view.close()
     gc.collect()
@@ -197,7 +204,7 @@ def test_the_model_runs_on_the_main_thread_alone(tmp_path):
         setter = threading.Thread(target=setattr, args=(view, "layer", "second.0"))
         setter.start()
         setter.join()
-        until(lambda: "Waiting for the running cell" in (view._feed.status or {}).get("stage", ""))
+        until(lambda: "Waiting for the running cell" in (view._channel.status or {}).get("stage", ""))
         assert "second.0" not in session._source.captured()
         assert view.wait()
         assert len(sent(view, "layout", layer="second.0")) == 1
@@ -241,7 +248,7 @@ def test_a_damaged_checkpoint_leaves_the_others_usable(run, tmp_path):
 def test_a_bug_in_the_worker_is_a_message_and_the_worker_goes_on(view, monkeypatch):
     view.wait()
     with monkeypatch.context() as patch:
-        patch.setattr(worker.Supplier, "make", lambda *_: 1 / 0)
+        patch.setattr(worker.Backend, "compute", lambda *_: 1 / 0)
         view.layer = "fc"
         with pytest.raises(ExplorerError, match="ZeroDivisionError"):
             view.wait()
@@ -250,7 +257,7 @@ def test_a_bug_in_the_worker_is_a_message_and_the_worker_goes_on(view, monkeypat
 
 
 @pytest.mark.parametrize("color", ["label", "ink", "day", "writer", "none", "trust"])
-def test_the_output_has_a_still_picture_and_a_note_for_pages_without_widgets(view, color):
+def test_the_output_has_a_static_image_and_a_note_for_pages_without_widgets(view, color):
     view.color = color
     bundle = view._repr_mimebundle_()
     picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(bundle["image/png"]))))[:, :580]

@@ -6,6 +6,7 @@ import pytest
 
 import explorer.web
 from explorer.base.errors import StoreError
+from explorer.web.bundle import bundle
 from explorer.web.page import write_page
 from tests.web.chromium import chromium, new_page
 
@@ -33,7 +34,7 @@ def entry(tmp_path):
 def test_a_page_gets_its_data_and_plotly_with_no_network_and_text_stays_text(tmp_path, entry):
     arrays = [b"abc", np.array([[0.5], [-2]]), np.array([7, 65535, 1], ">u2"), np.arange(6, dtype=np.int32)[::2]]
     data = {"text": HOSTILE, "arrays": arrays, "gap": float("nan"), "count": np.int64(3)}
-    path = write_page(tmp_path / "new" / "page.html", title=HOSTILE, entry=entry, css="", data=data)
+    path = write_page(tmp_path / "new" / "page.html", title=HOSTILE, script=bundle(entry), css="", data=data)
     with chromium() as browser, new_page(browser) as page:
         page.goto(path.as_uri())
         assert page.wait_for_function("window.result").json_value() == {
@@ -56,4 +57,4 @@ def test_a_page_gets_its_data_and_plotly_with_no_network_and_text_stays_text(tmp
 def test_a_place_that_cannot_hold_the_file_is_named(tmp_path, entry):
     for path, complaint in [(tmp_path, "is a folder"), (entry / "page.html", "main.js is not a folder"), (3, "not 3")]:
         with pytest.raises(StoreError, match=complaint):
-            write_page(path, title="", entry=entry, css="", data=None)
+            write_page(path, title="", script="", css="", data=None)

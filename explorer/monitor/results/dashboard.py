@@ -12,7 +12,7 @@ import traitlets
 
 from explorer.monitor.results.run_history import RunHistory, Snapshot
 from explorer.web.bundle import bundle
-from explorer.web.carrier import plotly_carrier
+from explorer.web.bytes_widget import plotly_widget_id
 from explorer.web.packing import pack
 from explorer.web.page import write_page
 
@@ -33,7 +33,7 @@ class Dashboard(anywidget.AnyWidget):
     _data = traitlets.Bytes().tag(sync=True)
 
     def __init__(self, read: Callable[[], dict[str, Any]]) -> None:
-        super().__init__(_plotly=plotly_carrier(), _data=pack(read()))
+        super().__init__(_plotly=plotly_widget_id(), _data=pack(read()))
         self._read = read
         self._due = 0.0
 
@@ -45,7 +45,7 @@ class Dashboard(anywidget.AnyWidget):
 
 
 def export(path: str | os.PathLike[str], title: str, data: dict[str, Any]) -> Path:
-    return write_page(path, title=f"Monitor: {title}", entry=_STATIC / "exported_dashboard.js", css=_CSS, data=data)
+    return write_page(path, title=f"Monitor: {title}", script=bundle(_STATIC / "exported_dashboard.js"), css=_CSS, data=data)
 
 
 def grid(history: RunHistory) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def grid(history: RunHistory) -> dict[str, Any]:
     rows = {key: row for row, key in enumerate(keys)}
     places = {layout: [rows[label[:2]] for label in labels] for layout, labels in layouts.items()}
     estimated = {(rows[label[:2]], label.estimated) for labels in layouts.values() for label in labels}
-    shown = _spread(snapshots, max(50, _MOST_CELLS // max(1, len(rows))))
+    shown = _evenly_spaced(snapshots, max(50, _MOST_CELLS // max(1, len(rows))))
     values = np.full((len(rows), len(history.columns), len(shown)), np.nan, np.float32)
     with np.errstate(over="ignore"):
         for index, snapshot in enumerate(shown):
@@ -71,7 +71,7 @@ def grid(history: RunHistory) -> dict[str, Any]:
     }
 
 
-def _spread(snapshots: list[Snapshot], most: int) -> list[Snapshot]:
+def _evenly_spaced(snapshots: list[Snapshot], most: int) -> list[Snapshot]:
     """At most `most` snapshots, evenly spaced in steps, with the first and the last."""
     if len(snapshots) <= most:
         return snapshots

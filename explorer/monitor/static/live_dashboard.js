@@ -1,14 +1,14 @@
 // The dashboard as a live widget.
 
-import { carriedPlotly } from "../../web/static/carrier.js";
+import { fetchPlotly } from "../../web/static/bytes_widget.js";
 import { unpack } from "../../web/static/packing.js";
 import { mount } from "./dashboard.js";
 
 export default {
-  /** @param {{ model: import("../../web/static/carrier.js").Model, el: HTMLElement }} context */
+  /** @param {{ model: import("../../web/static/bytes_widget.js").Model, el: HTMLElement }} context */
   async render({ model, el }) {
     const stop = new AbortController();
-    const show = mount(el, await carriedPlotly(model, model.get("_plotly")), stop.signal);
+    const show = mount(el, await fetchPlotly(model, model.get("_plotly")), stop.signal);
     const update = () => {
       /** @type {DataView} */
       const view = model.get("_data");

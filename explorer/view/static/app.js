@@ -49,7 +49,7 @@ export function mount({ root, into, host, signal, showPickers }) {
     host,
     root,
     signal,
-    thumbnails: new Thumbnails(host.catalog.atlas, host.shelf),
+    thumbnails: new Thumbnails(host.catalog.atlas, host.results),
     scene: () => scene,
     hover(row, x = 0, y = 0, pane = 0) {
       hoveredAt = root.getBoundingClientRect().top;

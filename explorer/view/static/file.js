@@ -1,12 +1,12 @@
-// The view in an exported file: its state is local, and all its parcels are in the page.
+// The view in an exported file: its state is local, and all its results are in the page.
 
 import { h } from "../../web/static/dom.js";
 import { pageData, pagePlotly } from "../../web/static/page.js";
 import { mount } from "./app.js";
 import { choice, labelled, layerChoices } from "./controls/choice.js";
 import { iconButton } from "./controls/icons.js";
+import { ResultStore } from "./data/results.js";
 import { rowsFromWire } from "./data/rows.js";
-import { Shelf } from "./data/shelf.js";
 import { about, summary } from "./panels/about.js";
 
 /** @import { Host } from "./types.js" */
@@ -21,7 +21,7 @@ const host = {
   layers: data.layers,
   notes: data.notes,
   status: null,
-  shelf: new Shelf(),
+  results: new ResultStore(),
   set(changes) {
     host.state = { ...host.state, ...changes };
     host.changed();
@@ -30,7 +30,7 @@ const host = {
   connected: () => true,
   plotly: pagePlotly,
 };
-host.shelf.restock(data.parcels);
+host.results.replaceAll(data.results);
 
 /** @type {["layer" | "method" | "color", string, [string, string][]][]} */
 const offers = [

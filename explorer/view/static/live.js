@@ -1,14 +1,15 @@
-// The view in a notebook: its state is the `View` widget's, and its parcels come through the `Feed`.
+// The view in a notebook: its state is the `View` widget's, and its results come through the `ResultChannel`.
 
-import { carried, carriedPlotly } from "../../web/static/carrier.js";
+import { fetchBytes, fetchPlotly } from "../../web/static/bytes_widget.js";
 import { h } from "../../web/static/dom.js";
 import { unpack } from "../../web/static/packing.js";
 import { mount } from "./app.js";
+import { unitOf } from "./data/addresses.js";
+import { ResultStore } from "./data/results.js";
 import { rowsFromWire, rowsToWire } from "./data/rows.js";
-import { Shelf } from "./data/shelf.js";
 
 /**
- * @import { Model } from "../../web/static/carrier.js"
+ * @import { Model } from "../../web/static/bytes_widget.js"
  * @import { Address, Host, Scene } from "./types.js"
  * @typedef {Model & { comm_live?: boolean, set_state(state: object): void }} Widget
  * @typedef {(widget: Widget, event: string, listener: (...args: any[]) => void) => void} Listen
@@ -23,57 +24,57 @@ function traitOf(field) {
 }
 
 /**
- * Keep the shelf as the feed lists it. An old parcel stays until all new ones are unpacked.
+ * Keep the results as the channel lists them. An old result stays until all new ones are unpacked.
  * @param {Host} host
- * @param {Widget} feed
+ * @param {Widget} channel
  */
-function restocker(host, feed) {
+function resultLoader(host, channel) {
   /** @type {Map<string, Promise<any>>} */
   let opened = new Map();
   let turn = 0;
   return async () => {
     const mine = ++turn;
-    /** @type {{ address: Address, carrier?: string, failure?: string }[]} */
-    const listed = feed.get("parcels");
-    // A forming layout's carrier may be closed, for a newer one, before it is fetched.
-    const open = (/** @type {string} */ id) => opened.get(id) ?? carried(feed, id).then(unpack, () => undefined);
-    const now = new Map(listed.flatMap(({ carrier }) => (carrier ? [[carrier, open(carrier)]] : [])));
+    /** @type {{ address: Address, widget?: string, failure?: string }[]} */
+    const listed = channel.get("results");
+    // A forming layout's widget may be closed, for a newer one, before it is fetched.
+    const open = (/** @type {string} */ id) => opened.get(id) ?? fetchBytes(channel, id).then(unpack, () => undefined);
+    const now = new Map(listed.flatMap(({ widget }) => (widget ? [[widget, open(widget)]] : [])));
     opened = now;
     const entries = await Promise.all(
-      listed.map(async (each) => ({ ...each, parcel: await now.get(each.carrier ?? "") })),
+      listed.map(async (each) => ({ ...each, result: await now.get(each.widget ?? "") })),
     );
     if (mine !== turn) return;
-    host.shelf.restock(entries);
+    host.results.replaceAll(entries);
     host.changed();
   };
 }
 
 /**
  * @param {Widget} view
- * @param {Widget} feed
+ * @param {Widget} channel
  * @param {string} plotly
  * @param {Listen} listen
  * @param {AbortSignal} signal
  */
-async function liveHost(view, feed, plotly, listen, signal) {
+async function liveHost(view, channel, plotly, listen, signal) {
   const read = (/** @type {string} */ field) => {
     return field === "selection" ? rowsFromWire(view.get(field)) : view.get(traitOf(field));
   };
   /** @type {Host} */
   const host = {
     live: true,
-    catalog: feed.get("catalog"),
+    catalog: channel.get("catalog"),
     state: /** @type {any} */ (Object.fromEntries(FIELDS.map((field) => [field, read(field)]))),
     get layers() {
-      return feed.get("layers");
+      return channel.get("layers");
     },
     get notes() {
-      return feed.get("notes");
+      return channel.get("notes");
     },
     get status() {
-      return feed.get("status");
+      return channel.get("status");
     },
-    shelf: new Shelf(),
+    results: new ResultStore(),
     set(changes) {
       for (const [field, value] of Object.entries(changes)) {
         view.set(traitOf(field), field === "selection" ? rowsToWire(/** @type {number[]} */ (value)) : value);
@@ -82,7 +83,7 @@ async function liveHost(view, feed, plotly, listen, signal) {
     },
     changed() {},
     connected: () => view.comm_live !== false && !signal.aborted,
-    plotly: () => carriedPlotly(view, plotly),
+    plotly: () => fetchPlotly(view, plotly),
   };
   for (const field of FIELDS) {
     listen(view, `change:${traitOf(field)}`, () => {
@@ -90,14 +91,14 @@ async function liveHost(view, feed, plotly, listen, signal) {
       host.changed();
     });
   }
-  const restock = restocker(host, feed);
-  listen(feed, "change:parcels", restock);
-  listen(feed, "change:layers change:notes change:status", () => host.changed());
+  const loadResults = resultLoader(host, channel);
+  listen(channel, "change:results", loadResults);
+  listen(channel, "change:layers change:notes change:status", () => host.changed());
   listen(view, "comm_live_update", () => host.changed());
   // Python cannot tell that a view inside another widget is displayed.
   view.set("_shown", true);
   if (host.connected()) view.save_changes();
-  await restock();
+  await loadResults();
   return host;
 }
 
@@ -110,7 +111,7 @@ async function liveHost(view, feed, plotly, listen, signal) {
  * @returns {(scene: Scene) => void}
  */
 function linkPicker(host, field, picker, listen) {
-  const { methods, colors, metadata } = host.catalog;
+  const { methods, colors } = host.catalog;
   /** @returns {string[]} */
   const values = () =>
     field === "layer" ? picker.get("_options_labels") : field === "method" ? Object.keys(methods) : colors;
@@ -121,7 +122,7 @@ function linkPicker(host, field, picker, listen) {
   });
   listen(picker, "change:_options_labels", () => host.changed());
   return ({ state }) => {
-    const unit = field === "color" && state.color.startsWith("unit:") && !metadata.includes(state.color);
+    const unit = field === "color" && unitOf(host.catalog, state.color) !== null;
     const index = values().indexOf(unit ? "unit:0" : state[field]);
     if (index >= 0 && index !== picker.get("index")) picker.set_state({ index });
   };
@@ -155,10 +156,10 @@ async function start(model, el, signal) {
   const links = model.get("links");
   const widget = async (/** @type {string} */ name) =>
     /** @type {Widget} */ (await model.widget_manager.get_model(links[name]));
-  const [root, view, feed, ...pickers] = await Promise.all([
+  const [root, view, channel, ...pickers] = await Promise.all([
     whenShown(el),
     widget("view"),
-    widget("feed"),
+    widget("channel"),
     ...["layer", "method", "color"].map(widget),
   ]);
   /** @type {Listen} */
@@ -167,7 +168,7 @@ async function start(model, el, signal) {
     source.on(event, listener);
     signal.addEventListener("abort", () => source.off(event, listener));
   };
-  const host = await liveHost(view, feed, links.plotly, listen, signal);
+  const host = await liveHost(view, channel, links.plotly, listen, signal);
   const shows = /** @type {const} */ (["layer", "method", "color"]).map((field, i) =>
     linkPicker(host, field, pickers[i], listen),
   );

@@ -18,7 +18,9 @@ export interface Catalog {
   pool: string;
   pools: string[];
   atlas: Atlas | null;
-  applies: { knn_accuracy: boolean; confusion: boolean; suspects: boolean };
+  /** For each entry of the registry in kinds/, the fields of an `Address` that change its result. */
+  kinds: Record<string, string[]>;
+  applies: Record<string, boolean>;
   palette: { ramp: Rgb[]; missing: Rgb; plain: Rgb };
   exports?: boolean;
 }
@@ -82,7 +84,7 @@ export interface Address {
 
 export interface Entry {
   address: Address;
-  parcel?: Open;
+  result?: Open;
   failure?: string;
 }
 
@@ -102,7 +104,7 @@ export interface Host {
   /** What must be known to read the rows rightly, by checkpoint, or under "" without one. */
   notes: Record<string, string[]>;
   status: Status | null;
-  shelf: import("./data/shelf.js").Shelf;
+  results: import("./data/results.js").ResultStore;
   set(changes: Partial<State>): void;
   /** Set by the view, and called whenever anything above has changed. */
   changed(): void;
@@ -126,8 +128,8 @@ export interface Numbers {
   dates?: boolean;
   /** The ends of the color scale, where they do not depend on the values. */
   range?: [number, number];
-  /** What a value means, where a number alone does not say. */
-  say?: (value: number) => string;
+  /** The names of the values 0, 1, 2 and so on, where a number alone does not say what it means. */
+  levels?: string[];
 }
 
 export type Column = Categories | Numbers;

@@ -52,7 +52,7 @@ export function numberText(column, value) {
 export function valueText(column, row) {
   if (column.kind === "categories") return column.names[column.codes[row]] ?? "missing";
   const value = column.values[row];
-  return column.say && !Number.isNaN(value) ? column.say(value) : numberText(column, value);
+  return column.levels?.[Math.round(value)] ?? numberText(column, value);
 }
 
 /** @param {string} message */

@@ -27,14 +27,14 @@ export function exportButton({ host }, tell) {
     update({ state }) {
       text.textContent = state.export ? "Cancel" : "Export";
       const address = { kind: "export", number: awaited };
-      const [parcel, failure] = [host.shelf.parcel(address), host.shelf.failure(address)];
-      if (!parcel && !failure) return;
+      const [result, failure] = [host.results.get(address), host.results.failure(address)];
+      if (!result && !failure) return;
       const name = fileName(host.catalog.title, "html");
-      if (parcel) download(name, new Blob([parcel.file], { type: "text/html" }));
+      if (result) download(name, new Blob([result.file], { type: "text/html" }));
       tell(
         failure
           ? `Export failed. ${sentence(failure)}`
-          : `Exported ${name} (${(parcel.file.length / 1e6).toFixed(1)} MB).`,
+          : `Exported ${name} (${(result.file.length / 1e6).toFixed(1)} MB).`,
       );
       awaited = 0;
       host.set({ export: 0 });

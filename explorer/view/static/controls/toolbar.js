@@ -1,6 +1,7 @@
 // The two rows of controls above the plot, apart from the three pickers.
 
 import { h } from "../../../web/static/dom.js";
+import { unitOf } from "../data/addresses.js";
 import { changes } from "../memo.js";
 import { layerText } from "../words.js";
 import { labelled } from "./choice.js";
@@ -91,10 +92,10 @@ export function toolbar(context, tell) {
     training,
     /** @param {Scene} scene */
     update(scene) {
-      const { color } = scene.state;
-      unitField.hidden = !host.live || !/^unit:\d+$/.test(color) || catalog.metadata.includes(color);
+      const number = unitOf(catalog, scene.state.color);
+      unitField.hidden = !host.live || number === null;
       unit.max = String((scene.panes[0].picture?.layout.features ?? 1) - 1);
-      if (!unitField.hidden && document.activeElement !== unit) unit.value = color.slice(5);
+      if (!unitField.hidden && document.activeElement !== unit) unit.value = String(number);
       if (filterDiffers(scene.state.filter) && filter.value !== scene.state.filter) filter.value = scene.state.filter;
       filter.ariaInvalid = String(Boolean(scene.filterProblem));
       compare.ariaPressed = String(Boolean(scene.state.compare));

@@ -1,6 +1,6 @@
-// The names of parcels, as state.py forms them.
+// The names of results, as state.py forms them.
 
-/** @import { Address, State } from "../types.js" */
+/** @import { Address, Catalog, State } from "../types.js" */
 
 /**
  * One text for equal addresses, whatever the order of their fields.
@@ -28,16 +28,31 @@ export function layoutAddress({ checkpoint, settings, subset }, layer, method) {
 }
 
 /**
- * Something made from the rows that a layout shows.
+ * The result of this kind that goes with a layout. The registry says which of the layout's fields it depends on.
+ * @param {Catalog} catalog
  * @param {string} kind
+ * @param {Address & Record<string, any>} layout
+ * @returns {Address}
+ */
+export function addressOf({ kinds }, kind, layout) {
+  return { kind, ...Object.fromEntries(kinds[kind].map((field) => [field, layout[field]])) };
+}
+
+/**
+ * @param {State} state
  * @param {Address} layout
  * @returns {Address}
  */
-export function ofRows(kind, { checkpoint, layer, pool }) {
-  return { kind, checkpoint, layer, pool };
+export function neighborsAddress({ settings, method }, { checkpoint, layer, pool }) {
+  const metric = (settings[method].metric ?? settings.tsne.metric) === "cosine" ? "cosine" : "euclidean";
+  return { kind: "neighbors", checkpoint, layer, pool, metric };
 }
 
-/** @param {State} state */
-export function metricOf({ settings, method }) {
-  return (settings[method].metric ?? settings.tsne.metric) === "cosine" ? "cosine" : "euclidean";
+/**
+ * The number of the unit that a color names, or null.
+ * @param {Catalog} catalog
+ * @param {string} color
+ */
+export function unitOf({ metadata }, color) {
+  return /^unit:\d+$/.test(color) && !metadata.includes(color) ? Number(color.slice(5)) : null;
 }

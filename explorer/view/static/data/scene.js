@@ -1,15 +1,15 @@
-// Works out what to show from the state and the parcels at hand.
+// Works out what to show from the state and the results at hand.
 //
 // Whatever is shown with a picture (colors, predictions, neighbors) is looked up by that picture's own address, so an
-// old picture that stays on screen is never dressed in a new one's values.
+// old picture that stays on screen never shows a new one's values.
 
 import { memo } from "../memo.js";
-import { keyOf, layoutAddress, metricOf, ofRows } from "./addresses.js";
+import { addressOf, keyOf, layoutAddress, neighborsAddress, unitOf } from "./addresses.js";
 import { applyFilter } from "./filter.js";
 import { paintOf, scaleOf } from "./paint.js";
 import { maskOf } from "./rows.js";
 
-/** @import { Address, Column, Host, Numbers, Picture, Scene, State, Table, Theme } from "../types.js" */
+/** @import { Address, Catalog, Column, Host, Picture, Scene, State, Table, Theme } from "../types.js" */
 
 const ABSENT = "This file does not hold that.";
 
@@ -20,11 +20,11 @@ const ABSENT = "This file does not hold that.";
  * @param {string} method
  * @returns {Picture | null}
  */
-function pictureOf({ state, shelf, live, catalog }, layer, method) {
+function pictureOf({ state, results, live, catalog }, layer, method) {
   const methods = [method, ...(live ? ["pca"] : Object.keys(catalog.methods))];
   for (const each of live ? [state] : [state, { ...state, subset: null }]) {
     for (const address of methods.map((name) => layoutAddress(each, layer, name))) {
-      const layout = shelf.parcel(address);
+      const layout = results.get(address);
       if (layout) return { address, layout };
     }
   }
@@ -41,33 +41,28 @@ function differInSettings(a, b) {
 }
 
 /**
- * The parcel that a color's values come in, or null for a column of the table.
+ * The result that a color's values come in, or null for a column of the table.
+ * @param {Catalog} catalog
  * @param {string} color
  * @param {Address} layout
  * @returns {Address | null}
  */
-function colorAddress(color, layout) {
-  if (color === "trust") return { ...layout, kind: "trust" };
-  if (color === "prediction_depth") return { kind: color, checkpoint: layout.checkpoint };
-  return color.startsWith("unit:") ? { ...ofRows("unit", layout), number: Number(color.slice(5)) } : null;
+function colorAddress(catalog, color, layout) {
+  const number = unitOf(catalog, color);
+  const kind = number === null ? color : "unit";
+  if (catalog.metadata.includes(color) || !Object.hasOwn(catalog.kinds, kind)) return null;
+  return { ...addressOf(catalog, kind, layout), number };
 }
 
 /**
- * @param {any} parcel
- * @returns {Numbers | null}
+ * @param {any} result
+ * @returns {Column | null}
  */
-function computedColumn(parcel) {
-  if (!parcel) return null;
-  const { steps, whole, layers, values } = parcel;
-  if (steps) {
-    return {
-      kind: "numbers",
-      values: Float32Array.from(steps, (step) => (step > whole ? NaN : step / whole)),
-      range: [0, 1],
-    };
-  }
-  if (!layers) return { kind: "numbers", values };
-  return { kind: "numbers", values, range: [0, layers.length], say: (depth) => layers[Math.round(depth)] ?? "never" };
+function computedColumn(result) {
+  if (!result) return null;
+  const { values, divisor } = result;
+  const decoded = divisor ? Float32Array.from(values, (step) => (step > divisor ? NaN : step / divisor)) : values;
+  return { kind: "numbers", ...result, values: decoded };
 }
 
 /**
@@ -77,19 +72,19 @@ function computedColumn(parcel) {
  */
 function tableOf(samples, predictions) {
   /** @type {[string, Column][]} */
-  const given = samples?.columns ?? [];
-  return new Map([...given.filter(([name]) => name === "label"), ...(predictions?.columns ?? []), ...given]);
+  const data = samples?.columns ?? [];
+  return new Map([...data.filter(([name]) => name === "label"), ...(predictions?.columns ?? []), ...data]);
 }
 
 /**
- * @param {any} parcel
+ * @param {any} result
  * @param {number} row
  * @returns {number[] | null}
  */
-function neighborsOf(parcel, row) {
-  if (!parcel) return null;
-  const start = parcel.rows.length === parcel.each ? 0 : row * parcel.each;
-  return [...parcel.rows.subarray(start, start + parcel.each)].filter((other) => other !== row);
+function neighborsOf(result, row) {
+  if (!result) return null;
+  const start = result.rows.length === result.each ? 0 : row * result.each;
+  return [...result.rows.subarray(start, start + result.each)].filter((other) => other !== row);
 }
 
 /**
@@ -97,7 +92,7 @@ function neighborsOf(parcel, row) {
  * @returns {(theme: Theme) => Scene}
  */
 export function sceneMaker(host) {
-  const { catalog, shelf } = host;
+  const { catalog, results } = host;
   const [table, scale, filtered, neighbors] = [memo(tableOf), memo(scaleOf), memo(applyFilter), memo(neighborsOf)];
   const withColor = memo((/** @type {Table} */ own, /** @type {string} */ name, /** @type {Column | null} */ column) =>
     column && !own.has(name) ? new Map([...own, [name, column]]) : own,
@@ -119,26 +114,26 @@ export function sceneMaker(host) {
 
   return (theme) => {
     const { state } = host;
-    const samples = shelf.parcel({ kind: "samples" });
-    const predictionsAt = (/** @type {Address} */ { checkpoint }) => shelf.parcel({ kind: "predictions", checkpoint });
+    const samples = results.get({ kind: "samples" });
+    const predictionsAt = (/** @type {Address} */ { checkpoint }) => results.get({ kind: "predictions", checkpoint });
     if (!state.compare) slots[1].last = null;
 
     const drafts = [[state.layer, state.method], ...(state.compare ? [state.compare] : [])].map(
       ([layer, method], i) => {
         const slot = slots[i];
         const wanted = layoutAddress(state, layer, method);
-        const retuned = !shelf.parcel(wanted) && slot.finished && differInSettings(slot.finished.address, wanted);
+        const retuned = !results.get(wanted) && slot.finished && differInSettings(slot.finished.address, wanted);
         const found = retuned ? slot.finished : pictureOf(host, layer, method);
         if (found && !found.layout.forming) slot.finished = found;
         slot.last = found ?? slot.last;
         const address = slot.last?.address ?? wanted;
         const own = slot.table(samples, predictionsAt(address)).get(state.color);
-        const source = own ? null : colorAddress(state.color, address);
-        const column = own ?? slot.column(source && shelf.parcel(source));
-        const finished = shelf.parcel(wanted)?.forming === false;
-        const failure = shelf.failure(wanted) ?? (host.live || found ? null : ABSENT);
+        const source = own ? null : colorAddress(catalog, state.color, address);
+        const column = own ?? slot.column(source && results.get(source));
+        const finished = results.get(wanted)?.forming === false;
+        const failure = results.failure(wanted) ?? (host.live || found ? null : ABSENT);
         const unknown = !column && state.color !== "none";
-        const colorFailure = unknown && source ? (shelf.failure(source) ?? (host.live ? null : ABSENT)) : null;
+        const colorFailure = unknown && source ? (results.failure(source) ?? (host.live ? null : ABSENT)) : null;
         const settled = finished || failure !== null || !host.live;
         return { wanted, picture: slot.last, current: found !== null, settled, failure, column, unknown, colorFailure };
       },
@@ -155,11 +150,11 @@ export function sceneMaker(host) {
     const own = table(samples, predictions);
     const columns = withColor(own, state.color, panes[0].column);
     const filter = filtered(samples ? state.filter : "", columns, catalog.rows);
-    const graph = { ...ofRows("neighbors", address), metric: metricOf(state) };
+    const graph = neighborsAddress(state, address);
     const near =
       state.focus === null
         ? null
-        : neighbors(shelf.parcel(graph) ?? shelf.parcel({ ...graph, number: state.focus }), state.focus);
+        : neighbors(results.get(graph) ?? results.get({ ...graph, number: state.focus }), state.focus);
 
     return {
       state,

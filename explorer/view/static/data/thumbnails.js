@@ -1,6 +1,6 @@
 /**
  * @import { Atlas } from "../types.js"
- * @import { Shelf } from "./shelf.js"
+ * @import { ResultStore } from "./results.js"
  */
 
 const DECODED_PIXELS = 16e6;
@@ -26,17 +26,17 @@ export class Thumbnails {
   #pages = new Map();
   /** @type {Map<number, ImageBitmap>} */
   #tiles = new Map();
-  #shelf;
+  #results;
   #cutting = 0;
   #mostPages;
 
   /**
    * @param {Atlas | null} atlas
-   * @param {Shelf} shelf
+   * @param {ResultStore} results
    */
-  constructor(atlas, shelf) {
+  constructor(atlas, results) {
     this.atlas = atlas;
-    this.#shelf = shelf;
+    this.#results = results;
     this.#mostPages = atlas ? DECODED_PIXELS / (atlas.per_page * atlas.width * atlas.height) : 0;
   }
 
@@ -100,7 +100,7 @@ export class Thumbnails {
     const number = Math.floor(row / per_page);
     let page = this.#pages.get(number);
     if (!page) {
-      const part = this.#shelf.parcel({ kind: "thumbnails", number: Math.floor(number / per_part) });
+      const part = this.#results.get({ kind: "thumbnails", number: Math.floor(number / per_part) });
       if (!part) return null;
       page = createImageBitmap(new Blob([part.pages[number % per_part]], { type: `image/${format}` }));
     }

@@ -21,7 +21,7 @@ export function summary({ catalog, layers }) {
  * @param {string} version
  * @param {AbortSignal} signal
  */
-export function about({ catalog, layers, shelf, state }, version, signal) {
+export function about({ catalog, layers, results, state }, version, signal) {
   const { rows, total, methods, checkpoints, atlas, metadata } = catalog;
   const settings = Object.entries(methods).map(([method, title]) => {
     const own = Object.entries(state.settings[method]).map(
@@ -29,10 +29,10 @@ export function about({ catalog, layers, shelf, state }, version, signal) {
     );
     return own.length ? `${title} (${own.join(", ")})` : title;
   });
-  const withNeighbors = shelf.all("neighbors").flatMap(({ address, parcel }) => (parcel ? [address.layer] : []));
+  const withNeighbors = results.all("neighbors").flatMap(({ address, result }) => (result ? [address.layer] : []));
   const others =
     checkpoints.length > 1 ? `. Those other than ${state.checkpoint} have ${methods[state.method]} only` : "";
-  const failures = new Set(shelf.all("layout").flatMap(({ failure }) => (failure ? [sentence(failure)] : [])));
+  const failures = new Set(results.all("layout").flatMap(({ failure }) => (failure ? [sentence(failure)] : [])));
   const facts = {
     Rows: `${count(rows)}${total !== null && total > rows ? `, sampled from ${count(total)}` : ""}`,
     Layers: `${layers.map(({ name }) => name).join(", ")}; pooled by ${state.settings.pool ?? catalog.pool}`,

@@ -7,6 +7,7 @@ import { changes, memo } from "../memo.js";
 import { count, counted, percent } from "../words.js";
 import { heatmap } from "./heatmap.js";
 import { selectedRows } from "./selection.js";
+import { addTab } from "./side.js";
 import { hint } from "./waiting.js";
 
 /** @import { Categories, Context, Part, Scene } from "../types.js" */
@@ -43,7 +44,7 @@ function confusionOf(label, prediction, passing) {
  * @param {Context} context
  * @returns {Part}
  */
-export function confusionPanel(context) {
+function confusionPanel(context) {
   const map = heatmap(context);
   const below = h("div", { class: "xv-below" });
   const confusion = memo(confusionOf);
@@ -131,3 +132,5 @@ export function confusionPanel(context) {
 
   return { element: h("div", {}, sizeField, map.element, below), update };
 }
+
+addTab({ position: 3, panels: { confusion: "Confusion" }, build: confusionPanel });

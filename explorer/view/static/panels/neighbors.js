@@ -1,10 +1,11 @@
 // The rows nearest to the clicked one, in the layer's full space.
 
 import { fill, h } from "../../../web/static/dom.js";
-import { metricOf, ofRows } from "../data/addresses.js";
+import { neighborsAddress } from "../data/addresses.js";
 import { changes } from "../memo.js";
 import { counted } from "../words.js";
 import { answerText, gallery, tile } from "./gallery.js";
+import { addTab } from "./side.js";
 import { hint, lacking } from "./waiting.js";
 
 /** @import { Context, Part } from "../types.js" */
@@ -13,7 +14,7 @@ import { hint, lacking } from "./waiting.js";
  * @param {Context} context
  * @returns {Part}
  */
-export function neighborsPanel(context) {
+function neighborsPanel(context) {
   const { host } = context;
   const element = h("div");
   const differs = changes();
@@ -23,8 +24,8 @@ export function neighborsPanel(context) {
       const { neighbors, state, table } = scene;
       const { focus } = state;
       const { picture } = scene.panes[0];
-      const address = picture && { ...ofRows("neighbors", picture.address), metric: metricOf(state) };
-      if (!differs(focus, neighbors, table, picture?.address.layer, address && host.shelf.failure(address))) return;
+      const address = picture && neighborsAddress(state, picture.address);
+      if (!differs(focus, neighbors, table, picture?.address.layer, address && host.results.failure(address))) return;
       if (focus === null || !picture || !address) {
         return fill(element, hint("Click a point to see the rows nearest to it in the layer’s full space."));
       }
@@ -54,3 +55,5 @@ export function neighborsPanel(context) {
     },
   };
 }
+
+addTab({ position: 2, panels: { neighbors: "Neighbors" }, build: neighborsPanel });

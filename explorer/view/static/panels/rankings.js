@@ -4,12 +4,13 @@ import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../memo.js";
 import { short, valueText } from "../words.js";
 import { answerText, gallery, tile } from "./gallery.js";
+import { addTab } from "./side.js";
 import { hint, lacking } from "./waiting.js";
 
 /** @import { Context, Part } from "../types.js" */
 
 /** @type {Record<string, { title: string, about: string }>} */
-export const RANKINGS = {
+const RANKINGS = {
   suspects: {
     title: "Wrong labels",
     about: "The likeliest first, as label → suggestion. Faded ones are probably right.",
@@ -27,9 +28,9 @@ const PAIRS_A_PAGE = 12;
  * @param {Context} context
  * @returns {Part}
  */
-export function rankingsPanel(context) {
+function rankingsPanel(context) {
   const { host } = context;
-  const kinds = Object.keys(RANKINGS).filter((kind) => kind !== "suspects" || host.catalog.applies.suspects);
+  const kinds = Object.keys(RANKINGS).filter((kind) => host.catalog.applies[kind]);
   const switches = kinds.map((kind) => h("button", { onclick: () => host.set({ panel: kind }) }, RANKINGS[kind].title));
   const body = h("div", { class: "xv-below" });
   const differs = changes();
@@ -38,11 +39,11 @@ export function rankingsPanel(context) {
     update(scene) {
       const { panel: kind, layer, checkpoint, settings } = scene.state;
       const address = { kind, layer, checkpoint };
-      const parcel = host.shelf.parcel(address);
-      if (!differs(kind, layer, parcel, host.shelf.failure(address), scene.table, settings.pool)) return;
+      const result = host.results.get(address);
+      if (!differs(kind, layer, result, host.results.failure(address), scene.table, settings.pool)) return;
       for (const [i, button] of switches.entries()) button.ariaPressed = String(kinds[i] === kind);
-      if (!parcel) return fill(body, lacking(host, address, kind));
-      const { rows, scores, suggested, partners, note } = parcel;
+      if (!result) return fill(body, lacking(host, address, kind));
+      const { rows, scores, suggested, partners, note } = result;
       const label = scene.table.get("label");
 
       /** @param {number} i */
@@ -73,3 +74,9 @@ export function rankingsPanel(context) {
     },
   };
 }
+
+addTab({
+  position: 4,
+  panels: { suspects: "Suspects", outliers: "Outliers", duplicates: "Duplicates" },
+  build: rankingsPanel,
+});

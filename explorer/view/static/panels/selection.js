@@ -9,6 +9,7 @@ import { clearSelection, nameOfRows, selectWhere } from "../data/selecting.js";
 import { changes } from "../memo.js";
 import { count, counted, fileName, percent } from "../words.js";
 import { answerText, gallery, tile } from "./gallery.js";
+import { addTab } from "./side.js";
 import { hint } from "./waiting.js";
 
 /** @import { Context, Part, Scene } from "../types.js" */
@@ -61,7 +62,7 @@ export function selectedRows(context, scene) {
  * @param {Context} context
  * @returns {Part}
  */
-export function selectionPanel(context) {
+function selectionPanel(context) {
   const { host } = context;
   const element = h("div");
   const differs = changes();
@@ -82,7 +83,7 @@ export function selectionPanel(context) {
     update(scene) {
       const { selection, subset } = scene.state;
       const filtered = !selection.length && scene.passing ? scene.passingCount : 0;
-      if (!differs(selection, subset, scene.table, filtered, host.shelf.all("thumbnails").length)) return;
+      if (!differs(selection, subset, scene.table, filtered, host.results.all("thumbnails").length)) return;
       const back = subset && action("Back to all rows", "Project every row again", () => host.set({ subset: null }));
       if (!selection.length) {
         const all = () => selectWhere(context, () => true);
@@ -111,3 +112,5 @@ export function selectionPanel(context) {
     },
   };
 }
+
+addTab({ position: 1, panels: { selection: "Selection" }, build: selectionPanel });

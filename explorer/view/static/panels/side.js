@@ -1,13 +1,26 @@
 // The tabs beside the plot. A panel that does not apply has no tab.
 
 import { h } from "../../../web/static/dom.js";
-import { confusionPanel } from "./confusion.js";
-import { neighborsPanel } from "./neighbors.js";
-import { RANKINGS, rankingsPanel } from "./rankings.js";
-import { selectionPanel } from "./selection.js";
-import { similarityPanel } from "./similarity.js";
 
-/** @import { Context, Part } from "../types.js" */
+/**
+ * @import { Context, Host, Part } from "../types.js"
+ * @typedef {object} Tab
+ * @property {number} position Tabs are sorted by it.
+ * @property {Record<string, string>} panels The titles of its panels, by name. It opens at the first that applies.
+ * @property {(context: Context) => Part} build
+ * @property {(host: Host) => boolean} [applies] A condition besides those of `catalog.applies`.
+ */
+
+/** @type {Tab[]} */
+const TABS = [];
+
+/**
+ * Every file in this folder is loaded before the view is built, so a panel's file adds its own tab.
+ * @param {Tab} tab
+ */
+export function addTab(tab) {
+  TABS.push(tab);
+}
 
 /**
  * @param {Context} context
@@ -15,18 +28,12 @@ import { similarityPanel } from "./similarity.js";
  */
 export function side(context) {
   const { host } = context;
-  const { confusion, suspects } = host.catalog.applies;
-  const compares = host.layers.filter((layer) => layer.main || !host.live).length > 1;
-  const panels = [
-    { name: "selection", title: "Selection", build: selectionPanel },
-    { name: "neighbors", title: "Neighbors", build: neighborsPanel },
-    ...(confusion ? [{ name: "confusion", title: "Confusion", build: confusionPanel }] : []),
-    { name: suspects ? "suspects" : "outliers", title: suspects ? "Suspects" : "Outliers", build: rankingsPanel },
-    ...(compares ? [{ name: "similarity", title: "Similarity", build: similarityPanel }] : []),
-  ].map(({ name, title, build }) => {
+  const panels = TABS.toSorted((a, b) => a.position - b.position).flatMap(({ panels: titles, build, applies }) => {
+    const [name, title] = Object.entries(titles).find(([each]) => host.catalog.applies[each] !== false) ?? [];
+    if (!name || applies?.(host) === false) return [];
     const part = build(context);
     Object.assign(part.element, { className: "xv-panel", role: "tabpanel", ariaLabel: title });
-    return { name, part, tab: h("button", { role: "tab", onclick: () => host.set({ panel: name }) }, title) };
+    return { titles, part, tab: h("button", { role: "tab", onclick: () => host.set({ panel: name }) }, title) };
   });
 
   /** @param {KeyboardEvent} event */
@@ -44,7 +51,7 @@ export function side(context) {
     element: h("div", { class: "xv-side" }, tabs, ...panels.map(({ part }) => part.element)),
     update(scene) {
       const { panel } = scene.state;
-      const open = panels.find(({ name }) => name === panel || (name in RANKINGS && panel in RANKINGS)) ?? panels[0];
+      const open = panels.find(({ titles }) => panel in titles) ?? panels[0];
       for (const each of panels) {
         Object.assign(each.tab, { ariaSelected: String(each === open), tabIndex: each === open ? 0 : -1 });
         each.part.element.hidden = each !== open;

@@ -3,6 +3,7 @@
 import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../memo.js";
 import { heatmap } from "./heatmap.js";
+import { addTab } from "./side.js";
 import { hint, lacking } from "./waiting.js";
 
 /** @import { Context, Part } from "../types.js" */
@@ -13,7 +14,7 @@ const WRITTEN = 8;
  * @param {Context} context
  * @returns {Part}
  */
-export function similarityPanel(context) {
+function similarityPanel(context) {
   const { host } = context;
   const { ramp } = host.catalog.palette;
   const map = heatmap(context);
@@ -25,12 +26,12 @@ export function similarityPanel(context) {
     element: h("div", {}, map.element, notes),
     update({ state, theme }) {
       const address = { kind: "similarity", checkpoint: state.checkpoint };
-      const parcel = host.shelf.parcel(address);
-      if (!differs(parcel, host.shelf.failure(address), theme)) return;
-      map.element.hidden = !parcel;
-      if (!parcel) return fill(notes, lacking(host, address, "the layers’ similarity"));
+      const result = host.results.get(address);
+      if (!differs(result, host.results.failure(address), theme)) return;
+      map.element.hidden = !result;
+      if (!result) return fill(notes, lacking(host, address, "the layers’ similarity"));
       /** @type {{ layers: string[], values: Float32Array, note: string }} */
-      const { layers, values, note } = parcel;
+      const { layers, values, note } = result;
       const shades = layers.map((_, y) => Array.from(values.subarray(y * layers.length, (y + 1) * layers.length)));
       const text = (/** @type {number} */ value) => (Number.isNaN(value) ? "" : value.toFixed(2));
       /** @type {Parameters<typeof map.show>[0]} */
@@ -49,3 +50,10 @@ export function similarityPanel(context) {
     },
   };
 }
+
+addTab({
+  position: 5,
+  panels: { similarity: "Similarity" },
+  build: similarityPanel,
+  applies: ({ layers, live }) => layers.filter((layer) => layer.main || !live).length > 1,
+});

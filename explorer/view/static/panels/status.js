@@ -26,12 +26,12 @@ function activity(host, { panes, colorPending, state }) {
  * @param {Host} host
  * @param {Scene} scene
  */
-function facts({ catalog, shelf }, { panes: [{ picture }], passing, passingCount }) {
+function facts({ catalog, results }, { panes: [{ picture }], passing, passingCount }) {
   if (!picture) return [];
   const { rows, total } = catalog;
   const { layout, address } = picture;
   const { drawn } = poseOf(layout);
-  const trust = shelf.parcel({ ...address, kind: "trust" })?.mean;
+  const trust = results.get({ ...address, kind: "trust" })?.mean;
   return [
     drawn < rows ? `${count(drawn)} of ${counted(rows, "point")}` : counted(rows, "point"),
     total === null ? "the first of a longer stream" : total > rows && `sampled from ${count(total)}`,
@@ -42,16 +42,22 @@ function facts({ catalog, shelf }, { panes: [{ picture }], passing, passingCount
   ].filter((fact) => typeof fact === "string" && fact !== "");
 }
 
+/** @param {(string | undefined)[]} texts */
+function paragraphs(texts) {
+  return [...new Set(texts)].filter(Boolean).map((text) => h("p", {}, text));
+}
+
 /** @param {Context} context */
 export function status({ host }) {
   const doing = h("span", { class: "xv-doing", role: "status" });
   const bar = h("progress", { max: 1, "aria-label": "Progress" });
   const figures = h("span", { class: "xv-facts" });
   const notes = h("div", { class: "xv-notes" });
-  const [doingDiffers, factsDiffer, notesDiffer] = [changes(), changes(), changes()];
+  const warnings = h("div", { class: "xv-warnings", role: "note", "aria-label": "Warnings" });
+  const [doingDiffers, factsDiffer, notesDiffer, warningsDiffer] = [changes(), changes(), changes(), changes()];
   let message = "";
   return {
-    element: h("div", { class: "xv-status", "data-testid": "status" }, bar, doing, notes, figures),
+    element: h("div", { class: "xv-status", "data-testid": "status" }, warnings, bar, doing, notes, figures),
     /** @param {string} text Stays until the next one. */
     tell(text) {
       message = text;
@@ -69,11 +75,13 @@ export function status({ host }) {
         message,
         scene.filterProblem,
         ...scene.panes.map(({ picture }) => picture?.layout.note),
-        ...(host.notes[scene.state.checkpoint ?? ""] ?? []),
         host.catalog.note,
       ];
-      if (notesDiffer(...remarks))
-        fill(notes, ...[...new Set(remarks)].map((remark) => (remark ? h("p", {}, remark) : null)));
+      if (notesDiffer(...remarks)) fill(notes, ...paragraphs(remarks));
+      // While another checkpoint loads, the picture on screen is still of the previous one.
+      const { checkpoint } = scene.panes[0].picture?.address ?? scene.state;
+      const own = host.notes[checkpoint ?? ""] ?? [];
+      if (warningsDiffer(...own)) fill(warnings, ...paragraphs(own));
     },
   };
 }

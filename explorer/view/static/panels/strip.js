@@ -47,7 +47,7 @@ function halves(name, names) {
  * @param {Entry[]} profiles
  */
 function rangeOf(score, profiles) {
-  const values = profiles.flatMap(({ parcel }) => parcel?.scores[score] ?? []);
+  const values = profiles.flatMap(({ result }) => result?.scores[score] ?? []);
   if (score === "intrinsic_dimension") return [0, Math.max(1, ...values)];
   const tenths = score === "dead_units" || !values.length ? 0 : Math.floor(Math.min(...values) * 10 - 0.1);
   return [Math.max(0, tenths / 10), 1];
@@ -76,8 +76,8 @@ export function strip(context) {
     const layers = host.layers.flatMap(({ name, main, cached }) => {
       if (!main && !cached && name !== state.layer) return [];
       const address = { kind: "profile", checkpoint: state.checkpoint, layer: name };
-      const parcel = host.shelf.parcel(address);
-      return main || parcel || name === state.layer ? [{ name, parcel, failure: host.shelf.failure(address) }] : [];
+      const result = host.results.get(address);
+      return main || result || name === state.layer ? [{ name, result, failure: host.results.failure(address) }] : [];
     });
     picker.show(offered, score);
     const names = layers.map(({ name }) => name);
@@ -93,21 +93,21 @@ export function strip(context) {
       });
       fill(bars, ...buttons);
     }
-    const inputs = layers.flatMap(({ name, parcel, failure }) => [name, parcel, failure]);
-    const [low, high] = rangeOf(score, host.shelf.all("profile"));
+    const inputs = layers.flatMap(({ name, result, failure }) => [name, result, failure]);
+    const [low, high] = rangeOf(score, host.results.all("profile"));
     if (!valuesDiffer(score, low, high, state.layer, state.settings.pool, ...inputs)) return;
 
-    layers.forEach(({ name, parcel, failure }, i) => {
+    layers.forEach(({ name, result, failure }, i) => {
       const button = /** @type {HTMLElement} */ (bars.children[i]);
       const [bar, figure] = /** @type {NodeListOf<HTMLElement>} */ (button.querySelectorAll("i, b"));
-      const value = parcel?.scores[score];
+      const value = result?.scores[score];
       bar.style.height = `${(100 * ((value ?? low) - low)) / (high - low)}%`;
-      figure.textContent = parcel || failure || !host.live ? scoreText(score, value) : "…";
-      const lines = parcel ? offered.map(([each, title]) => `${title}: ${scoreText(each, parcel.scores[each])}`) : [];
-      button.title = [name, ...lines, parcel?.note, failure].filter(Boolean).join("\n");
+      figure.textContent = result || failure || !host.live ? scoreText(score, value) : "…";
+      const lines = result ? offered.map(([each, title]) => `${title}: ${scoreText(each, result.scores[each])}`) : [];
+      button.title = [name, ...lines, result?.note, failure].filter(Boolean).join("\n");
       button.ariaCurrent = String(name === state.layer);
     });
-    const rows = Math.max(0, ...layers.map(({ parcel }) => parcel?.scores.rows ?? 0));
+    const rows = Math.max(0, ...layers.map(({ result }) => result?.scores.rows ?? 0));
     const remarks = [
       low > 0 && `bars start at ${percent(low)}`,
       rows && rows < host.catalog.rows && `on ${count(rows)} of the rows`,

@@ -9,16 +9,16 @@ export function hint(...content) {
 }
 
 /**
- * What a panel says while it lacks its parcel. A file points to a layer that has one.
+ * What a panel says while it lacks its result. A file points to a layer that has one.
  * @param {Host} host
  * @param {Address} address
  * @param {string} what
  */
 export function lacking(host, address, what) {
-  const failure = host.shelf.failure(address);
+  const failure = host.results.failure(address);
   if (failure) return hint(sentence(failure));
   if (host.live) return hint(`Finding ${what}…`);
-  const held = host.shelf.all(address.kind).filter(({ parcel }) => parcel);
+  const held = host.results.all(address.kind).filter(({ result }) => result);
   const other = (held.find((each) => each.address.checkpoint === (address.checkpoint ?? undefined)) ?? held[0])
     ?.address;
   if (!other?.layer) return hint(`This file does not hold ${what}.`);

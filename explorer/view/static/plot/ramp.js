@@ -16,7 +16,8 @@ const STEPS = 100;
  * @param {Scale} scale
  */
 export function endsOf(column, { low, high, least, most }) {
-  const text = (/** @type {number} */ value) => column.say?.(value) ?? numberText(column, value).split("T")[0];
+  const text = (/** @type {number} */ value) =>
+    column.levels?.[Math.round(value)] ?? numberText(column, value).split("T")[0];
   return [`${least < low ? "≤ " : ""}${text(low)}`, `${most > high ? "≥ " : ""}${text(high)}`];
 }
 

@@ -2,19 +2,19 @@ import { keyOf } from "./addresses.js";
 
 /** @import { Address, Entry } from "../types.js" */
 
-/** The parcels that the browser has, and the failures that came instead of some. */
-export class Shelf {
+/** The results that the browser has, and the failures that came instead of some. */
+export class ResultStore {
   /** @type {Map<string, Entry>} */
   #entries = new Map();
 
   /** @param {Entry[]} entries */
-  restock(entries) {
+  replaceAll(entries) {
     this.#entries = new Map(entries.map((entry) => [keyOf(entry.address), entry]));
   }
 
   /** @param {Address} address */
-  parcel(address) {
-    return this.#entries.get(keyOf(address))?.parcel ?? null;
+  get(address) {
+    return this.#entries.get(keyOf(address))?.result ?? null;
   }
 
   /** @param {Address} address */

@@ -1,4 +1,4 @@
-"""All that flows from the kernel to a view's browser: parcels, failures and what is computing."""
+"""All that flows from the kernel to a view's browser: results, failures and what is computing."""
 
 import threading
 import time
@@ -8,17 +8,17 @@ from typing import Any
 import ipywidgets
 import traitlets
 
+from explorer.view.kinds.kind import Result
 from explorer.view.request import Request
-from explorer.view.supplier import Parcel
-from explorer.web.carrier import Carrier
+from explorer.web.bytes_widget import BytesWidget
 from explorer.web.packing import pack
 
 _SPARE_BYTES = 256 << 20
-_SPARE_PARCELS = 300
+_SPARE_RESULTS = 300
 _STATUS_SECONDS = 0.15
 
 
-class Feed(ipywidgets.Widget):
+class ResultChannel(ipywidgets.Widget):
     """Widget state and not messages, so a reloaded page finds it all. The browser only reads it.
 
     It is apart from the `View` because the worker writes it, and a widget cannot be written by two threads at once.
@@ -28,51 +28,51 @@ class Feed(ipywidgets.Widget):
     layers: Any = traitlets.List().tag(sync=True)
     notes: Any = traitlets.Dict().tag(sync=True)
     """By checkpoint. Capturing a layer may add one."""
-    parcels: Any = traitlets.List().tag(sync=True)
-    """Each has an `address`, and the id of its `carrier` or the `failure` that there was instead."""
+    results: Any = traitlets.List().tag(sync=True)
+    """Each has an `address`, and the id of its `widget` or the `failure` that there was instead."""
     status: Any = traitlets.Dict(None, allow_none=True).tag(sync=True)
 
     def __init__(self, catalog: dict[str, Any]) -> None:
         self._lock = threading.RLock()
-        self._made: dict[Request, Carrier | str] = {}
-        self._forming: dict[Request, Carrier] = {}
+        self._finished: dict[Request, BytesWidget | str] = {}
+        self._previews: dict[Request, BytesWidget] = {}
         self._reported = 0.0
         super().__init__(catalog=catalog, status=None)
 
     def has(self, request: Request) -> bool:
         """Whether the request was met or has failed."""
-        return request in self._made
+        return request in self._finished
 
     def failure(self, request: Request) -> str | None:
-        made = self._made.get(request)
-        return made if isinstance(made, str) else None
+        sent = self._finished.get(request)
+        return sent if isinstance(sent, str) else None
 
-    def put(self, request: Request, result: Parcel | str | None) -> None:
-        """Send a parcel or a failure's message. None withdraws what was sent of a layout that was forming."""
+    def put(self, request: Request, result: Result | str | None) -> None:
+        """Send a result or a failure's message. None withdraws what was sent of a layout that was forming."""
         packed = pack(result) if isinstance(result, dict) else b""
         with self._lock:
             if self.comm is None:
                 return
-            stale = self._forming.pop(request, None)
+            stale = self._previews.pop(request, None)
             if isinstance(result, dict):
-                (self._forming if result.get("forming") else self._made)[request] = Carrier(packed)
+                (self._previews if result.get("forming") else self._finished)[request] = BytesWidget(packed)
             elif result is not None:
-                self._made[request] = result
+                self._finished[request] = result
             self._publish([stale])
 
-    def keep(self, wanted: Collection[Request]) -> None:
-        """Forget the unwanted failures, so that they are tried again, and the oldest spare parcels past a budget."""
+    def keep(self, scheduled: Collection[Request]) -> None:
+        """Forget unscheduled failures, so that they are tried again, and the oldest spare results past a budget."""
         with self._lock:
-            for request in wanted:
-                if request in self._made:
-                    self._made[request] = self._made.pop(request)
+            for request in scheduled:
+                if request in self._finished:
+                    self._finished[request] = self._finished.pop(request)
             size, dropped = 0, []
-            spare = [request for request in reversed(self._made) if request not in wanted]
+            spare = [request for request in reversed(self._finished) if request not in scheduled]
             for count, request in enumerate(spare):
-                made = self._made[request]
-                size += 0 if isinstance(made, str) else len(made.value)
-                if isinstance(made, str) or request.kind == "export" or size > _SPARE_BYTES or count >= _SPARE_PARCELS:
-                    dropped.append(self._made.pop(request))
+                sent = self._finished[request]
+                size += 0 if isinstance(sent, str) else len(sent.value)
+                if isinstance(sent, str) or request.kind == "export" or size > _SPARE_BYTES or count >= _SPARE_RESULTS:
+                    dropped.append(self._finished.pop(request))
             if dropped:
                 self._publish(dropped)
 
@@ -92,15 +92,15 @@ class Feed(ipywidgets.Widget):
     def close(self) -> None:
         with self._lock:
             super().close()
-            dropped = [*self._made.values(), *self._forming.values()]
-            self._made, self._forming = {}, {}
+            dropped = [*self._finished.values(), *self._previews.values()]
+            self._finished, self._previews = {}, {}
             self._publish(dropped)
 
-    def _publish(self, dropped: Collection[Carrier | str | None]) -> None:
-        self.parcels = [
-            {"address": request.address, **({"failure": made} if isinstance(made, str) else {"carrier": made.model_id})}
-            for request, made in (self._forming | self._made).items()
+    def _publish(self, dropped: Collection[BytesWidget | str | None]) -> None:
+        self.results = [
+            {"address": request.address, **({"failure": sent} if isinstance(sent, str) else {"widget": sent.model_id})}
+            for request, sent in (self._previews | self._finished).items()
         ]
-        for made in dropped:
-            if isinstance(made, Carrier):
-                made.close()
+        for sent in dropped:
+            if isinstance(sent, BytesWidget):
+                sent.close()

@@ -1,4 +1,4 @@
-// Fetches what carrier.py sent to a live widget.
+// Fetches what bytes_widget.py sent to a live widget.
 
 import { loadPlotly } from "./plotly.js";
 
@@ -16,9 +16,9 @@ import { loadPlotly } from "./plotly.js";
 
 /**
  * @param {Model} model Any widget of the same kernel.
- * @param {string} id The carrier's model id.
+ * @param {string} id The widget's model id.
  */
-export async function carried(model, id) {
+export async function fetchBytes(model, id) {
   /** @type {DataView} */
   const view = (await model.widget_manager.get_model(id)).get("value");
   return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
@@ -26,8 +26,8 @@ export async function carried(model, id) {
 
 /**
  * @param {Model} model
- * @param {string} id What `plotly_carrier()` returned.
+ * @param {string} id What `plotly_widget_id()` returned.
  */
-export function carriedPlotly(model, id) {
-  return loadPlotly(() => carried(model, id));
+export function fetchPlotly(model, id) {
+  return loadPlotly(() => fetchBytes(model, id));
 }

@@ -7,8 +7,8 @@ import ipywidgets
 from explorer.web.plotly_js import plotly_gzip
 
 
-class Carrier(ipywidgets.Image):
-    """Never displayed: `carried` in static/carrier.js fetches its `value` by `model_id`.
+class BytesWidget(ipywidgets.Image):
+    """Never displayed: `fetchBytes` in static/bytes_widget.js fetches its `value` by `model_id`.
 
     An Image is the stock widget whose bytes survive saved widget state.
     """
@@ -23,13 +23,13 @@ class Carrier(ipywidgets.Image):
 
 
 _lock = threading.Lock()
-_plotly: Carrier | None = None
+_plotly: BytesWidget | None = None
 
 
-def plotly_carrier() -> str:
-    """The model id of the one carrier of plotly.js that all widgets of this kernel share."""
+def plotly_widget_id() -> str:
+    """The model id of the one widget of plotly.js that all widgets of this kernel share."""
     global _plotly
     with _lock:
         if _plotly is None or _plotly.comm is None:
-            _plotly = Carrier(plotly_gzip())
+            _plotly = BytesWidget(plotly_gzip())
         return _plotly.model_id

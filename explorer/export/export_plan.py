@@ -14,10 +14,15 @@ from explorer.base.errors import CheckpointError, ExplorerError, LayerError, Pro
 from explorer.base.progress import silent
 from explorer.modules.layers import find_checkpoint
 from explorer.projection import METHODS
-from explorer.view import catalog, wants
-from explorer.view.request import RANKINGS, Request
+from explorer.view import colors, schedule
+from explorer.view.backend import Backend
+from explorer.view.kinds import KINDS, kind_named
+from explorer.view.kinds.kind import RequestKind
+from explorer.view.kinds.score_colors import UNIT
+from explorer.view.kinds.score_panels import NEIGHBOR_COUNT
+from explorer.view.layer_lists import known_layers, main_layers
+from explorer.view.request import Request
 from explorer.view.state import State, method_name
-from explorer.view.supplier import NEIGHBORS, Supplier
 from explorer.web.packing import pack
 
 _PLOTLY_AND_CODE = 1.6e6
@@ -26,7 +31,7 @@ _SAMPLED_PAGES = 5
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExportPlan:
     """The opening checkpoint gets every layer in every method. The others get every layer in the opening method."""
 
     state: State
@@ -35,38 +40,33 @@ class Plan:
     checkpoints: list[str]
     neighbors: list[str]
     units: list[int]
-    depth: bool
-    """Whether to hold prediction depth, which needs every main layer."""
+    kinds: list[RequestKind]
+    """The registry's colors and panels that the file holds."""
 
-    def requests(self, supplier: Supplier) -> list[Request]:
-        """In the order to make them in: each layout after the one that it is turned to face."""
-        state, study = self.state, supplier.study
-        whole = replace(state, subset=None)
-        parts = range(supplier.atlas.parts if supplier.atlas else 0)
-        requests = [Request("samples"), *(Request("thumbnails", number=part) for part in parts), *state.panes]
-        rankings = [kind for kind in RANKINGS if not study.why_not(kind)]
+    def requests(self, backend: Backend) -> list[Request]:
+        """In the order to compute them in: each layout after the one that it is aligned with."""
+        state = self.state
+        requests = [Request("samples"), *backend.thumbnail_requests(), *state.panes]
         others = [name for name in _outward(self.checkpoints, state.checkpoint) if name != state.checkpoint]
         for checkpoint in (state.checkpoint, *others):
-            at, opening = replace(whole, checkpoint=checkpoint), checkpoint == state.checkpoint
+            at, opening = replace(state, subset=None, checkpoint=checkpoint), checkpoint == state.checkpoint
             requests.append(Request("predictions", checkpoint))
             for layer in _outward(self.layers, state.layer):
                 methods = dict.fromkeys([state.method, *self.methods] if opening else [state.method])
                 layouts = [at.layout(layer, method) for method in methods]
-                requests += [*layouts, *(replace(layout, kind="trust") for layout in layouts)]
-                requests += [at.of_rows("unit", layer, unit) for unit in self.units]
-                requests.append(Request("profile", checkpoint, layer))
-                requests += [Request(kind, checkpoint, layer) for kind in rankings if opening or layer == state.layer]
+                requests += [*layouts, Request("profile", checkpoint, layer)]
+                for kind in self.kinds:
+                    if kind is UNIT:
+                        requests += [kind.request(layouts[0], unit) for unit in self.units]
+                    elif kind.shown_as == "color" or opening or layer == state.layer:
+                        requests += map(kind.request, layouts)
                 if opening and layer in self.neighbors:
                     requests.append(at.neighbors(layer))
-            if len(self.layers) > 1:
-                requests.append(Request("similarity", checkpoint))
-            if self.depth:
-                requests.append(Request("prediction_depth", checkpoint))
-        return list(dict.fromkeys([*requests, *wants.color_requests(study, state)]))
+        return list(dict.fromkeys([*requests, *schedule.color_requests(backend.study, state)]))
 
 
 def make_plan(
-    supplier: Supplier,
+    backend: Backend,
     state: State,
     *,
     layers: Iterable[str] | None,
@@ -74,12 +74,12 @@ def make_plan(
     checkpoints: Iterable[str] | None,
     neighbors: Iterable[str] | bool | None,
     units: Iterable[int],
-) -> Plan:
+) -> ExportPlan:
     """Check `export_html`'s choices, and move the opening state to what they include."""
-    source = supplier.study.source
-    default_layers = [*catalog.main_layers(source), *source.captured(), *(pane.layer for pane in state.panes)]
+    source = backend.study.source
+    default_layers = [*main_layers(source), *source.captured(), *(pane.layer for pane in state.panes)]
     chosen = _chosen("layers", layers, default_layers, source.resolve, LayerError)
-    in_order = [layer.name for layer in catalog.known_layers(source, chosen) if layer.name in chosen]
+    in_order = [layer.name for layer in known_layers(source, chosen) if layer.name in chosen]
     kept_methods = _chosen("methods", methods, METHODS, method_name, ProjectionError)
     checkpoint_name = partial(find_checkpoint, names=source.checkpoints)
     kept = _chosen("checkpoints", checkpoints, source.checkpoints, checkpoint_name, CheckpointError)
@@ -106,19 +106,24 @@ def make_plan(
     numbers = listed(units)
     if not all(isinstance(unit, int | np.integer) and unit >= 0 for unit in numbers):
         raise LayerError(f"units= takes the numbers of units, such as [0, 7], not {units!r}.")
-    if (shown := catalog.unit_of(supplier.study, state.color)) is not None:
+    if (shown := colors.unit_of(backend.study, state.color)) is not None:
         numbers.append(shown)
     in_file = [name for name in METHODS if name in kept_methods]
-    at_hand = set(catalog.main_layers(source)) <= set(in_order) or state.color == "prediction_depth"
-    depth = at_hand and not supplier.study.why_not("prediction_depth")
-    return Plan(state, in_order, in_file, epochs, near, sorted({int(unit) for unit in numbers}), depth)
+    has_layers = {
+        "its layer": True,
+        "main layers": set(main_layers(source)) <= set(in_order),
+        "compared layers": len(in_order) > 1,
+    }
+    kinds = [kind for kind in KINDS if kind.shown_as and not backend.study.why_not(kind.name)]
+    kinds = [kind for kind in kinds if has_layers[kind.reads] or kind.name == state.color]
+    return ExportPlan(state, in_order, in_file, epochs, near, sorted({int(unit) for unit in numbers}), kinds)
 
 
-def check_size(plan: Plan, supplier: Supplier, max_mb: float) -> None:
+def check_size(plan: ExportPlan, backend: Backend, max_mb: float) -> None:
     """Refuse, from a few sampled pages of thumbnails and the count of the rest, a file that would be too large."""
     if isinstance(max_mb, bool) or not isinstance(max_mb, int | float) or not max_mb > 0:
         raise StoreError(f"max_mb= takes a number of megabytes above 0, not {max_mb!r}.")
-    sizes = {part: size * _BASE64 / 1e6 for part, size in _sizes(plan, supplier).items()}
+    sizes = {part: size * _BASE64 / 1e6 for part, size in _sizes(plan, backend).items()}
     if (total := sum(sizes.values())) <= max_mb:
         return
     shares = ", ".join(f"{size:,.1f} MB of {part}" for part, size in sizes.items() if size >= 0.05)
@@ -136,10 +141,10 @@ def check_size(plan: Plan, supplier: Supplier, max_mb: float) -> None:
     )
 
 
-def _sizes(plan: Plan, supplier: Supplier) -> dict[str, float]:
-    source, atlas = supplier.study.source, supplier.atlas
+def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
+    source, atlas = backend.study.source, backend.atlas
     rows = len(source.samples.table)
-    kinds = [request.kind for request in plan.requests(supplier)]
+    kinds = [request.kind for request in plan.requests(backend)]
     thumbnails = 0.0
     if atlas is not None and source.thumbnails is not None:
         pages = np.unique(np.linspace(0, atlas.pages - 1, _SAMPLED_PAGES).astype(int)).tolist()
@@ -147,30 +152,29 @@ def _sizes(plan: Plan, supplier: Supplier) -> dict[str, float]:
         thumbnails = sum(len(atlas.encode(source.thumbnails, page)) for page in pages) / tiles * rows
 
     def packed(request: Request) -> int:
-        return len(gzip.compress(pack(supplier.make(request, silent), for_gzip=True), compresslevel=1))
+        return len(gzip.compress(pack(backend.compute(request, silent), for_gzip=True), compresslevel=1))
 
-    layout = 2 * plan.state.settings["n_components"] * kinds.count("layout") + 0.5 * kinds.count("trust")
     return {
         "thumbnails": thumbnails,
-        "layouts": rows * layout,
-        "neighbors": rows * kinds.count("neighbors") * NEIGHBORS * np.log2(max(2, rows)) / 7,
-        "units": rows * kinds.count("unit") * 3.5,
+        "layouts": rows * kinds.count("layout") * 2 * plan.state.settings["n_components"],
+        "neighbors": rows * kinds.count("neighbors") * NEIGHBOR_COUNT * np.log2(max(2, rows)) / 7,
+        "colors": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "color"),
         "labels and metadata": packed(Request("samples")) + packed(Request("predictions")) * kinds.count("predictions"),
         "code": _PLOTLY_AND_CODE,
     }
 
 
 def _chosen(
-    what: str, given: Any, default: Iterable[Any], check: Callable[[Any], str], error: type[ExplorerError]
+    what: str, argument: Any, default: Iterable[Any], check: Callable[[Any], str], error: type[ExplorerError]
 ) -> list[str]:
-    names = list(dict.fromkeys(map(check, default if given is None else listed(given))))
-    if given is not None and not names:
+    names = list(dict.fromkeys(map(check, default if argument is None else listed(argument))))
+    if argument is not None and not names:
         raise error(f"{what}= is empty. Name at least one, or leave it out.")
     return names
 
 
-def listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+def listed(argument: Any) -> list[Any]:
+    return list(argument) if isinstance(argument, Iterable) and not isinstance(argument, str) else [argument]
 
 
 def _outward(names: Sequence[str], start: str | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""A still picture of a layout, for wherever the widget cannot be shown."""
+"""A static image of a layout, for wherever the widget cannot be shown."""
 
 import io
 
@@ -7,29 +7,29 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from explorer.view import palette
+from explorer.view.aligner import fit
 from explorer.view.columns import Categories, Column
-from explorer.view.placing import fit
 
 _WIDTH, _HEIGHT, _LEGEND, _MARGIN, _LINE = 760, 480, 170, 36, 20
-_FINE = 2
+_OVERSAMPLING = 2
 _MOST_NAMES = 20
 _INK = "#24292f"
 
 
-def still_picture(coordinates: NDArray[np.float32], column: Column | None, title: str, color: str) -> bytes:
+def static_image(coordinates: NDArray[np.float32], column: Column | None, title: str, color: str) -> bytes:
     """A PNG of the first two axes, with a title and a legend."""
     colors, legend = _paint(column, len(coordinates))
     rows = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(coordinates[:, 0])))
     points = fit(coordinates[rows, :2])
     room = np.array([_WIDTH - _LEGEND, _HEIGHT]) / 2
     scale = np.min((room - _MARGIN) / np.maximum(np.abs(points).max(axis=0), 1e-6))
-    x, y = ((room + points * [scale, -scale]) * _FINE).astype(int).T
+    x, y = ((room + points * [scale, -scale]) * _OVERSAMPLING).astype(int).T
     reach = int(np.clip(300 / np.sqrt(len(rows)), 1, 7))
     dot = np.argwhere(np.hypot(*np.mgrid[-reach : reach + 1, -reach : reach + 1]) <= reach + 0.3) - reach
-    pixels = np.full((_HEIGHT * _FINE, _WIDTH * _FINE, 3), 255, np.uint8)
+    pixels = np.full((_HEIGHT * _OVERSAMPLING, _WIDTH * _OVERSAMPLING, 3), 255, np.uint8)
     pixels[y[:, None] + dot[:, 0], x[:, None] + dot[:, 1]] = colors[rows, None]
 
-    image = Image.fromarray(pixels).reduce(_FINE)
+    image = Image.fromarray(pixels).reduce(_OVERSAMPLING)
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(13)
     draw.text((12, 8), _line(title, 100), _INK, font)
     left = _WIDTH - _LEGEND

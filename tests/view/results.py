@@ -21,11 +21,11 @@ def unpack(packed):
 
 
 def sent(view, kind, **address):
-    """The parcels of this kind whose address has these fields. A failure comes as its message."""
+    """The results of this kind whose address has these fields. A failure comes as its message."""
     wanted = {"kind": kind, **address}.items()
     return [
-        entry.get("failure") or unpack(_instances[entry["carrier"]].value)
-        for entry in view._feed.parcels
+        entry.get("failure") or unpack(_instances[entry["widget"]].value)
+        for entry in view._channel.results
         if wanted <= entry["address"].items()
     ]
 

@@ -1,0 +1,108 @@
+"""Compute the result of a request, at whichever checkpoint it names."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from explorer.base.progress import Progress
+from explorer.modules.layers import Pool
+from explorer.scores import Study
+from explorer.view.aligner import Aligner
+from explorer.view.atlas import Atlas
+from explorer.view.catalog import CUSTOM_POOL
+from explorer.view.kinds import kind_named
+from explorer.view.kinds.kind import Job, Preview, Result
+from explorer.view.layer_lists import main_layers
+from explorer.view.request import Request
+from explorer.view.state import State, rows_from_wire
+
+_OPEN_CHECKPOINTS = 3
+
+
+class Backend:
+    """Only `prepare` may run the model. Call it before `compute` wherever `needs_model` says so."""
+
+    def __init__(self, study: Study, pool: Pool | None, *, for_file: bool) -> None:
+        thumbnails = study.source.thumbnails
+        self.study = study
+        self.custom_pool = pool if callable(pool) else None
+        self.atlas = None if thumbnails is None else Atlas.of(thumbnails, for_file=for_file)
+        # 14 bits place a point to within a pixel at 20 times zoom, and make a file's layouts an eighth smaller.
+        self.aligner = Aligner(study.source, step=4 if for_file else 1)
+        self.compared = main_layers(study.source)
+        """The layers of the similarity map."""
+        self.notes = {study.source.checkpoint or "": list(study.source.notes)}
+        """Of each checkpoint that has been opened."""
+        self.export: Callable[[Progress], Result] = lambda _: {}
+        """Answers the Export button of a live view."""
+        self._subsets: dict[str, Sequence[int]] = {}
+        self._others: dict[str, Study] = {}
+        self._lock = threading.Lock()
+
+    def note_subset(self, state: State) -> None:
+        """Keep the rows that are projected on their own, since a request has only their name."""
+        if state.subset:
+            self._subsets = {state.subset["name"]: rows_from_wire(state.subset["rows"])}
+
+    def thumbnail_requests(self) -> list[Request]:
+        return [Request("thumbnails", number=part) for part in range(self.atlas.parts if self.atlas else 0)]
+
+    def needs_model(self, request: Request) -> bool:
+        """Whether the model must run before the request can be computed."""
+        study = self.opened(request.checkpoint)
+        if study is None:
+            return True
+        layers = self._layers(request)
+        return bool(layers) and not set(layers) <= set(study.source.captured(self.pool(request.pool)))
+
+    def prepare(self, request: Request, progress: Progress | None = None, also: Sequence[str] = ()) -> None:
+        """Load the request's checkpoint and capture its layers, with the layers `also` in the same pass."""
+        study = self.opened(request.checkpoint)
+        if study is None:
+            assert request.checkpoint is not None
+            study = self.study.at(request.checkpoint, progress)
+            with self._lock:
+                self._others[request.checkpoint] = study
+                if len(self._others) > _OPEN_CHECKPOINTS:
+                    self._others.pop(next(iter(self._others))).close()
+        pool = self.pool(request.pool)
+        if layers := list(dict.fromkeys([*self._layers(request), *also])):
+            study.source.capture(layers, pool, progress)
+        self.notes = self.notes | {study.source.checkpoint or "": list(study.source.notes)}
+
+    def captured(self, checkpoint: str | None, pool: str | None) -> list[str]:
+        study = self.opened(checkpoint)
+        return [] if study is None else study.source.captured(self.pool(pool))
+
+    def pool(self, name: str | None) -> Pool | None:
+        return self.custom_pool if name == CUSTOM_POOL else name
+
+    def compute(self, request: Request, progress: Progress, preview: Preview | None = None) -> Result:
+        study, kind = self.opened(request.checkpoint), kind_named(request.kind)
+        assert study is not None, "prepare comes first"
+        layers, pool = self._layers(request), self.pool(request.pool)
+        settings = request.settings if request.method else None
+        subset = self._subsets[request.subset] if request.subset else None
+        job = Job(
+            study, request, layers, pool, settings, progress, subset, self.atlas, self.aligner, preview, self.export
+        )
+        return kind.encode(kind.compute(job))
+
+    def close(self) -> None:
+        with self._lock:
+            while self._others:
+                self._others.popitem()[1].close()
+
+    def opened(self, checkpoint: str | None) -> Study | None:
+        """The study at a checkpoint, if it is among the last few that were prepared."""
+        if checkpoint is None or checkpoint == self.study.source.checkpoint:
+            return self.study
+        with self._lock:
+            if checkpoint in self._others:
+                self._others[checkpoint] = self._others.pop(checkpoint)
+            return self._others.get(checkpoint)
+
+    def _layers(self, request: Request) -> list[str]:
+        reads = kind_named(request.kind).reads
+        if reads == "its layer":
+            return [] if request.layer is None else [request.layer]
+        return self.compared if reads == "compared layers" else main_layers(self.study.source)

@@ -1,0 +1,29 @@
+"""The registry of everything that the browser can ask for.
+
+To add a color or a panel, describe it with a `RequestKind` in this folder and list it here. The Color picker, the
+worker, the HTML export and the plotly figure all read this list. Colors are offered in its order.
+"""
+
+from explorer.view.kinds import layout_grid, sample_data, score_colors, score_panels
+from explorer.view.kinds.kind import RequestKind
+
+KINDS = [
+    sample_data.SAMPLES,
+    sample_data.PREDICTIONS,
+    sample_data.THUMBNAILS,
+    layout_grid.LAYOUT,
+    score_colors.TRUST,
+    score_colors.PREDICTION_DEPTH,
+    score_colors.UNIT,
+    score_panels.NEIGHBORS,
+    score_panels.PROFILE,
+    score_panels.SIMILARITY,
+    score_panels.SUSPECTS,
+    score_panels.OUTLIERS,
+    score_panels.DUPLICATES,
+    RequestKind("export", "Exporting", lambda job: job.export(job.progress), depends_on=()),
+]
+
+
+def kind_named(name: str) -> RequestKind:
+    return next(kind for kind in KINDS if kind.name == name)

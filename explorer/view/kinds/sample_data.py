@@ -1,0 +1,36 @@
+"""The sample table and the thumbnails."""
+
+import numpy as np
+
+from explorer.view import columns
+from explorer.view.kinds.kind import CHECKPOINT, Job, RequestKind, Result
+
+
+def _samples(job: Job) -> Result:
+    samples = job.study.source.samples
+    items = samples.table["item"].to_numpy(float)
+    return {
+        "columns": [(name, vars(columns.data_column(samples, name))) for name in columns.data_names(samples)],
+        "items": None if np.array_equal(items, np.arange(len(items))) else items,
+    }
+
+
+def _predictions(job: Job) -> Result:
+    samples = job.study.source.samples
+    names = columns.predicted_names(samples)
+    return {"columns": [(name, vars(columns.predicted_column(samples, name))) for name in names]}
+
+
+def _thumbnails(job: Job) -> Result:
+    thumbnails, pages = job.study.source.thumbnails, []
+    assert job.atlas is not None
+    assert thumbnails is not None
+    for page in job.atlas.pages_of(job.request.number or 0):
+        job.progress("Packing thumbnails", page / job.atlas.pages)
+        pages.append(job.atlas.encode(thumbnails, page))
+    return {"pages": pages}
+
+
+SAMPLES = RequestKind("samples", "Reading the samples", _samples, depends_on=())
+PREDICTIONS = RequestKind("predictions", "Reading the predictions", _predictions, depends_on=CHECKPOINT)
+THUMBNAILS = RequestKind("thumbnails", "Sending thumbnails", _thumbnails, depends_on=())

@@ -1,0 +1,53 @@
+"""Which results a live view computes for a state, and in what order."""
+
+from explorer.scores import Study
+from explorer.view import colors
+from explorer.view.backend import Backend
+from explorer.view.kinds import KINDS
+from explorer.view.kinds.score_colors import TRUST, UNIT
+from explorer.view.layer_lists import known_layers, main_layers
+from explorer.view.request import Request
+from explorer.view.state import State
+
+# Past this many rows a graph or a layout takes long enough that it is made only when asked for.
+_EAGER_ROWS = 200_000
+
+
+def needed(state: State, backend: Backend) -> list[Request]:
+    """What is on screen, the most urgent first. PCA stands in while a slower method computes."""
+    study, thumbnails = backend.study, backend.thumbnail_requests()
+    requests = [Request("samples"), Request("predictions", state.checkpoint), *thumbnails[:1]]
+    requests += [state.layout(pane.layer or "", "pca") for pane in state.panes]
+    coloring = color_requests(study, state)
+    requests += [request for request in coloring if request.kind == UNIT.name]  # It takes no time.
+    requests += [*thumbnails[1:], *state.panes, *coloring]
+    if state.focus is not None:
+        eager = len(study.source.samples.table) <= _EAGER_ROWS
+        requests.append(state.neighbors(state.layer, None if eager else state.focus))
+    panels = [kind for kind in KINDS if kind.shown_as == "panel" and kind.name == state.panel]
+    return requests + [kind.request(state.panes[0]) for kind in panels]
+
+
+def color_requests(study: Study, state: State) -> list[Request]:
+    """What the chosen color needs besides the sample table."""
+    kind, unit = colors.kind_of(study, state.color), colors.unit_of(study, state.color)
+    return [kind.request(pane, unit) for pane in state.panes] if kind else []
+
+
+def idle(state: State, backend: Backend) -> list[Request]:
+    """What the next click is likeliest to need. The worker skips whatever would run the model."""
+    source = backend.study.source
+    main = main_layers(source)
+    shown = {*main, state.layer, *backend.captured(state.checkpoint, state.settings["pool"])}
+    stops = [layer.name for layer in known_layers(source, shown) if layer.name in shown]
+    here = stops.index(state.layer)
+    by_nearness = sorted(stops, key=lambda name: (abs(stops.index(name) - here), -stops.index(name)))
+    adjacent = [name for name in by_nearness if abs(stops.index(name) - here) == 1]
+    requests = []
+    if len(source.samples.table) <= _EAGER_ROWS:
+        if state.subset is None:
+            requests += [TRUST.request(pane) for pane in state.panes]
+        requests.append(state.neighbors(state.layer))
+        requests += [state.layout(name, method) for name in adjacent for method in ("pca", state.method)]
+        requests += [state.layout(name, "pca") for name in by_nearness if name in main]
+    return requests + [Request("profile", state.checkpoint, name) for name in stops if name in (*main, state.layer)]

@@ -19,7 +19,7 @@ from explorer.monitor import option_checks as options
 from explorer.monitor.guard.loss_check import LossCheck
 from explorer.monitor.guard.output_watcher import OutputWatcher
 from explorer.monitor.inputs.input_check import InputCheck
-from explorer.monitor.loop.freezing import Freezer
+from explorer.monitor.loop.freezing import frozen_until
 from explorer.monitor.loop.hooks import MonitorHooks
 from explorer.monitor.loop.phases import Phase, PhaseRound, PhaseTotals, SamplerEpochs
 from explorer.monitor.measuring.activation_statistics import ActivationStatistics
@@ -85,24 +85,21 @@ class Monitor(MonitorReport):
         self._every = options.check_count("every", every, 1)
         self._iteration = options.check_count("start", start, 0)
         metrics, limits = options.check_metrics(metrics), options.check_limits(gradient_limits)
-        head = RunHeader(type(self._modules[""]).__name__, self._every, self._iteration, tuple(metrics))
-        super().__init__(RunHistory(head, options.check_count("keep", keep, 2)))
+        header = RunHeader(type(self._modules[""]).__name__, self._every, self._iteration, tuple(metrics))
+        super().__init__(RunHistory(header, options.check_count("keep", keep, 2)))
         chosen = options.check_layers(layers, self._modules)
         self._parameters = self._find_parameters()
-        self._freezer = Freezer({} if freeze is None else freeze, self._parameters)
+        self._frozen_until = frozen_until({} if freeze is None else freeze, self._parameters)
         self._ranks = Ranks(group)
-        self._snapshots = SnapshotMaker(
-            self._modules[""], chosen, metrics, limits, options.check_scaler(scaler), self._ranks
-        )
+        scaler = options.check_scaler(scaler)
+        self._snapshots = SnapshotMaker(self._modules[""], chosen, metrics, limits, scaler, self._ranks)
         self._writer = EntryWriter(self._history, None if log is None else locate(log), tensorboard)
         self._guard = OutputWatcher(self._modules[""])
-        self._loss_check = (
-            LossCheck(self._guard, self._modules, self._ranks, self._snapshots.is_scaled) if guard else None
-        )
+        self._loss_check = LossCheck(self._guard, self._modules, self._ranks, scaler is not None) if guard else None
         self._hooks = MonitorHooks(self._modules, self._guard if guard else None)
         self._inputs = InputCheck(self._report_input) if check_inputs else None
         self._counter = CostCounter(model)
-        self._logs, self._sampled = log is not None, False
+        self._logs, self._has_recorded = log is not None, False
         self._activations: ActivationStatistics | None = None
         self._round = PhaseRound(PhaseTotals("train"))
         self._epochs = SamplerEpochs()
@@ -172,7 +169,7 @@ class Monitor(MonitorReport):
             self._epochs.start(name, loader, set_epoch)
             return self._begin(name)
 
-        return Phase(loader, begin, self._end, self._expect)
+        return Phase(loader, begin(), begin, self._end, self._start_batch)
 
     def step(self, loss: Tensor | float | None = None) -> None:
         """End an iteration: guard the loss, record the statistics if they are due, and drop frozen gradients.
@@ -196,20 +193,22 @@ class Monitor(MonitorReport):
             raise
 
     def _step(self, loss: float | None) -> None:
-        now, iteration = self._round, self._iteration
-        now.stepped.tick()
-        if now.trains is None:
-            now.trains = torch.is_grad_enabled() and self._modules[""].training
-        snapshot = self._sample(loss, self._activations) if now.trains and self._activations else None
+        current, iteration = self._round, self._iteration
+        current.stepped.tick()
+        if current.trains is None:
+            current.trains = torch.is_grad_enabled() and self._modules[""].training
+        snapshot = self._record(loss, self._activations) if current.trains and self._activations else None
         failure = self._loss_check and self._loss_check.check(
-            iteration, now.name, loss or 0, now.trains, self._parameters
+            iteration, current.name, loss or 0, current.trains, self._parameters
         )
-        if now.trains:
-            self._freezer.apply(iteration)
+        if current.trains:
+            for parameter, until in self._frozen_until.items():
+                if iteration < until:
+                    parameter.leaf.grad = None  # Not zero: momentum and weight decay would still move it.
             self._iteration += 1
         self._hooks.new_pass()
-        if snapshot or now.stepped.batches == 1 or self._iteration % self._every == 0:
-            self._listen()
+        if snapshot or current.stepped.batches == 1 or self._iteration % self._every == 0:
+            self._choose_listeners()
         if failure:
             self._writer.add(failure)
             self._show()
@@ -217,10 +216,10 @@ class Monitor(MonitorReport):
         if snapshot:
             self._writer.warn_of_flags(snapshot)
             self._show(urgent=False)
-        if now.trains:
+        if current.trains:
             self._epochs.check()
         if self._inputs:
-            self._inputs.check_fed()
+            self._inputs.warn_if_no_batches()
 
     def _find_parameters(self) -> LayerParameters:
         if lacks_its_wrapper(self._model):
@@ -231,10 +230,10 @@ class Monitor(MonitorReport):
         found = find_parameters(self._model)
         return {name: found.get(module, {}) for name, module in self._modules.items()}
 
-    def _sample(self, loss: float | None, activations: ActivationStatistics) -> Snapshot:
+    def _record(self, loss: float | None, activations: ActivationStatistics) -> Snapshot:
         self._activations = None
-        if not self._sampled:
-            self._sampled = True
+        if not self._has_recorded:
+            self._has_recorded = True
             self._counter.stop()
             # The model may have been wrapped, or its lazy layers built, since the monitor was made.
             self._parameters = self._find_parameters()
@@ -262,7 +261,7 @@ class Monitor(MonitorReport):
         self._round = PhaseRound(self._history.phases.get(name, PhaseTotals(name)))
         if name != ended.name or not self._registered:
             self._guard.reset()
-        self._listen()
+        self._choose_listeners()
         return self._round
 
     def _end(self, ended: PhaseRound) -> None:
@@ -270,20 +269,20 @@ class Monitor(MonitorReport):
             self._begin("train")
             self._show(urgent=False)
 
-    def _listen(self) -> None:
-        """Choose who hears of the coming passes."""
+    def _choose_listeners(self) -> None:
+        """Choose which listeners the hooks call in the coming passes."""
         may_train = self._registered and self._round.trains is not False
-        due = self._iteration % self._every == 0 or not self._sampled
+        due = self._iteration % self._every == 0 or not self._has_recorded
         if may_train and due and not self._activations:
             self._activations = self._snapshots.start()
         self._guard.ignores_evaluation = self._round.trains is True
-        self._guard.learning = may_train and due
-        sampling = (self._activations, None if self._sampled else self._counter) if may_train else ()
+        self._guard.calibrating = may_train and due
+        recording = (self._activations, None if self._has_recorded else self._counter) if may_train else ()
         counting = None if self._round.trains else self._round
         if self._registered:
-            self._hooks.register(list(filter(None, (self._inputs, counting, *sampling))))
+            self._hooks.register(list(filter(None, (self._inputs, counting, *recording))))
 
-    def _expect(self, batch: Any) -> None:
+    def _start_batch(self, batch: Any) -> None:
         self._hooks.new_pass()
         self._hooks.stay_last()
         if self._inputs and batch is not None:
@@ -295,7 +294,7 @@ class Monitor(MonitorReport):
         warnings.warn(message, stacklevel=1)
 
     def _costs(self) -> CostTable | None:
-        if self._sampled and self._history.costs is None and (costs := self._counter.costs()):
+        if self._has_recorded and self._history.costs is None and (costs := self._counter.costs()):
             self._writer.add(costs)
         return self._history.costs
 
@@ -317,7 +316,7 @@ class TrainerMonitor(Monitor):
 
     def start_batch(self, batch: Any = None) -> None:
         """Begin a new pass. `batch` is what `check_inputs` compares the model's input with."""
-        self._expect(batch)
+        self._start_batch(batch)
 
     def end_batch(self) -> None:
         """Count and time a batch of the current phase."""

@@ -123,6 +123,6 @@ def test_tensorboard_reads_the_scalars_live_and_exported(tmp_path):
     monitor = logged(None, tensorboard=tmp_path / "live")
     expected = monitor.table().query("layer == 'fc2' and tensor == 'weight_grad'")
     for folder in (tmp_path / "live", monitor.export_tensorboard(tmp_path / "later")):
-        events = EventAccumulator(str(folder)).Reload().ScalarWriter("fc2/weight_grad/std")
+        events = EventAccumulator(str(folder)).Reload().Scalars("fc2/weight_grad/std")
         assert [event.step for event in events] == [0, 1, 2, 3]
         assert [event.value for event in events] == pytest.approx(expected["std"].tolist())

@@ -28,7 +28,7 @@ class LossCheck:
         """End the guard's step. Every rank calls this, and gets the same answer."""
         # A GradScaler overflows on purpose, and skips those steps.
         checks_gradients = trains and not self._scaled
-        if checks_gradients and self._guard.learning:
+        if checks_gradients and self._guard.calibrating:
             self._choose_first_parameter(parameters)
         state = _FINE if math.isfinite(loss) else _BAD_LOSS
         # A bad gradient flows back to the first layer, so one small tensor there tells of all.
@@ -37,8 +37,8 @@ class LossCheck:
             state = max(state, _BAD_GRADIENT)
         state = self._ranks.largest(state)
         if state == _BAD_LOSS:
-            losses, evidence = zip(*self._ranks.share((loss, self._guard.failed())), strict=True)
-            layer, cause = self._explain(evidence, parameters)
+            losses, outcomes = zip(*self._ranks.share((loss, self._guard.failed())), strict=True)
+            layer, cause = self._explain(outcomes, parameters)
             during = f" of phase {phase!r}" if phase != "train" else ""
             message = f"{_bad_losses(losses)} at iteration {iteration}{during}. {cause}"
             return Event(iteration, layer or MODEL, "non-finite loss", message)
@@ -61,10 +61,10 @@ class LossCheck:
         if bad:
             self._bad_gradient = iteration, bad[-1], len(bad) == len(layers) > 1
 
-    def _explain(self, evidence: Sequence[StepOutcome], parameters: LayerParameters) -> tuple[str, str]:
-        fault = min((found.fault for found in evidence if found.fault), key=lambda one: one.position, default=None)
+    def _explain(self, outcomes: Sequence[StepOutcome], parameters: LayerParameters) -> tuple[str, str]:
+        fault = min((found.fault for found in outcomes if found.fault), key=lambda one: one.position, default=None)
         if fault is None:
-            if all(found.watched for found in evidence):
+            if all(found.watched for found in outcomes):
                 return "", "No layer's output went bad, so look at the loss function and the targets."
             return "", "The monitor saw no pass of the model in this step, so it cannot name a layer."
         first = f"The first layer whose output went bad is {self._describe(fault.layer)}."

@@ -9,7 +9,6 @@ import math
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -44,8 +43,7 @@ class BadOutput(NamedTuple):
     bad_batch: bool
 
 
-@dataclass(frozen=True)
-class StepOutcome:
+class StepOutcome(NamedTuple):
     """What one rank saw of a step."""
 
     watched: bool
@@ -55,9 +53,9 @@ class StepOutcome:
 class OutputWatcher:
     def __init__(self, model: nn.Module) -> None:
         self.ignores_evaluation = True
-        self.learning = True
+        self.calibrating = True
         """Whether this step finds out what is usual for this model."""
-        self._has_learned = False
+        self._is_calibrated = False
         self._model = model
         self._calls: list[tuple[str, _TensorState, _TensorState]] = []
         self._held = 0
@@ -67,34 +65,31 @@ class OutputWatcher:
         self._always_infinite: set[str] = set()
         self._early: BadOutput | None = None
 
-    def see(self, name: str, given: Any, output: Any) -> None:
+    def record(self, name: str, received: Any, output: Any) -> None:
         if not self._model.training and self.ignores_evaluation and not torch.is_grad_enabled():
             return
-        given = given if type(given) is Tensor else next(iter(tensors(given)), None)
+        received = received if type(received) is Tensor else next(iter(tensors(received)), None)
         output = output if type(output) is Tensor else next(iter(tensors(output)), None)
         if output is None:
             return
-        self._add(name, given, output)
-        if len(self._calls) > _MOST_CALLS:
-            fault = self._first_fault()
-            self.reset()
-            self._early = fault
-
-    def _add(self, name: str, given: Tensor | None, output: Tensor) -> None:
         last, changes = self._last(), version(output)
-        if given is output:
+        if received is output:
             # A layer that works in place has changed its input once. Any more, and something else did too.
-            before = _NOTHING_NEW if given is last and 0 <= changes <= self._last_version + 1 else _UNKNOWN
-        elif given is None or (0 <= version(given) == self._last_version and given is last):
+            before = _NOTHING_NEW if received is last and 0 <= changes <= self._last_version + 1 else _UNKNOWN
+        elif received is None or (0 <= version(received) == self._last_version and received is last):
             before = _NOTHING_NEW
         else:
-            before = self._state_of(given, version(given), False)
+            before = self._state_of(received, version(received), False)
         if output is last and 0 <= changes == self._last_version:
             after = _NOTHING_NEW
         else:
             after = self._state_of(output, changes, name in self._overwritten)
             self._last, self._last_version = weakref.ref(output), changes
         self._calls.append((name, before, after))
+        if len(self._calls) > _MOST_CALLS:
+            fault = self._first_fault()
+            self.reset()
+            self._early = fault
 
     def order(self) -> list[str]:
         """This step's modules, in the order that they first returned."""
@@ -107,8 +102,8 @@ class OutputWatcher:
 
     def passed(self) -> None:
         """End a step whose loss was finite."""
-        if self.learning and self._calls:
-            self._has_learned = True
+        if self.calibrating and self._calls:
+            self._is_calibrated = True
             self._overwritten.update(name for name, _, after in self._calls if _is_overwritten(after))
             # An attention mask or a masked logit is infinite by design, and must not be named as the cause later.
             self._always_infinite = {layer for layer, _, after in self._numbered() if math.isinf(_read(after) or 0)}
@@ -116,9 +111,9 @@ class OutputWatcher:
 
     def failed(self) -> StepOutcome:
         """End a step whose loss was not finite on some rank."""
-        evidence = StepOutcome(bool(self._calls or self._early), self._first_fault())
+        outcome = StepOutcome(bool(self._calls or self._early), self._first_fault())
         self.reset()
-        return evidence
+        return outcome
 
     def _state_of(self, tensor: Tensor, changes: int, at_once: bool) -> _TensorState:
         size = tensor.numel()
@@ -127,7 +122,7 @@ class OutputWatcher:
         self._held += size
         # Outside training no backward pass will free the graph, so it must not be held.
         held = tensor if self._model.training else tensor.detach()
-        return finite_check(tensor) if at_once or not self._has_learned else None, held, changes
+        return finite_check(tensor) if at_once or not self._is_calibrated else None, held, changes
 
     def _numbered(self) -> Iterator[tuple[str, _TensorState, _TensorState]]:
         counts: Counter[str] = Counter()
@@ -155,7 +150,7 @@ class OutputWatcher:
 
 def finite_check(tensor: Tensor) -> float | Tensor:
     """A number that is finite only if the whole tensor is. An accelerator is not made to wait for it."""
-    if not tensor.is_floating_point() or (tensor.is_cpu and _adds_up(tensor)):
+    if not tensor.is_floating_point() or (tensor.is_cpu and _has_finite_sum(tensor)):
         return 0.0
     values = tensor._values() if tensor.is_sparse else tensor
     if not (is_readable(values) and (values := local(values)).numel()):
@@ -164,7 +159,7 @@ def finite_check(tensor: Tensor) -> float | Tensor:
         return torch.linalg.vector_norm(values, math.inf)
 
 
-def _adds_up(tensor: Tensor) -> bool:
+def _has_finite_sum(tensor: Tensor) -> bool:
     """The quickest proof that a tensor is finite. False proves nothing: large values can add up to infinity."""
     try:
         with unobserved():

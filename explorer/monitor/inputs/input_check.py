@@ -50,16 +50,16 @@ class InputCheck(Listener):
     def __init__(self, report: Callable[[str, str], None]) -> None:
         self._report = report
         self._expected: dict[str, Tensor] = {}
-        self._fed = self._done = False
+        self._has_batches = self._done = False
 
     def expect(self, batch: Any) -> None:
-        self._fed = True
+        self._has_batches = True
         if not self._done:
             self._expected = {path: tensor.clone() for path, tensor in named_tensors(batch)}
 
-    def check_fed(self) -> None:
-        if not self._fed:
-            self._fed = True
+    def warn_if_no_batches(self) -> None:
+        if not self._has_batches:
+            self._has_batches = True
             warnings.warn(
                 "check_inputs=True has not seen the loader's batches. Loop over the phase: "
                 "for batch in monitor.phase('train', loader).",
@@ -73,11 +73,11 @@ class InputCheck(Listener):
         if any(same_values(tensor, received) for tensor in expected.values()):
             return
         self._done = True
-        path = max(expected, key=lambda path: _likeness(expected[path], received))
+        path = max(expected, key=lambda path: _similarity(expected[path], received))
         receiver = repr(call.layer) if call.layer else "The model"
         detail = difference(expected[path], received)
         self._report(call.layer, f"{receiver} did not receive the loader's batch{path}: {detail}.")
 
 
-def _likeness(a: Tensor, b: Tensor) -> tuple[bool, ...]:
+def _similarity(a: Tensor, b: Tensor) -> tuple[bool, ...]:
     return a.shape == b.shape, a.numel() == b.numel(), a.shape[1:] == b.shape[1:], a.dtype == b.dtype

@@ -43,20 +43,22 @@ def trace_inputs(model: nn.Module, batch: Any, *, forward: Callable[[Any, Any], 
     """
     check_model(model)
     runner = Runner(model)
-    given = to_device(own_copy(batch), runner.device)
-    if not tensors(given):
+    inputs = to_device(own_copy(batch), runner.device)
+    if not tensors(inputs):
         raise DataError(f"The batch, {describe(batch)}, holds no tensor. Pass one batch: next(iter(loader)).")
-    sample = [Batch(0, np.arange(count_rows(given) or 1), given)]
-    args, kwargs = ((), {}) if forward else arguments(given, runner.signature, find_optionals(sample, runner.signature))
+    sample = [Batch(0, np.arange(count_rows(inputs) or 1), inputs)]
+    args, kwargs = (
+        ((), {}) if forward else arguments(inputs, runner.signature, find_optionals(sample, runner.signature))
+    )
     modes = {module: module.training for module in runner.model.modules()}
-    tracer = _Tracer(given)
+    tracer = _Tracer(inputs)
     with runner.evaluating(), following(runner.layers, tracer.enter, tracer.leave):
         # Dropout and augmentation change a batch only in training.
         for module, mode in modes.items():
             module.training = mode
         try:
             with tracer:
-                forward(runner.model, given) if forward else runner.model(*args, **kwargs)
+                forward(runner.model, inputs) if forward else runner.model(*args, **kwargs)
         except ExplorerError:
             raise
         except Exception as error:
@@ -70,7 +72,7 @@ def trace_inputs(model: nn.Module, batch: Any, *, forward: Callable[[Any, Any], 
 
 
 @dataclass
-class _Row:
+class _TraceRow:
     layer: str
     type: str
     call: int
@@ -81,14 +83,14 @@ class _Row:
 
 
 @dataclass
-class _Part:
+class _BatchTensor:
     """One tensor of the batch."""
 
     path: str
     tensor: Tensor
     original: Tensor
     latest: Tensor
-    changers: dict[str, None] = field(default_factory=dict)
+    changed_by: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,10 +105,10 @@ class _Tracer(TorchFunctionMode):
 
     def __init__(self, batch: Any) -> None:
         super().__init__()
-        self.rows: list[_Row] = []
-        self._parts = [_Part(path, t, t.clone(), t.clone()) for path, t in named_tensors(batch)]
+        self.rows: list[_TraceRow] = []
+        self._parts = [_BatchTensor(path, t, t.clone(), t.clone()) for path, t in named_tensors(batch)]
         self._origins = WeakTensorKeyDictionary({part.tensor: _Origin((_BATCH,)) for part in self._parts})
-        self._running: list[tuple[str, _Row, dict[Tensor, int]]] = []
+        self._running: list[tuple[str, _TraceRow, dict[Tensor, int]]] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
@@ -129,7 +131,7 @@ class _Tracer(TorchFunctionMode):
             name, tensor = module_of(call), first_input(args, kwargs)
             number = int(call[len(name) + 1 :] or 1)
             shape = None if tensor is None else tuple(tensor.shape)
-            row = _Row(name or MODEL, type(module).__name__, number, shape, *self._explain(tensor))
+            row = _TraceRow(name or MODEL, type(module).__name__, number, shape, *self._explain(tensor))
             self.rows.append(row)
             self._running.append((call or MODEL, row, {t: version(t) for t in tensors((args, kwargs))}))
 
@@ -153,7 +155,7 @@ class _Tracer(TorchFunctionMode):
         for part in self._parts:
             if part.tensor.shape != part.latest.shape or not same_values(part.tensor, part.latest):
                 part.latest = part.tensor.clone()
-                part.changers[self._running[-1][0] if self._running else "forward="] = None
+                part.changed_by[self._running[-1][0] if self._running else "forward="] = None
                 if self._running:
                     self._running[-1][1].changed_batch = True
 
@@ -163,7 +165,7 @@ class _Tracer(TorchFunctionMode):
             return "no tensor", ""
         for part in self._parts:
             if tensor is part.tensor:
-                changed = f", changed in place by {_listed(part.changers)}" if part.changers else ""
+                changed = f", changed in place by {_listed(part.changed_by)}" if part.changed_by else ""
                 return f"the batch itself{self._which(part)}{changed}", ""
         origin = self._origins.get(tensor, _Origin(()))
         layers = [source for source in origin.sources if source != _BATCH]
@@ -178,7 +180,7 @@ class _Tracer(TorchFunctionMode):
                 return f"{kind} of the batch{self._which(part)}", ""
         return "a changed copy of the batch" if origin.sources else "made in the model, or outside torch", ""
 
-    def _which(self, part: _Part) -> str:
+    def _which(self, part: _BatchTensor) -> str:
         return "" if part is self._parts[0] else f" (batch{part.path})"
 
     def _sources(self, inputs: Iterable[Tensor]) -> tuple[str, ...]:

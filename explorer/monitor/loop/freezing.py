@@ -1,4 +1,4 @@
-"""Hold parameters still for the first iterations, by dropping their gradients."""
+"""What `freeze=` means: which parameters lose their gradients, and until which iteration."""
 
 from collections.abc import Mapping
 
@@ -8,42 +8,26 @@ from explorer.modules.parameters import FlatSlice, LayerParameters, Parameter
 from explorer.monitor.option_checks import check_count
 
 
-class Freezer:
-    """`freeze` gives each parameter's number of iterations."""
-
-    def __init__(self, freeze: Mapping[str, int], layers: LayerParameters) -> None:
-        parameters = {f"{layer}.{name}".lstrip("."): one for layer, own in layers.items() for name, one in own.items()}
-        if not isinstance(freeze, Mapping):
-            raise ExplorerError(f"freeze takes a dict such as {{'head.weight': 300}}, not {freeze!r}.")
-        self._until: dict[Parameter, int] = {}
-        for name, iterations in freeze.items():
-            if name not in parameters:
-                raise LayerError(_unknown(str(name), list(parameters)))
-            self._until[parameters[name]] = check_count(f"freeze[{name!r}]", iterations, 0)
-        for name in freeze:
-            self._check_separable(name, parameters)
-
-    def apply(self, iteration: int) -> None:
-        for parameter, until in self._until.items():
-            if iteration < until:
-                # Not zero: momentum and weight decay would still move it.
-                parameter.leaf.grad = None
-
-    def _check_separable(self, name: str, parameters: Mapping[str, Parameter]) -> None:
-        mine = parameters[name]
-        if not isinstance(mine, FlatSlice):
-            return
-        others = [
-            other
-            for other, theirs in parameters.items()
-            if theirs.leaf is mine.leaf and self._until.get(theirs, 0) != self._until[mine]
-        ]
-        if others:
-            raise ExplorerError(
-                f"{name!r} cannot be frozen alone: FSDP has put it in one flat parameter with "
-                f"{some(map(repr, others), 4)}. "
-                "Pass use_orig_params=True to FSDP, or wrap that layer by itself and freeze all of its parameters."
-            )
+def frozen_until(freeze: Mapping[str, int], layers: LayerParameters) -> dict[Parameter, int]:
+    """For each parameter that `freeze` names, the first iteration in which it trains."""
+    parameters = {f"{layer}.{name}".lstrip("."): one for layer, own in layers.items() for name, one in own.items()}
+    if not isinstance(freeze, Mapping):
+        raise ExplorerError(f"freeze takes a dict such as {{'head.weight': 300}}, not {freeze!r}.")
+    until: dict[Parameter, int] = {}
+    for name, iterations in freeze.items():
+        if name not in parameters:
+            raise LayerError(_unknown(str(name), list(parameters)))
+        until[parameters[name]] = check_count(f"freeze[{name!r}]", iterations, 0)
+    for name in freeze:
+        if isinstance(mine := parameters[name], FlatSlice):
+            joined = {other: theirs for other, theirs in parameters.items() if theirs.leaf is mine.leaf}
+            if others := [other for other, theirs in joined.items() if until.get(theirs, 0) != until[mine]]:
+                raise ExplorerError(
+                    f"{name!r} cannot be frozen alone: FSDP has put it in one flat parameter with "
+                    f"{some(map(repr, others), 4)}. "
+                    "Pass use_orig_params=True to FSDP, or wrap that layer by itself and freeze all of its parameters."
+                )
+    return until
 
 
 def _unknown(name: str, known: list[str]) -> str:

@@ -215,4 +215,4 @@ class _After(_Hook):
         if hooks._follows_calls:
             hooks._leave(self.name, args, kwargs, output)
         if hooks.guard and _graph_task() == -1:
-            hooks.guard.see(self.name, args[0] if args else kwargs, output)
+            hooks.guard.record(self.name, args[0] if args else kwargs, output)

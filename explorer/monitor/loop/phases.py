@@ -55,15 +55,15 @@ class PhaseRound(Listener):
         self._before = before
 
     def totals(self) -> PhaseTotals:
-        clocks = [self.loaded, self.stepped] if self.trains else [self.loaded, self.stepped, self.called]
-        clock = next((clock for clock in clocks if clock.batches), self.loaded)
+        timers = [self.loaded, self.stepped] if self.trains else [self.loaded, self.stepped, self.called]
+        timer = next((timer for timer in timers if timer.batches), self.loaded)
         before = self._before
         return PhaseTotals(
             self.name,
-            before.batches + clock.batches,
+            before.batches + timer.batches,
             before.iterations + (self.stepped.batches if self.trains else 0),
-            before.seconds + clock.seconds,
-            max(before.slowest, clock.slowest),
+            before.seconds + timer.seconds,
+            max(before.slowest, timer.slowest),
         )
 
     def leave(self, call: ModuleCall, output: Any) -> None:
@@ -71,20 +71,16 @@ class PhaseRound(Listener):
             self.called.tick()
 
 
+@dataclass(eq=False, repr=False)
 class Phase:
     """What `Monitor.phase` returns. Loop over it for the loader's batches, use it in a `with`, or ignore it."""
 
-    def __init__(
-        self,
-        loader: Iterable[Any] | None,
-        begin: Callable[[], PhaseRound],
-        end: Callable[[PhaseRound], None],
-        expect: Callable[[Any], None],
-    ) -> None:
-        self._loader = loader
-        self._begin, self._end, self._expect = begin, end, expect
-        self._round = begin()
-        self._used = False
+    _loader: Iterable[Any] | None
+    _round: PhaseRound
+    _begin: Callable[[], PhaseRound]
+    _end: Callable[[PhaseRound], None]
+    _start_batch: Callable[[Any], None]
+    _used: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         if self._loader is None:
@@ -92,7 +88,7 @@ class Phase:
         if self._used:
             self._round = self._begin()
         self._used = True
-        return self._serve(self._loader, self._round)
+        return self._batches(self._loader, self._round)
 
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
@@ -103,10 +99,10 @@ class Phase:
     def __exit__(self, *error: object) -> None:
         self._end(self._round)
 
-    def _serve(self, loader: Iterable[Any], this_round: PhaseRound) -> Iterator[Any]:
+    def _batches(self, loader: Iterable[Any], this_round: PhaseRound) -> Iterator[Any]:
         try:
             for batch in loader:
-                self._expect(batch)
+                self._start_batch(batch)
                 try:
                     yield batch
                 finally:

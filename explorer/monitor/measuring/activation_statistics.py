@@ -42,7 +42,7 @@ class ActivationStatistics(Listener):
 
     def result(self) -> dict[Key, TensorSummary]:
         """In the order that layers ran. Of a tuple, the gradient is that of the first tensor that got one."""
-        self._describe()
+        self._summarize_waiting()
         first: dict[Key, int] = {}
         for layer, tensor, index in self._found:
             first[layer, tensor] = min(index, first.get((layer, tensor), index))
@@ -92,9 +92,9 @@ class ActivationStatistics(Listener):
             self._waiting.append((key, values.clone() if size <= _SMALL else values))
         self._waiting_size += size
         if size > _SMALL or self._waiting_size > _MOST_WAITING:
-            self._describe()
+            self._summarize_waiting()
 
-    def _describe(self) -> None:
+    def _summarize_waiting(self) -> None:
         waiting, self._waiting, self._waiting_size = self._waiting, [], 0
         with unobserved():
             for key, values in waiting:

@@ -47,8 +47,8 @@ class CostCounter(Listener):
             return
         if not self._starts:
             self._outputs.append(CallOutput(INPUT, "input", _shape([call.args, call.kwargs]), False))
-        if not getattr(call.module, "batch_first", True) and (given := tensors(call.args)):
-            self._batch_axis |= given[0].ndim == 3 and given[0].shape[:2] == self._outputs[0].shape[:2]
+        if not getattr(call.module, "batch_first", True) and (inputs := tensors(call.args)):
+            self._batch_axis |= inputs[0].ndim == 3 and inputs[0].shape[:2] == self._outputs[0].shape[:2]
         self._starts[call.layer] = len(self._log.products), len(self._outputs)
         if call.parent is None:
             # Modes must nest, so ours lasts for a whole outermost call. Any mode turns attention from its fused path.

@@ -1,7 +1,7 @@
 """One recorded step, put together from every rank's activations and the whole weights."""
 
 from collections.abc import Mapping
-from functools import reduce
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,41 +18,31 @@ from explorer.monitor.results.run_history import MODEL, RowLabel, Snapshot
 _ORDER = {"input": 0, "output": 1, "output_grad": 2}
 
 
+@dataclass(frozen=True)
 class SnapshotMaker:
-    def __init__(
-        self,
-        model: nn.Module,
-        layers: Mapping[str, nn.Module],
-        metrics: Mapping[str, Metric],
-        limits: tuple[float, float],
-        scaler: Any,
-        ranks: Ranks,
-    ) -> None:
-        self._model, self._layers = model, layers
-        self._metrics, self._limits, self._ranks = metrics, limits, ranks
-        self._scaler = scaler
-
-    @property
-    def is_scaled(self) -> bool:
-        return self._scaler is not None
+    model: nn.Module
+    layers: Mapping[str, nn.Module]
+    metrics: Mapping[str, Metric]
+    limits: tuple[float, float]
+    scaler: Any
+    ranks: Ranks
 
     def start(self) -> ActivationStatistics:
-        return ActivationStatistics(self._layers, self._metrics, self._scale, self._model.training)
+        return ActivationStatistics(self.layers, self.metrics, self._scale, self.model.training)
 
     def snapshot(
         self, step: int, loss: float, activations: ActivationStatistics, parameters: LayerParameters
     ) -> Snapshot:
         """Every rank calls this, and gets the same answer."""
-        most = max(256, SAMPLE_SIZE // self._ranks.size)
-        gathered = self._ranks.share((loss, {key: row.thinned(most) for key, row in activations.result().items()}))
-        parts: dict[Key, list[TensorSummary]] = {}
+        most = max(256, SAMPLE_SIZE // self.ranks.size)
+        gathered = self.ranks.share((loss, {key: row.thinned(most) for key, row in activations.result().items()}))
+        rows: dict[Key, TensorSummary] = {}
         for _, found in gathered:
-            for key, row in found.items():
-                parts.setdefault(key, []).append(row)
-        rows = {key: reduce(merge, summaries) for key, summaries in parts.items()} | self._weights(parameters)
+            rows |= {key: merge(rows[key], row) if key in rows else row for key, row in found.items()}
+        rows |= self._weights(parameters)
 
-        flags = find_flags(rows, self._limits, first_step=step == 0)
-        if self.is_scaled:
+        flags = find_flags(rows, self.limits, first_step=step == 0)
+        if self.scaler:
             # The scaler finds its scale by overflowing, and skips those steps.
             flags = {key: flag for key, flag in flags.items() if flag != "non-finite"}
         position = {layer: index for index, layer in enumerate(dict.fromkeys(layer for layer, _ in rows))}
@@ -60,12 +50,13 @@ class SnapshotMaker:
         labels = tuple(RowLabel(*key, ",".join(sorted(rows[key].estimated)), flags.get(key, "")) for key in keys)
         values = np.array([rows[key].values() for key in keys], np.float64)
         mean_loss = sum(theirs for theirs, _ in gathered) / len(gathered)
-        return Snapshot(step, mean_loss, labels, values.reshape(len(keys), len(STATISTICS) + len(self._metrics)))
+        return Snapshot(step, mean_loss, labels, values.reshape(len(keys), len(STATISTICS) + len(self.metrics)))
 
     def _weights(self, parameters: LayerParameters) -> dict[Key, TensorSummary]:
         rows = {}
-        scale = self._scale() if not self._is_unscaled() else 1
-        for name, module in self._layers.items():
+        optimizers = self.scaler._per_optimizer_states.values() if self.scaler else ()
+        scale = self._scale() if all(state["stage"].name == "READY" for state in optimizers) else 1
+        for name, module in self.layers.items():
             for tensor, members in _weights_of(name, module, parameters).items():
                 for gradient in (False, True):
                     found = [whole for member in members if (whole := member.whole(gradient)) is not None]
@@ -74,15 +65,11 @@ class SnapshotMaker:
                     joined = found[0] if len(found) == 1 else torch.cat([part.flatten() for part in found])
                     if gradient and scale != 1:
                         joined = joined.float() / scale
-                    rows[name or MODEL, tensor + "_grad" * gradient] = summarize(joined, self._metrics, whole=True)
+                    rows[name or MODEL, tensor + "_grad" * gradient] = summarize(joined, self.metrics, whole=True)
         return rows
 
     def _scale(self) -> float:
-        return self._scaler.get_scale() if self._scaler else 1
-
-    def _is_unscaled(self) -> bool:
-        states = self._scaler._per_optimizer_states.values() if self._scaler else ()
-        return any(state["stage"].name != "READY" for state in states)
+        return self.scaler.get_scale() if self.scaler else 1
 
 
 def _weights_of(name: str, module: nn.Module, parameters: LayerParameters) -> dict[str, list[Parameter]]:

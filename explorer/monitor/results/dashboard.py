@@ -45,7 +45,9 @@ class Dashboard(anywidget.AnyWidget):
 
 
 def export(path: str | os.PathLike[str], title: str, data: dict[str, Any]) -> Path:
-    return write_page(path, title=f"Monitor: {title}", script=bundle(_STATIC / "exported_dashboard.js"), css=_CSS, data=data)
+    return write_page(
+        path, title=f"Monitor: {title}", script=bundle(_STATIC / "exported_dashboard.js"), css=_CSS, data=data
+    )
 
 
 def grid(history: RunHistory) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class EntryWriter:
     def open(self, first_rank: bool) -> None:
         self._first_rank = first_rank
         if first_rank and self._path and not self._log:
-            self._log = LogWriter(self._path, self._history.start)
+            self._log = LogWriter(self._path, self._history.header)
         if first_rank and self._tensorboard is not None and not self._scalars:
             self._scalars = ScalarWriter(self._tensorboard, self._history.columns)
 

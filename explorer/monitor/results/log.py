@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ def locate(log: str | os.PathLike[str]) -> Path:
 class LogWriter:
     """Adds one run to a file, after any runs that it holds."""
 
-    def __init__(self, path: Path, start: RunHeader) -> None:
+    def __init__(self, path: Path, header: RunHeader) -> None:
         self._path = path
         self._run = secrets.token_hex(4)
         self._failing = False
@@ -44,7 +44,7 @@ class LogWriter:
                 with path.open("rb") as file:
                     if file.read(len(_OPENING)) not in (b"", _OPENING):
                         raise StoreError(f"{path} exists and is not a monitor log. Give log= another file name.")
-            self._append({"format": _FORMAT, "version": VERSION, "run": self._run, **asdict(start)})
+            self._append({"format": _FORMAT, "version": VERSION, "run": self._run, **asdict(header)})
         except OSError as error:
             raise StoreError(f"Cannot write the log {path}: {error.strerror}. Choose another place.") from error
 
@@ -73,25 +73,27 @@ class LogWriter:
 def read_log(path: Path, run: int, keep: int) -> RunHistory:
     """One of the file's runs. A resumed run is preceded by the steps that it was resumed from."""
     try:
-        runs = [head for _, line in _lines(path) if line.startswith(_OPENING) and (head := _head(path, line))]
-        if not runs:
-            raise StoreError(f"{path} is not a monitor log. Give the file that log= named.")
-        if not isinstance(run, int) or not -len(runs) <= run < len(runs):
-            raise StoreError(f"{path} holds runs 0 to {len(runs) - 1}, so there is no run {run!r}.")
-        return _read_run(path, runs[: run % len(runs) + 1], keep)
+        with path.open("rb") as file:
+            runs = [header for line in file if line.startswith(_OPENING) and (header := _header(path, line))]
+            if not runs:
+                raise StoreError(f"{path} is not a monitor log. Give the file that log= named.")
+            if not isinstance(run, int) or not -len(runs) <= run < len(runs):
+                raise StoreError(f"{path} holds runs 0 to {len(runs) - 1}, so there is no run {run!r}.")
+            file.seek(0)
+            return _read_run(path, file, runs[: run % len(runs) + 1], keep)
     except OSError as error:
         raise StoreError(f"Cannot read the log {path}: {error.strerror}. Give the file that log= named.") from error
 
 
-def _read_run(path: Path, runs: list[tuple[str, RunHeader]], keep: int) -> RunHistory:
-    last, start = runs[-1]
-    ends, resumed_at = {last: math.inf}, start.start
+def _read_run(path: Path, lines: Iterable[bytes], runs: list[tuple[str, RunHeader]], keep: int) -> RunHistory:
+    last, header = runs[-1]
+    ends, resumed_at = {last: math.inf}, header.start
     for name, earlier in reversed(runs[:-1]):
-        if resumed_at and earlier.metrics == start.metrics and earlier.title == start.title:
+        if resumed_at and earlier.metrics == header.metrics and earlier.title == header.title:
             ends[name], resumed_at = resumed_at, min(resumed_at, earlier.start)
-    history = RunHistory(start, keep)
+    history = RunHistory(header, keep)
     damaged: list[int] = []
-    for number, line in _lines(path):
+    for number, line in enumerate(lines, 1):
         if line.startswith(_OPENING):
             # A line that a crash tore is followed by the next run's first.
             damaged = [bad for bad in damaged if bad != number - 1]
@@ -110,12 +112,7 @@ def _read_run(path: Path, runs: list[tuple[str, RunHeader]], keep: int) -> RunHi
     return history
 
 
-def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    with path.open("rb") as file:
-        yield from enumerate(file, 1)
-
-
-def _head(path: Path, line: bytes) -> tuple[str, RunHeader] | None:
+def _header(path: Path, line: bytes) -> tuple[str, RunHeader] | None:
     try:
         fields = json.loads(line)
         if fields["version"] != VERSION:
@@ -153,11 +150,8 @@ def _entry(fields: dict[str, Any], width: int) -> LogEntry | None:
         case "costs":
             columns = list(map(str, fields["columns"]))
             return CostTable(columns, [[cell for _, cell in zip(columns, row, strict=True)] for row in fields["rows"]])
-        case "phase":
-            batches, iterations = int(fields["batches"]), int(fields["iterations"])
-            seconds, slowest = float(fields["seconds"]), float(fields["slowest"])
-            return PhaseTotals(str(fields["name"]), batches, iterations, seconds, slowest)
-        case "event":
-            return Event(int(fields["step"]), *(str(fields[name]) for name in ("layer", "flag", "message")))
+        case "phase" | "event":
+            kind = _KINDS[fields["kind"]]
+            return kind(*(convert(fields[name]) for name, convert in kind.__annotations__.items()))
     # Later releases may add kinds without a new version.
     return None

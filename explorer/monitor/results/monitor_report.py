@@ -4,16 +4,19 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import pandas as pd
+
 from explorer.base.errors import ExplorerError
 from explorer.monitor.loop.phases import PhaseTotals
 from explorer.monitor.measuring.flags import ADVICE
-from explorer.monitor.results.run_history import CostTable, RunHistory
+from explorer.monitor.results.run_history import CostTable, RowLabel, RunHistory
 from explorer.monitor.results.scalars import ScalarWriter
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from explorer.monitor.results.dashboard import Dashboard
+
+_TOTALS = {"params": "parameters", "flops": "FLOPs an item", "activations": "activations an item"}
 
 
 class MonitorReport:
@@ -30,14 +33,14 @@ class MonitorReport:
     @property
     def iterations(self) -> int:
         """Training iterations done, which is also the number of the next one."""
-        return self._history.start.start + sum(phase.iterations for phase in self._phases())
+        return self._history.header.start + sum(phase.iterations for phase in self._phases())
 
     @property
     def batches(self) -> int:
         """Batches seen, in all phases."""
         return sum(phase.batches for phase in self._phases())
 
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """The statistics, with a row for each recorded step, layer and tensor.
 
             monitor.table().query("layer == 'fc' and tensor == 'weight_grad'")
@@ -47,34 +50,34 @@ class MonitorReport:
             `min` and `max` of the finite values; `zeros` (a share), `nonfinite` and `count`; a column for each metric;
             `estimated` (which figures are not exact) and `flag`.
         """
-        return self._history.table()
+        snapshots, columns = self._history.snapshots, list(self._history.columns)
+        labels = [label for snapshot in snapshots for label in snapshot.labels]
+        table = pd.DataFrame(labels, columns=list(RowLabel._fields), dtype=str)
+        table[columns] = np.concatenate([np.empty((0, len(columns))), *(snapshot.values for snapshot in snapshots)])
+        table["step"] = [snapshot.step for snapshot in snapshots for _ in snapshot.labels]
+        order = ["step", "layer", "tensor", *columns, "estimated", "flag"]
+        return table[order].astype(dict.fromkeys(["step", "nonfinite", "count"], np.int64))
 
     def losses(self) -> "pd.Series[float]":
         """The loss at each recorded step, averaged over ranks."""
-        import pandas as pd
-
         losses = {snapshot.step: snapshot.loss for snapshot in self._history.snapshots}
         return pd.Series(losses, name="loss", dtype=float).rename_axis("step")
 
-    def flags(self) -> "pd.DataFrame":
+    def flags(self) -> pd.DataFrame:
         """The trouble found so far, with a row for each layer and kind.
 
         Returns:
             `layer`, `flag` (dead, vanishing, exploding, non-finite, non-finite loss or input changed), `first_step`,
             `last_step`, `times` and `detail`, which says what to try.
         """
-        import pandas as pd
-
         return pd.DataFrame(self._flags(), columns=["layer", "flag", "first_step", "last_step", "times", "detail"])
 
-    def phases(self) -> "pd.DataFrame":
+    def phases(self) -> pd.DataFrame:
         """How much work each phase did, and how long it took, loading included.
 
         Returns:
             By phase: `batches`, training `iterations`, and `seconds`, `batch_time` and `slowest_batch` in seconds.
         """
-        import pandas as pd
-
         rows = [
             (phase.name, phase.batches, phase.iterations, phase.seconds, phase.seconds / phase.batches, phase.slowest)
             for phase in self._phases()
@@ -82,15 +85,13 @@ class MonitorReport:
         columns = ["phase", "batches", "iterations", "seconds", "batch_time", "slowest_batch"]
         return pd.DataFrame(rows, columns=columns).set_index("phase")
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """The size and cost of each layer for one item, as seen in the first training pass.
 
         Returns:
             By layer, and then in a row "(total)": `type`, the output's `shape`, `params`, `flops` (NaN where they
             cannot be counted) and `activations`.
         """
-        import pandas as pd
-
         costs = self._costs()
         if costs is None:
             raise ExplorerError(
@@ -118,7 +119,7 @@ class MonitorReport:
         """
         from explorer.monitor.results.dashboard import export
 
-        return export(path, self._history.start.title, self._page_data())
+        return export(path, self._history.header.title, self._page_data())
 
     def export_tensorboard(self, logdir: str | os.PathLike[str]) -> Path:
         """Write the recorded steps as TensorBoard scalars named `layer/tensor/statistic`, and return the folder.
@@ -135,7 +136,7 @@ class MonitorReport:
     def __repr__(self) -> str:
         steps, flags = len(self._history.snapshots), len(self._history.flagged)
         return (
-            f"<{type(self).__name__} of {self._history.start.title}: "
+            f"<{type(self).__name__} of {self._history.header.title}: "
             f"{self.iterations:,} iterations, {steps:,} recorded, {flags:,} flagged>"
         )
 
@@ -159,11 +160,13 @@ class MonitorReport:
     def _page_data(self) -> dict[str, Any]:
         from explorer.monitor.results.dashboard import grid
 
+        costs = self._costs()
+        totals = dict(zip(costs.columns, costs.rows[-1], strict=True)) if costs and costs.rows else {}
         return {
-            "title": self._history.start.title,
+            "title": self._history.header.title,
             "iterations": self.iterations,
             "phases": [[phase.name, phase.batches, phase.seconds / phase.batches] for phase in self._phases()],
             "flags": self._flags(),
-            "totals": costs.totals if (costs := self._costs()) else {},
+            "totals": {words: totals[column] for column, words in _TOTALS.items() if totals.get(column) is not None},
             **grid(self._history),
         }

@@ -1,17 +1,14 @@
-"""What a run has left so far, in bounded memory. A live monitor and an opened log fill it in the same way."""
+"""What a run has recorded so far, in bounded memory. A live monitor and an opened log fill it in the same way."""
 
 from collections import deque
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from explorer.monitor.loop.phases import PhaseTotals
 from explorer.monitor.measuring.tensor_summary import STATISTICS
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # The name of a row about the model as a whole, whose own name is empty.
 MODEL = "(model)"
@@ -50,12 +47,6 @@ class CostTable:
     columns: list[str]
     rows: list[list[Any]]
 
-    @property
-    def totals(self) -> dict[str, Any]:
-        last = dict(zip(self.columns, self.rows[-1], strict=True)) if self.rows else {}
-        names = {"params": "parameters", "flops": "FLOPs an item", "activations": "activations an item"}
-        return {words: last[column] for column, words in names.items() if last.get(column) is not None}
-
 
 @dataclass(frozen=True)
 class Event:
@@ -73,9 +64,9 @@ LogEntry = Snapshot | CostTable | PhaseTotals | Event
 class RunHistory:
     """Keeps at most `keep` steps: half for the latest, and half spread evenly over the run before them."""
 
-    def __init__(self, start: RunHeader, keep: int) -> None:
-        self.start = start
-        self.columns = (*STATISTICS, *start.metrics)
+    def __init__(self, header: RunHeader, keep: int) -> None:
+        self.header = header
+        self.columns = (*STATISTICS, *header.metrics)
         self.costs: CostTable | None = None
         self.events: dict[tuple[str, str], Event] = {}
         self.phases: dict[str, PhaseTotals] = {}
@@ -84,7 +75,7 @@ class RunHistory:
         self._keep = keep
         self._recent: deque[Snapshot] = deque()
         self._older: list[Snapshot] = []
-        self._retired = 0
+        self._aged = 0
         self._stride = 1
 
     @property
@@ -103,19 +94,6 @@ class RunHistory:
                 self.events[entry.layer, entry.flag] = entry
                 self._flag(entry.layer, entry.flag, entry.step)
 
-    def table(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        snapshots = self.snapshots
-        labels = [label for snapshot in snapshots for label in snapshot.labels]
-        values = np.concatenate([np.empty((0, len(self.columns))), *(snapshot.values for snapshot in snapshots)])
-        steps = np.array([snapshot.step for snapshot in snapshots], np.int64)
-        table = pd.DataFrame(labels, columns=list(RowLabel._fields), dtype=str)
-        table[list(self.columns)] = values
-        table["step"] = steps.repeat([len(snapshot.labels) for snapshot in snapshots])
-        order = ["step", "layer", "tensor", *self.columns, "estimated", "flag"]
-        return table[order].astype({"nonfinite": np.int64, "count": np.int64})
-
     def _add_snapshot(self, snapshot: Snapshot) -> None:
         for layer, flag in dict.fromkeys((label.layer, label.flag) for label in snapshot.labels if label.flag):
             self._flag(layer, flag, snapshot.step)
@@ -125,9 +103,9 @@ class RunHistory:
         half = self._keep // 2
         while len(self._recent) > half:
             oldest = self._recent.popleft()
-            if self._retired % self._stride == 0:
+            if self._aged % self._stride == 0:
                 self._older.append(oldest)
-            self._retired += 1
+            self._aged += 1
         while len(self._older) > half:
             del self._older[1::2]
             self._stride *= 2

@@ -6,8 +6,7 @@ layout = space.layout(Settings.parse("umap", n_neighbors=30))
 
 from explorer.projection.alignment import align
 from explorer.projection.graph import Graph
-from explorer.projection.layout import Layout
 from explorer.projection.settings import METHODS, METRICS, Settings
 from explorer.projection.space import Space
 
-__all__ = ["METHODS", "METRICS", "Graph", "Layout", "Settings", "Space", "align"]
+__all__ = ["METHODS", "METRICS", "Graph", "Settings", "Space", "align"]

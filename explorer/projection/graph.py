@@ -1,8 +1,7 @@
 """The neighbor graph: as it is searched and kept, between distinct rows, and as it is handed out, between all rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from explorer.store import Arrays
 
 _STORED_NAMES = ("spots", "indices", "distances", "unit", "outline")
-"""What caches and saved sessions call the fields of a `SpotGraph`."""
+"""What caches and saved sessions call the fields of a `DistinctGraph`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,47 +23,47 @@ class Graph:
 
 
 @dataclass(frozen=True, eq=False)
-class SpotGraph:
-    """The graph between spots, which are a layer's distinct finite rows.
+class DistinctGraph:
+    """The graph whose nodes are a layer's distinct finite rows.
 
-    Copies would fill each other's lists and tear loose from the rest of a layout, so layouts place spots.
+    Copies would fill each other's lists and tear loose from the rest of a layout, so layouts place nodes.
     """
 
-    spots: NDArray[np.int32]
-    """Each row's spot, or -1."""
+    nodes: NDArray[np.int32]
+    """Each row's node, or -1."""
     indices: NDArray[np.int32]
     distances: NDArray[np.float32]
     """In units of `unit`."""
     unit: NDArray[np.float64]
     principal_axes: NDArray[np.float32]
-    """Each spot along three rough principal axes, from which layouts start."""
+    """Each node along three rough principal axes, from which layouts start."""
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> SpotGraph:
+    def from_arrays(cls, arrays: Arrays) -> Self:
         return cls(*(arrays[name] for name in _STORED_NAMES))
 
     def to_arrays(self) -> Arrays:
         return dict(zip(_STORED_NAMES, vars(self).values(), strict=True))
 
-    def renumbered(self, order: NDArray[np.int32], k: int) -> SpotGraph:
-        """The first `k` columns, with the spots in this order."""
+    def renumbered(self, order: NDArray[np.int32], k: int) -> Self:
+        """The first `k` columns, with the nodes in this order."""
         numbers = np.empty_like(order)
         numbers[order] = np.arange(len(order))
-        spots = np.where(self.spots < 0, -1, numbers[self.spots])
+        nodes = np.where(self.nodes < 0, -1, numbers[self.nodes])
         indices, distances = numbers[self.indices[order, :k]], self.distances[order, :k]
-        return SpotGraph(spots, indices, distances, self.unit, self.principal_axes[order])
+        return type(self)(nodes, indices, distances, self.unit, self.principal_axes[order])
 
     def between_rows(self, k: int) -> Graph:
-        """The first `k` neighbors of every row: its own copies, then the rows of the nearest spots."""
-        rows = np.flatnonzero(self.spots >= 0)
+        """The first `k` neighbors of every row: its own copies, then the rows of the nearest nodes."""
+        rows = np.flatnonzero(self.nodes >= 0)
         width = max(0, min(k, len(rows) - 1))
         lengths = np.minimum(self.distances[:, :width] * self.unit, np.finfo(np.float32).max)
         if len(rows) == len(self.indices):
             found = rows[self.indices[:, :width]]
         else:
             found, lengths = self._with_copies(rows, lengths, width)
-        indices = np.full((len(self.spots), k), -1, np.int32)
-        distances = np.full((len(self.spots), k), np.inf, np.float32)
+        indices = np.full((len(self.nodes), k), -1, np.int32)
+        distances = np.full((len(self.nodes), k), np.inf, np.float32)
         indices[rows, :width], distances[rows, :width] = found, lengths
         indices.flags.writeable = distances.flags.writeable = False
         return Graph(indices, distances)
@@ -72,18 +71,18 @@ class SpotGraph:
     def _with_copies(
         self, rows: NDArray[np.intp], lengths: NDArray[np.float64], width: int
     ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        spots = self.spots[rows]
-        members = rows[np.argsort(spots, kind="stable")]
-        sizes = np.bincount(spots)
+        nodes = self.nodes[rows]
+        members = rows[np.argsort(nodes, kind="stable")]
+        sizes = np.bincount(nodes)
 
-        # Each spot lists width + 1 rows, drawn from itself and then from its neighbors in turn.
-        donors = np.column_stack([np.arange(len(sizes)), self.indices[:, :width]])
-        drawn = np.diff(np.minimum(sizes[donors].cumsum(axis=1), width + 1), axis=1, prepend=0).ravel()
-        shifts = (sizes.cumsum() - sizes)[donors].ravel() - (drawn.cumsum() - drawn)
-        listed = members[np.repeat(shifts, drawn) + np.arange(drawn.sum())].reshape(-1, width + 1)[spots]
-        lengths = np.repeat(np.pad(lengths, [(0, 0), (1, 0)]), drawn).reshape(-1, width + 1)[spots]
+        # Each node lists width + 1 rows, drawn from itself and then from its neighbors in turn.
+        sources = np.column_stack([np.arange(len(sizes)), self.indices[:, :width]])
+        drawn = np.diff(np.minimum(sizes[sources].cumsum(axis=1), width + 1), axis=1, prepend=0).ravel()
+        shifts = (sizes.cumsum() - sizes)[sources].ravel() - (drawn.cumsum() - drawn)
+        listed = members[np.repeat(shifts, drawn) + np.arange(drawn.sum())].reshape(-1, width + 1)[nodes]
+        lengths = np.repeat(np.pad(lengths, [(0, 0), (1, 0)]), drawn).reshape(-1, width + 1)[nodes]
 
-        # Each row drops itself from its spot's list, or else the last entry.
+        # Each row drops itself from its node's list, or else the last entry.
         keep = listed != rows[:, None]
         keep[keep.all(axis=1), -1] = False
         return listed[keep].reshape(-1, width), lengths[keep].reshape(-1, width)

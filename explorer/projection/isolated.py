@@ -4,8 +4,6 @@ faiss ships an OpenMP runtime that can crash beside torch's. umap-learn uses num
 process when a cell enters it too, and it compiles for minutes with no way to stop. A child can simply be killed.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess
@@ -21,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
-from explorer.base.threads import spans
+from explorer.base.hashing.array_hashes import byte_slabs
 from explorer.store import Arrays
 
 ReportShare = Callable[[float], None]
@@ -59,9 +57,9 @@ def _save(path: Path, array: NDArray[Any], report: ReportShare) -> None:
     with path.open("wb") as file:
         header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for span in spans(len(array), 2**24 // array[:1].nbytes):
+        for slab in byte_slabs(array):
             report(0)
-            file.write(array[span].tobytes())
+            file.write(slab)
 
 
 def _wait_for_child(folder: Path, report: ReportShare) -> int:

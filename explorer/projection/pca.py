@@ -3,15 +3,15 @@
 The layer is read in blocks along its longer side, and the eigenvectors are found on its shorter side.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.base.threads import ThreadPool, spans
+from explorer.base.threads import ThreadPool, spans, thread_pool
+from explorer.projection.layout import LayoutJob, copies_note
 from explorer.projection.rows import BLOCK
+from explorer.store import Arrays
 
 Matrix = NDArray[np.float64]
 
@@ -20,6 +20,20 @@ _DIRECT_SIDE = 768
 _KRYLOV_WIDTH = 16
 _KRYLOV_PASSES = 40
 _TOLERANCE = 1e-6
+
+
+def layout(job: LayoutJob) -> Arrays:
+    rows = np.flatnonzero(job.finite)
+    with thread_pool(job.progress) as pool:
+        scores, shares = principal_components(job.points, rows, job.settings.n_components, pool)
+    rank, note = np.count_nonzero(shares), ""
+    if rank == 0:
+        note = copies_note(len(rows), 1, "euclidean")
+    elif rank < len(shares):
+        note = f"The rows vary in only {('one direction', 'two directions')[rank - 1]}."
+    if np.abs(scores).max() > np.finfo(np.float32).max:
+        scores, note = scores * 1e-10, f"{note} The axes are in units of 1e10."
+    return {**job.result(scores, note), "explained_variance": shares}
 
 
 def principal_components(

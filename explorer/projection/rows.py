@@ -1,9 +1,6 @@
-"""A layer's rows made fit to search: finite, each distinct row once, and in a range where squares do not overflow."""
-
-from __future__ import annotations
+"""Passes over a layer's rows, a block at a time: which are finite, which are distinct, and a safe scale for them."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,52 +9,53 @@ from xxhash import xxh3_64_intdigest
 from explorer.base.threads import ThreadPool, spans
 
 Floats = NDArray[np.float32]
+RowNumbers = NDArray[np.intp]
 
 BLOCK = 2**19
 """How many values a pass over a layer holds at a time."""
 _SAFE_EXPONENTS = range(-10, 46)
 
 
-@dataclass(frozen=True, eq=False)
-class Distinct:
-    """Rows between which Euclidean distance ranks neighbors as the metric does."""
-
-    values: NDArray[np.float32]
-    """In order of first appearance, read-only."""
-    spots: NDArray[np.int32]
-    """For each of the layer's rows, its index in `values`, or -1 if it is not finite."""
-    unit: float
-    """The length, in the layer's own terms, of 1 in `values`."""
+def row_blocks(count: int, width: int, values: int = 2**18) -> list[slice]:
+    """Slices of `count` rows of `width`, with about `values` in each. By default a float64 copy stays in cache."""
+    return spans(count, values // max(1, width))
 
 
 def finite_rows(points: Floats, rows: NDArray[np.intp] | None = None) -> NDArray[np.bool_]:
     """Which of these rows, or of all, are free of NaN and infinity."""
     finite = np.empty(len(points if rows is None else rows), bool)
-    for span in spans(len(finite), BLOCK // max(1, points.shape[1])):
+    for span in row_blocks(len(finite), points.shape[1], BLOCK):
         finite[span] = np.isfinite(points[span if rows is None else rows[span]]).all(axis=1)
     return finite
 
 
-def distinct_rows(points: NDArray[np.float32], finite: NDArray[np.bool_], metric: str, pool: ThreadPool) -> Distinct:
-    """Prepare a layer for a metric. Ordinary rows under Euclidean distance are not copied."""
+def distinct_rows(
+    points: Floats, finite: NDArray[np.bool_], metric: str, pool: ThreadPool
+) -> tuple[Floats, NDArray[np.int32], float]:
+    """Rows between which Euclidean distance ranks neighbors as the metric does. Ordinary rows are not copied.
+
+    Returns:
+        The distinct rows, read-only, in order of first appearance; each of the layer's rows' index in them, or -1 if it
+        is not finite; and the length of 1 in them, in the layer's own terms.
+    """
     values = np.ascontiguousarray(points if finite.all() else points[finite])
     values, unit = (_directions(values, pool), 1.0) if metric == "cosine" else _in_range(values)
 
     hashes = np.empty(len(values), np.uint64)
-    for span in spans(len(values), BLOCK // values.shape[1]):
+    for span in row_blocks(len(values), values.shape[1], BLOCK):
         pool.check()
         # Adding zero turns -0.0 into 0.0.
         hashes[span] = np.fromiter(map(xxh3_64_intdigest, values[span] + np.float32(0)), np.uint64)
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     kept = np.zeros(len(values), bool)
     kept[firsts] = True
-    spots = np.full(len(points), -1, np.int32)
-    spots[finite] = (np.cumsum(kept) - 1)[firsts][groups]
+    nodes = np.full(len(points), -1, np.int32)
+    nodes[finite] = (np.cumsum(kept) - 1)[firsts][groups]
 
     values = values.view() if kept.all() else values[kept]
     # numba compiles anew for writable arrays, and layers mapped from disk are read-only.
     values.flags.writeable = False
-    return Distinct(values, spots, unit)
+    return values, nodes, unit
 
 
 def _in_range(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], float]:
@@ -81,5 +79,5 @@ def _directions(values: NDArray[np.float32], pool: ThreadPool) -> NDArray[np.flo
         lengths = np.sqrt(np.einsum("ij,ij->i", block, block)) + blank[span]
         directions[span, :features] = block / lengths[:, None]
 
-    pool.each(normalize, spans(len(values), BLOCK // features))
+    pool.each(normalize, row_blocks(len(values), features, BLOCK))
     return directions

@@ -1,10 +1,9 @@
 """One layer's rows, and the graphs and layouts computed from them."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,11 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress, silent
 from explorer.base.threads import thread_pool
-from explorer.projection import methods
-from explorer.projection.graph import Graph, SpotGraph
-from explorer.projection.layout import Layout, LayoutPreview, left_out_note
+from explorer.projection.graph import DistinctGraph, Graph
+from explorer.projection.layout import Layout, LayoutJob, LayoutPreview, left_out_note
 from explorer.projection.rows import finite_rows
 from explorer.projection.settings import METRICS, Settings, choice, whole
-from explorer.store import Arrays, Memo
+from explorer.store import Arrays, CacheMemo
 
 EXACT_ROWS = 20_000
 """Up to this many rows the search is always exact, so a wide graph's first columns are the narrow graph."""
@@ -27,9 +25,12 @@ _GRAPH_VERSION = 1
 
 
 class Space:
-    """A (rows, features) array to project. Thread-safe; each result is computed once and kept in `memo`."""
+    """A (rows, features) array to project. Thread-safe; each result is computed once and kept in `memo`.
 
-    def __init__(self, points: NDArray[Any], memo: Memo | None = None) -> None:
+    Some of a layer's rows can share the layer's memo, under a `prefix` for their keys.
+    """
+
+    def __init__(self, points: NDArray[Any], memo: CacheMemo | None = None, prefix: str = "") -> None:
         points = np.asarray(points)
         if points.ndim != 2 or points.shape[1] == 0 or points.dtype.kind not in "biuf":
             raise ProjectionError(
@@ -38,7 +39,7 @@ class Space:
             )
         with np.errstate(over="ignore"):
             self._points = points.astype(np.float32, copy=False)
-        self._memo = memo
+        self._memo, self._prefix = memo, prefix
         self._kept: dict[str, Arrays] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._graphs: dict[tuple[str, int], Graph] = {}
@@ -56,13 +57,13 @@ class Space:
         self._refuse_too_many(k)
         width = _width(k)
         if (metric, width) not in self._graphs:
-            self._graphs[metric, width] = self._spot_graph(k, metric, progress).between_rows(width)
+            self._graphs[metric, width] = self._distinct_graph(k, metric, progress).between_rows(width)
         graph = self._graphs[metric, width]
         return Graph(graph.indices[:, :k], graph.distances[:, :k])
 
     def has_layout(self, settings: Settings) -> bool:
         """Whether `layout` would return at once."""
-        return self._recall(settings.key) is not None
+        return self._cached(settings.key) is not None
 
     def layout(self, settings: Settings, progress: Progress = silent, preview: LayoutPreview | None = None) -> Layout:
         """Project the rows. `preview` sees the layout form, and `progress` may stop it by raising `Cancelled`."""
@@ -71,16 +72,17 @@ class Space:
             if not self.finite.any():
                 cause = "every row holds NaN or infinity" if len(self.finite) else "the layer has no rows"
                 raise ProjectionError(f"there is nothing to project: {cause}. Check the data and the earlier layers.")
-            graph = partial(self._spot_graph, metric=settings.metric, progress=progress)
-            return methods.project(methods.LayoutJob(self._points, self.finite, settings, graph, progress, preview))
+            graph = partial(self._distinct_graph, metric=settings.metric, progress=progress)
+            job = LayoutJob(self._points, self.finite, settings, graph, progress, preview)
+            return import_module(f"explorer.projection.{settings.module}").layout(job)
 
-        arrays = self._once(settings.key, compute, progress)
+        arrays = self._compute_once(settings.key, compute, progress)
         left_out = np.flatnonzero(np.isnan(arrays["coordinates"][:, 0]))
         shares = np.array(arrays["explained_variance"]) if "explained_variance" in arrays else None
         note = f"{left_out_note(left_out)} {arrays['note'].tobytes().decode()}".strip()
         return Layout(np.array(arrays["coordinates"]), left_out, shares, note)
 
-    def _spot_graph(self, k: int, metric: str, progress: Progress) -> SpotGraph:
+    def _distinct_graph(self, k: int, metric: str, progress: Progress) -> DistinctGraph:
         """A graph at least `k` wide, whose first `k` columns do not depend on what was asked for before."""
         rows = len(self._points)
         k = max(1, min(k, rows - 1))
@@ -95,13 +97,13 @@ class Space:
 
         key = f"graph-v{_GRAPH_VERSION}-{metric}"
         if rows > EXACT_ROWS:
-            return SpotGraph.from_arrays(self._once(f"{key}-{width}", search, progress))
+            return DistinctGraph.from_arrays(self._compute_once(f"{key}-{width}", search, progress))
 
         def wide_enough(kept: Arrays) -> bool:
-            spots, columns = kept["indices"].shape
-            return columns >= min(width, spots - 1)
+            nodes, columns = kept["indices"].shape
+            return columns >= min(width, nodes - 1)
 
-        return SpotGraph.from_arrays(self._once(key, search, progress, wide_enough))
+        return DistinctGraph.from_arrays(self._compute_once(key, search, progress, wide_enough))
 
     def _refuse_too_many(self, k: int) -> None:
         rows = len(self._points)
@@ -111,16 +113,16 @@ class Space:
                 f"Ask for at most {_MOST_LINKS // rows:,}, or use fewer rows."
             )
 
-    def _recall(self, key: str) -> Arrays | None:
-        if key not in self._kept and self._memo is not None and (stored := self._memo.get(key)) is not None:
+    def _cached(self, key: str) -> Arrays | None:
+        if key not in self._kept and self._memo and (stored := self._memo.get(self._prefix + key)) is not None:
             self._kept.setdefault(key, stored)
         return self._kept.get(key)
 
-    def _once(
+    def _compute_once(
         self, key: str, compute: Callable[[], Arrays], progress: Progress, suffices: Callable[[Arrays], bool] = bool
     ) -> Arrays:
         """The result under `key`. A second thread waits for the first, and takes over if the first is cancelled."""
-        if (kept := self._recall(key)) is not None and suffices(kept):
+        if (kept := self._cached(key)) is not None and suffices(kept):
             return kept
         lock = self._locks.setdefault(key, threading.Lock())
         while not lock.acquire(timeout=0.05):
@@ -129,7 +131,7 @@ class Space:
             if (kept := self._kept.get(key)) is None or not suffices(kept):
                 kept = self._kept[key] = compute()
                 if self._memo is not None:
-                    self._memo.put(key, kept)
+                    self._memo.put(self._prefix + key, kept)
             return kept
         finally:
             lock.release()

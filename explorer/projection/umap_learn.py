@@ -1,34 +1,39 @@
 """`engine="umap-learn"`: that library as it comes, with its own neighbor search and all of its parameters."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
-from explorer.base.progress import Progress
 from explorer.projection.isolated import ReportShare, run_isolated
+from explorer.projection.layout import LayoutJob, copies_note, lowered_note
 from explorer.projection.settings import METRICS, Settings
 from explorer.store import Arrays
 
 _STAGE = "umap-learn (its first run compiles for minutes)"
 
 
-def umap_learn_layout(points: NDArray[np.float32], settings: Settings, progress: Progress) -> NDArray[np.float32]:
+def layout(job: LayoutJob) -> Arrays:
     """What `umap.UMAP(random_state=seed, ...).fit_transform(points)` returns."""
+    points, settings = job.points[job.finite], job.settings
+    if len(points) < (least := settings.n_components + 2):
+        raise ProjectionError(
+            f"umap-learn needs at least {least} rows, and this layer has {len(points)}. Use the default engine or PCA."
+        )
+    if (points == points[0]).all():
+        # umap-learn would scatter them into a cloud that looks like a finding.
+        return job.result(np.zeros((len(points), settings.n_components)), copies_note(len(points), 1, "euclidean"))
     exponent = math.frexp(max(points.max(), -points.min()))[1]
     if abs(exponent) > 30 and settings.metric in METRICS and "disconnection_distance" not in settings.params:
         # Its distances would overflow, or all be zero. These metrics do not mind the scale.
         points = np.ldexp(points, -exponent)
     try:
-        result = run_isolated(
-            "umap-learn", _fit, {"points": points}, asdict(settings), lambda done: progress(_STAGE, done)
-        )
+        result = run_isolated("umap-learn", _fit, {"points": points}, asdict(settings), partial(job.progress, _STAGE))
     except ProjectionError as error:
         raise ProjectionError(
             f"{str(error).rstrip('.')}. Check the parameters against umap-learn's, or use the default engine."
@@ -40,7 +45,7 @@ def umap_learn_layout(points: NDArray[np.float32], settings: Settings, progress:
             f"umap-learn found no place for {lost:,} of {len(points):,} rows, as happens when a row has no neighbor "
             "within disconnection_distance. Raise that distance, or use the default engine."
         )
-    return coordinates
+    return job.result(coordinates, lowered_note("n_neighbors", settings.params["n_neighbors"], len(points) - 1))
 
 
 def _fit(report: ReportShare, points: NDArray[np.float32], **fields: Any) -> Arrays:

@@ -1,7 +1,7 @@
 """Prediction depth (Baldock et al. 2021): how far into the network a row travels before its prediction is settled."""
 
 from collections.abc import Iterable, Sequence
-from itertools import starmap
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,9 @@ from explorer.data.samples import Samples
 from explorer.projection.rows import Floats
 from explorer.scores import votes
 from explorer.scores.applicability import require
-from explorer.scores.blocks import Codes
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer, Spaces
+from explorer.scores.votes import Codes
 from explorer.store import Arrays
 
 
@@ -38,11 +38,10 @@ def by_row(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Pr
     assert predictions is not None
     classes = predictions if labels is None else np.where(labels >= 0, labels, predictions)
 
-    def votes_in(layer: OpenLayer, report: Progress) -> Codes:
-        def compute() -> Arrays:
-            neighbors = layer.space.graph(votes.VOTERS, progress=report).indices
-            return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[classes >= 0])], classes)}
+    def votes_in(layer: OpenLayer, report: Progress) -> Arrays:
+        neighbors = layer.space.graph(votes.VOTERS, progress=report).indices
+        return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[classes >= 0])], classes)}
 
-        return remember(layer.memo, "votes", (classes,), compute)["votes"]
-
-    return prediction_depth(starmap(votes_in, spaces.each(layers, "Voting in", progress)), predictions)
+    opened = spaces.each(layers, "Voting in", progress)
+    found = (remember(layer.memo, "votes", (classes,), partial(votes_in, layer, report)) for layer, report in opened)
+    return prediction_depth((arrays["votes"] for arrays in found), predictions)

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from explorer.base.progress import Progress
 from explorer.projection import Graph
+from explorer.projection.rows import RowNumbers
 from explorer.scores import votes
-from explorer.scores.blocks import RowNumbers
 from explorer.scores.distances import typical_gap
 from explorer.scores.spaces import OpenLayer
 

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.rows import Floats
-from explorer.scores.blocks import RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks
 
 
 def between(points: Floats, first: RowNumbers, second: RowNumbers, metric: str = "euclidean") -> NDArray[np.float64]:

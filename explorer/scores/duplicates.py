@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
-from explorer.scores.blocks import RowNumbers
+from explorer.projection.rows import RowNumbers
 from explorer.scores.distances import median_distance
 from explorer.scores.spaces import OpenLayer
 from explorer.scores.tables import described, noted

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.threads import ThreadPool
-from explorer.projection.rows import Floats
-from explorer.scores.blocks import row_blocks
+from explorer.projection.rows import Floats, row_blocks
 
 MAX_STEPS = 25
 _TOLERANCE = 1e-4

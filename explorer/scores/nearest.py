@@ -5,9 +5,8 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, ProjectionError
 from explorer.projection import METRICS
-from explorer.projection.rows import Floats
+from explorer.projection.rows import Floats, RowNumbers
 from explorer.projection.settings import is_whole
-from explorer.scores.blocks import RowNumbers
 from explorer.scores.distances import between
 from explorer.scores.spaces import OpenLayer
 

@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from explorer.base.progress import Progress, silent
 from explorer.base.threads import ThreadPool, thread_pool
-from explorer.projection.rows import Floats
-from explorer.scores.blocks import Codes, RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks
 from explorer.scores.logistic import fit_logistic
 from explorer.scores.units import Units, measure_units
+from explorer.scores.votes import Codes
 
 MAX_FEATURES = 4096
 _MAX_WEIGHTS = 1 << 22

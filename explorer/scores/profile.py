@@ -8,13 +8,14 @@ import pandas as pd
 
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
+from explorer.projection.rows import RowNumbers
 from explorer.scores import dimension, probe, votes
 from explorer.scores.applicability import why_not
-from explorer.scores.blocks import Codes, RowNumbers
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer, Spaces, sample, stage
 from explorer.scores.tables import about, noted, sample_note
 from explorer.scores.units import measure_units
+from explorer.scores.votes import Codes
 from explorer.store import Arrays
 
 SCORES = ["knn_accuracy", "probe_accuracy", "intrinsic_dimension", "dead_units"]

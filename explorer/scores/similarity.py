@@ -13,8 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from explorer.base.progress import Progress, silent
-from explorer.projection.rows import Floats, finite_rows
-from explorer.scores.blocks import RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, finite_rows, row_blocks
 from explorer.scores.memos import remember
 from explorer.scores.spaces import sample
 from explorer.scores.tables import about, noted, sample_note

@@ -14,12 +14,10 @@ from explorer.base.hashing import digest
 from explorer.base.progress import Progress
 from explorer.modules.layers import Pool
 from explorer.projection import Graph, Space
-from explorer.projection.rows import Floats
-from explorer.scores.blocks import RowNumbers, row_blocks
-from explorer.scores.memos import SubsetMemo
+from explorer.projection.rows import Floats, RowNumbers, row_blocks
 from explorer.scores.tables import rows_note
 from explorer.sources.source import Source
-from explorer.store import Memo
+from explorer.store import CacheMemo
 
 SAMPLE_ROWS = 10_000
 OPEN_SPACES = 4
@@ -42,7 +40,7 @@ def stage(progress: Progress, name: str, position: int, parts: int, length: int 
 class OpenLayer:
     name: str
     points: Floats
-    memo: Memo
+    memo: CacheMemo
     space: Space
 
     @property
@@ -52,7 +50,7 @@ class OpenLayer:
     def graph(self, rows: RowNumbers, k: int, progress: Progress) -> Graph:
         """The graph among these finite rows alone, by position in `rows`. It is the layer's own if they are all."""
         if len(rows) < len(self.points) and len(rows) < np.sum(self.space.finite):
-            return Space(self._gather(rows), SubsetMemo(self.memo, digest(rows))).graph(k, progress=progress)
+            return Space(self._gather(rows), self.memo, f"rows-{digest(rows)}-").graph(k, progress=progress)
         graph = self.space.graph(k, progress=progress)
         # The spare place at the end maps -1, for no neighbor, to itself.
         positions = np.full(len(self.points) + 1, -1, np.int32)

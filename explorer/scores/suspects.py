@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
+from explorer.projection.rows import RowNumbers
 from explorer.scores.applicability import require
-from explorer.scores.blocks import Codes, RowNumbers
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer
 from explorer.scores.tables import described, noted, ranked, rows_note
 from explorer.scores.units import measure_units
-from explorer.scores.votes import VOTERS, ballots_of, class_sizes, tally, voter_count
+from explorer.scores.votes import VOTERS, Codes, class_sizes, neighbor_classes, tally, voter_count
 from explorer.store import Arrays
 
 
@@ -46,7 +46,7 @@ def suspicion(neighbors: NDArray[np.int32], labels: Codes, model: ModelScores | 
     own support, the lead also orders the many rows with which no neighbor agrees.
     """
     k = neighbors.shape[1]
-    everyone = ballots_of(neighbors, labels)
+    everyone = neighbor_classes(neighbors, labels)
     # A class of three can fill only two places, so the other classes in the rest say nothing against it.
     ballots = np.where(np.arange(k) < class_sizes(labels)[:, None] - 1, everyone, -1)
 

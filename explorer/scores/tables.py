@@ -7,7 +7,7 @@ import pandas as pd
 
 from explorer.base.wording import some
 from explorer.data.samples import Samples
-from explorer.scores.blocks import RowNumbers
+from explorer.projection.rows import RowNumbers
 
 
 class NotedFrame(pd.DataFrame):  # type: ignore[misc,unused-ignore]
@@ -40,8 +40,8 @@ def about(layers: Sequence[str], which: Iterable[object], remark: str) -> str | 
     return f"In {some(chosen)}, {remark}" if chosen else None
 
 
-def sample_note(drawn: int, total: int, kind: str = "rows") -> str | None:
-    return f"Computed on a seeded sample of {drawn:,} of the {total:,} {kind}." if drawn < total else None
+def sample_note(drawn: int, total: int) -> str | None:
+    return f"Computed on a seeded sample of {drawn:,} of the {total:,} rows." if drawn < total else None
 
 
 def rows_note(rows: RowNumbers, remark: str) -> str | None:

@@ -6,8 +6,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
 from explorer.projection import METRICS, Settings
-from explorer.projection.rows import Floats
-from explorer.scores.blocks import row_blocks
+from explorer.projection.rows import Floats, row_blocks
 from explorer.scores.distances import between
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.rows import Floats
-from explorer.scores.blocks import RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks
 
 # A constant comes out a few roundings apart in batches of different sizes.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.scores.blocks import Codes
+Codes = NDArray[np.int32]
+"""Classes, numbered from 0, with -1 for a missing one."""
 
 VOTERS = 10
 
@@ -18,7 +19,7 @@ def voter_count(classes: Codes) -> int:
     return int(np.clip(2 * (np.median(class_sizes(classes)) - 1), 1, VOTERS))
 
 
-def ballots_of(neighbors: NDArray[np.int32], classes: Codes) -> Codes:
+def neighbor_classes(neighbors: NDArray[np.int32], classes: Codes) -> Codes:
     """The class of each neighbor, or -1 where there is no neighbor."""
     return np.where(neighbors >= 0, classes[neighbors], -1)
 
@@ -34,7 +35,7 @@ def tally(ballots: Codes, candidates: Codes) -> NDArray[np.int16]:
 
 def vote(neighbors: NDArray[np.int32], classes: Codes) -> Codes:
     """The commonest class among each row's neighbors, or -1 if it has none. The nearest breaks a tie."""
-    ballots = ballots_of(neighbors, classes)
+    ballots = neighbor_classes(neighbors, classes)
     return ballots[np.arange(len(ballots)), tally(ballots, ballots).argmax(axis=1)]
 
 

@@ -1,7 +1,7 @@
 """Folders of plain arrays under a versioned manifest: the cache and saved sessions. See docs/saving.md."""
 
 from explorer.store.cache import Cache
-from explorer.store.memo import Arrays, CacheMemo, Memo
+from explorer.store.memo import Arrays, CacheMemo
 from explorer.store.record import Damaged, Record, copy_record, is_record
 from explorer.store.save_folder import check_target, is_part, new_part, saving_in, series_parts
 from explorer.store.staging import Staging, cannot_write
@@ -11,7 +11,6 @@ __all__ = [
     "Cache",
     "CacheMemo",
     "Damaged",
-    "Memo",
     "Record",
     "Staging",
     "cannot_write",

@@ -14,7 +14,6 @@ from filelock import FileLock
 from explorer.base.errors import StoreError
 from explorer.base.wording import size as format_size
 from explorer.store.record import MANIFEST, VERSION, Record, own_files, remove_record
-from explorer.store.sizes import parse_size
 from explorer.store.staging import Staging
 
 _DEFAULT_CAP = "20GB"
@@ -29,10 +28,7 @@ class Cache:
         chosen = folder or os.environ.get("EXPLORER_CACHE") or platformdirs.user_cache_dir("layer-explorer")
         self.folder = Path(chosen).expanduser().absolute()
         self._records = self.folder / f"records-v{VERSION}"
-        setting = os.environ.get("EXPLORER_CACHE_SIZE") or _DEFAULT_CAP
-        if (cap := parse_size(setting)) is None:
-            raise StoreError(f"EXPLORER_CACHE_SIZE is {setting!r}, which is no size. Write it like 500MB or 20GB.")
-        self.cap = cap
+        self.cap = _parse_cap(os.environ.get("EXPLORER_CACHE_SIZE") or _DEFAULT_CAP)
         self._room = 0
 
     def get(self, key: str) -> Record | None:
@@ -109,6 +105,15 @@ class Cache:
                 stats = _file_stats(folder)
                 found.append((max((s.st_mtime_ns for s in stats), default=0), folder, sum(s.st_size for s in stats)))
         return [(folder, size) for _, folder, size in sorted(found)]
+
+
+def _parse_cap(setting: str) -> int:
+    """The bytes in "500MB", "1.5 G" or "4GiB"."""
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?\s*", setting.lower())
+    if match is None:
+        raise StoreError(f"EXPLORER_CACHE_SIZE is {setting!r}, which is no size. Write it like 500MB or 20GB.")
+    number, unit, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** ["", "k", "m", "g", "t"].index(unit))
 
 
 def _file_stats(folder: Path) -> list[os.stat_result]:

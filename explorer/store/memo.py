@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,28 +15,15 @@ from explorer.store.record import Damaged
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 
-class Memo(Protocol):
-    """Results computed from one layer's rows, kept on disk under those rows' content. Thread-safe."""
-
-    @property
-    def digest(self) -> str:
-        """The hash of the rows."""
-
-    def get(self, key: str) -> Arrays | None:
-        """What `put` was given, or None if it was never stored, was evicted or is damaged."""
-
-    def put(self, key: str, arrays: Arrays) -> None:
-        """Keep plain (not object) arrays. A full disk loses the result and raises nothing."""
-
-
 class CacheMemo:
-    """Results computed from one array, kept under its content, so that none can be stale."""
+    """Results computed from one layer's rows, kept under those rows' hash, so that none can be stale. Thread-safe."""
 
     def __init__(self, cache: Cache, rows_digest: str) -> None:
         self._cache = cache
         self.digest = rows_digest
 
     def get(self, key: str) -> Arrays | None:
+        """What `put` was given, or None if it was never stored, was evicted or is damaged."""
         record = self._cache.get(self._name(key))
         try:
             return None if record is None else {name: record.read_array(name) for name in record.files}
@@ -44,6 +31,7 @@ class CacheMemo:
             return None
 
     def put(self, key: str, arrays: Arrays) -> None:
+        """Keep plain (not object) arrays. A full disk loses the result and raises nothing."""
         with contextlib.suppress(StoreError, OSError):
             self._cache.reserve_small(sum(np.asarray(array).nbytes for array in arrays.values()))
             with self._cache.staging() as staging:

@@ -14,6 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from explorer.base.errors import StoreError
+from explorer.base.hashing.file_stamps import stamp
 
 FORMAT = "layer-explorer"
 VERSION = 1
@@ -22,7 +23,7 @@ HEADER_BYTES = 256
 """Every .npy header is padded to this length, so that it can be written after the rows."""
 OWN_FILE = re.compile(r"[0-9a-f]{32}\.(npy|json|parquet)")
 _BLOCK = 1 << 20
-_Mapped = tuple[tuple[int, int] | None, NDArray[Any]]
+_Mapped = tuple[str, NDArray[Any]]
 
 
 class Damaged(StoreError):
@@ -47,7 +48,7 @@ class Record:
         """The array, mapped and read-only. A mapping outlives its file, so eviction takes nothing from a session."""
         path = self.folder / self.files[name]
         mapped = self._mapped.get(name)
-        if mapped is None or _stamp(path) not in (None, mapped[0]):
+        if mapped is None or stamp(path) not in ("", mapped[0]):
             # Windows could not replace a damaged file that is still mapped.
             self._mapped.pop(name, None)
             del mapped
@@ -81,7 +82,7 @@ class Record:
     def _map(self, name: str) -> _Mapped:
         path = self.folder / self.files[name]
         try:
-            self._mapped[name] = mapped = _stamp(path), np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+            self._mapped[name] = mapped = stamp(path), np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
         except (OSError, ValueError) as error:
             raise _damaged(path, str(error)) from error
         return mapped
@@ -173,14 +174,6 @@ def _read_manifest(path: Path) -> dict[str, Any]:
 
 def _checksum(body: dict[str, Any]) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(body, sort_keys=True).encode())
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 def _damaged(path: Path, why: str) -> Damaged:

@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from explorer.base.errors import StoreError
+from explorer.base.hashing.array_hashes import byte_slabs
 from explorer.store.record import HEADER_BYTES, MANIFEST, Record, is_intact, manifest_text, remove_files
 
 PARTIAL = ".explorer-partial-"
-_SLAB_BYTES = 1 << 24
 
 
 class Staging:
@@ -120,9 +120,7 @@ class _GrowingArray:
         if rows.dtype != self._dtype or rows.shape[1:] != self._row_shape or rows.dtype.hasobject:
             raise ValueError(f"cannot append {rows.dtype}{rows.shape} to rows of {self._dtype}{self._row_shape}")
         rows = np.atleast_1d(rows)
-        step = max(1, _SLAB_BYTES // max(1, rows[:1].nbytes))
-        for start in range(0, len(rows), step):
-            slab = np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8).data
+        for slab in byte_slabs(rows):
             self._state.update(slab)
             self.file.write(slab)
         self._rows += len(rows)

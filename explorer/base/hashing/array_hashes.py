@@ -18,8 +18,8 @@ def array_digest(array: Any) -> str:
         return xxhash.xxh3_128_hexdigest("".join(map(array_digest, array.unbind())).encode())
     state = xxhash.xxh3_128(f"{array.dtype}{tuple(array.shape)}".encode())
     for part in _dense_parts(array):
-        for slab in _slabs(part):
-            state.update(_as_bytes(slab).data)
+        for slab in byte_slabs(part):
+            state.update(slab)
     return state.hexdigest()
 
 
@@ -44,14 +44,15 @@ def _dense_parts(array: Any) -> list[Any]:
     return [array.dequantize() if array.is_quantized else array]
 
 
-def _slabs(array: Any) -> Iterator[Any]:
+def byte_slabs(array: Any) -> Iterator[memoryview]:
+    """A dense tensor's or an array's bytes in C order, a few megabytes at a time."""
     size = math.prod(array.shape)
     if 0 < size <= _SLAB:
-        yield array
+        yield _as_bytes(array).data
     elif size:
         step = _SLAB * len(array) // size
         for start in range(0, len(array), max(1, step)):
-            yield from _slabs(array[start : start + step] if step else array[start])
+            yield from byte_slabs(array[start : start + step] if step else array[start])
 
 
 def _as_bytes(slab: Any) -> Any:

@@ -43,22 +43,20 @@ def trace_inputs(model: nn.Module, batch: Any, *, forward: Callable[[Any, Any], 
     """
     check_model(model)
     runner = Runner(model)
-    inputs = to_device(own_copy(batch), runner.device)
-    if not tensors(inputs):
+    ours = to_device(own_copy(batch), runner.device)
+    if not tensors(ours):
         raise DataError(f"The batch, {describe(batch)}, holds no tensor. Pass one batch: next(iter(loader)).")
-    sample = [Batch(0, np.arange(count_rows(inputs) or 1), inputs)]
-    args, kwargs = (
-        ((), {}) if forward else arguments(inputs, runner.signature, find_optionals(sample, runner.signature))
-    )
+    sample = [Batch(0, np.arange(count_rows(ours) or 1), ours)]
+    args, kwargs = ((), {}) if forward else arguments(ours, runner.signature, find_optionals(sample, runner.signature))
     modes = {module: module.training for module in runner.model.modules()}
-    tracer = _Tracer(inputs)
+    tracer = _Tracer(ours)
     with runner.evaluating(), following(runner.layers, tracer.enter, tracer.leave):
         # Dropout and augmentation change a batch only in training.
         for module, mode in modes.items():
             module.training = mode
         try:
             with tracer:
-                forward(runner.model, inputs) if forward else runner.model(*args, **kwargs)
+                forward(runner.model, ours) if forward else runner.model(*args, **kwargs)
         except ExplorerError:
             raise
         except Exception as error:

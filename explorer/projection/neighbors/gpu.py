@@ -1,7 +1,5 @@
 """Brute force on a GPU, through torch. It only proposes candidates, so reduced precision there distorts no distance."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Candidates from a faiss index over the sketches: an inverted file of 4-bit codes, scanned with SIMD."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

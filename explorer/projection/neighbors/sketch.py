@@ -1,7 +1,5 @@
 """Rows cut to their leading principal axes. That can only shorten a distance, so it proves most pairs too far apart."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """t-SNE (van der Maaten and Hinton 2008): openTSNE's affinities and optimizer, on the layer's shared graph."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -10,10 +8,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
 from explorer.base.threads import ThreadPool, spans
-from explorer.projection.graph import SpotGraph
-from explorer.projection.layout import LayoutPreview
+from explorer.projection.layout import LayoutJob, LayoutPreview, lowered_note
+from explorer.projection.rows import Floats
 from explorer.projection.start import starting_places
 from explorer.projection.tsne.gradient import Gradient
+from explorer.store import Arrays
 
 _STAGE = "t-SNE"
 _EARLY_STEPS, _LATE_STEPS = 60, 340
@@ -21,27 +20,26 @@ _EXAGGERATION = 12
 _STEPS_BETWEEN_PREVIEWS = 15
 
 
-def neighbors_needed(perplexity: float) -> int:
-    """How wide a graph to ask for: half of the customary three times the perplexity, where that is at least 45."""
-    return math.ceil(max(1.5 * perplexity, min(3 * perplexity, 45)))
+def layout(job: LayoutJob) -> Arrays:
+    asked = job.settings.params["perplexity"]
+    # Half of the customary three times the perplexity, where that is at least 45.
+    graph = job.graph(math.ceil(max(1.5 * asked, min(3 * asked, 45))))
+    # Nearer the number of rows, all pairs are equally alike and the picture is a featureless ball.
+    perplexity = min(asked, max(1, (len(graph.indices) - 1) / 3))
+
+    def optimize(random: np.random.Generator, pool: ThreadPool, show: LayoutPreview) -> NDArray[np.float64]:
+        pool.report(_STAGE, 0)
+        links = affinities(graph.indices, graph.distances, perplexity, pool)
+        start = starting_places(graph.principal_axes[:, : job.settings.n_components], links, random, pool)
+        return _descend(links, start, pool, show)
+
+    return job.lay_out(graph, optimize, lowered_note("perplexity", asked, perplexity))
 
 
-def tsne_layout(
-    graph: SpotGraph,
-    dimensions: int,
-    random: np.random.Generator,
-    pool: ThreadPool,
-    show: LayoutPreview,
-    *,
-    perplexity: float,
-) -> NDArray[np.float64]:
-    """Each spot's place."""
-    pool.report(_STAGE, 0)
+def _descend(links: csr_matrix, start: Floats, pool: ThreadPool, show: LayoutPreview) -> NDArray[np.float64]:
     from openTSNE import TSNEEmbedding
     from openTSNE.affinity import PrecomputedAffinities
 
-    links = affinities(graph.indices, graph.distances, perplexity, pool)
-    start = starting_places(graph.principal_axes[:, :dimensions], links, random, pool)
     gradient = Gradient(len(start), pool)
 
     def objective(places: NDArray[np.float64], exaggerated: csr_matrix, **_: Any) -> tuple[float, NDArray[np.float64]]:

@@ -4,8 +4,6 @@ openTSNE's own gradients hold the GIL for much of each step, and walk the tree o
 nearby rows walks it together, one row to a SIMD lane.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
@@ -41,11 +39,8 @@ class Gradient:
         self._order = np.empty(0, np.int32)
         # Node i has the children 2i and 2i + 1, and the second half are leaves.
         self._nodes = np.zeros((2 << ((max(count, _TILE) - 1) // _LEAF).bit_length(), _COLUMNS), f32)
-        self._pull, self._push, self._totals = (
-            np.empty((count, 3), f32),
-            np.empty((count, 3), f32),
-            np.empty(count, f32),
-        )
+        self._pull, self._push = np.empty((2, count, 3), f32)
+        self._totals = np.empty(count, f32)
         tiles = -(-count // _TILE)
         self._shares = spans(tiles, int(np.clip(tiles // (2 * pool.threads) + 1, 32, 512)))
 
@@ -68,7 +63,7 @@ class Gradient:
             _attract(tiles.start * _TILE, min(tiles.stop * _TILE, count), self._places, *graph, self._pull)
 
         self._pool.each(forces, self._shares)
-        # Each row's total includes its likeness to itself, which is 1.
+        # Each row's total includes its similarity to itself, which is 1.
         total = max(float(self._totals.sum(dtype=np.float64)) - count, 1e-6 * count)
         return np.ascontiguousarray((self._pull - self._push / f32(total))[:, :dimensions], np.float64)
 
@@ -124,9 +119,9 @@ def _add_push(scratch: Floats, from_x: f32, from_y: f32, from_z: f32, mass: f32)
         x = scratch[_OWN + lane] - from_x
         y = scratch[_OWN + _TILE + lane] - from_y
         z = scratch[_OWN + 2 * _TILE + lane] - from_z
-        likeness = f32(1) / (f32(1) + x * x + y * y + z * z)
-        scratch[_TOTAL + lane] += mass * likeness
-        force = mass * likeness * likeness
+        similarity = f32(1) / (f32(1) + x * x + y * y + z * z)
+        scratch[_TOTAL + lane] += mass * similarity
+        force = mass * similarity * similarity
         scratch[_PUSH + lane] += force * x
         scratch[_PUSH + _TILE + lane] += force * y
         scratch[_PUSH + 2 * _TILE + lane] += force * z
@@ -143,7 +138,7 @@ def _repel(
     push: Floats,
     totals: Floats,
 ) -> None:
-    """Each row's push from all rows, not yet normalized, and its total likeness to them. `places` is in tree order."""
+    """Each row's push from all rows, unnormalized, and its total similarity to them. `places` is in tree order."""
     leaves = len(nodes) // 2
     for tile in range(first, stop):
         lanes = min(_TILE, len(places) - tile * _TILE)

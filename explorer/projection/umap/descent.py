@@ -5,8 +5,7 @@ last epoch's places, and takes an Adam step. No two threads write to one row, so
 of cores. Rows go through the kernel a tile at a time, one row to a SIMD lane.
 """
 
-from __future__ import annotations
-
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,14 @@ from scipy.sparse import csr_matrix
 
 from explorer.base.threads import ThreadPool, spans
 from explorer.projection.compiled import inlined, kernel
+from explorer.projection.layout import LayoutPreview
 from explorer.projection.rows import Floats
 
 f32 = np.float32
 
+_EPOCHS = 300
+_PREVIEWS = 20
+_RATE = 3
 _TILE = 64
 _WINDOW = 4096
 _NEGATIVES = 16
@@ -35,51 +38,48 @@ _LEAST_SHARE = 2**17
 _OWN, _OTHER, _FORCE, _WEIGHT, _SCRATCH = (plane * _TILE for plane in (0, 3, 6, 9, 10))
 
 
-class Descent:
-    """The places of a graph's rows, an epoch at a time."""
+def descend(
+    links: csr_matrix,
+    start: Floats,
+    curve: tuple[float, float],
+    random: np.random.Generator,
+    pool: ThreadPool,
+    show: LayoutPreview,
+) -> Floats:
+    """The places of a graph's rows after the last epoch. `curve` is UMAP's `a` and `b`."""
+    count, dimensions = start.shape
+    # Rows of like degree share a tile, so that few lanes idle. They move only within a window, to stay near their
+    # neighbors in memory.
+    order = np.lexsort((-np.diff(links.indptr), np.arange(count) // _WINDOW))
+    ranks = np.argsort(order).astype(np.uint32)
+    bounds, *tables = _tile_links(links, order, ranks, pool)
+    tiles = len(bounds) - 1
 
-    def __init__(
-        self, links: csr_matrix, start: Floats, a: float, b: float, random: np.random.Generator, pool: ThreadPool
-    ) -> None:
-        self._count, self._dimensions = start.shape
-        self._curve, self._random, self._pool = (f32(a), f32(b)), random, pool
-        # Rows of like degree share a tile, so that few lanes idle. They move only within a window, to stay near their
-        # neighbors in memory.
-        order = np.lexsort((-np.diff(links.indptr), np.arange(self._count) // _WINDOW))
-        self._ranks = np.argsort(order).astype(np.uint32)
-        self._links = _tile_links(links, order, self._ranks, pool)
-        bounds = self._links[0]
-        tiles = len(bounds) - 1
+    places = np.zeros((tiles * _TILE, 4), f32)
+    places[ranks, :dimensions] = start
+    moved, moments = places.copy(), np.zeros((tiles, 6 * _TILE), f32)
 
-        self._places = np.zeros((tiles * _TILE, 4), f32)
-        self._places[self._ranks, : self._dimensions] = start
-        self._next = self._places.copy()
-        self._moments = np.zeros((tiles, 6 * _TILE), f32)
-        self._epoch = 0
+    work = np.cumsum(np.diff(bounds) + _NEGATIVES) * _TILE
+    parts = int(max(min(pool.threads, work[-1] // _LEAST_SHARE), 1 + work[-1] // 2**22))
+    cuts = [0, *np.searchsorted(work, work[-1] * np.arange(1, parts) / parts).tolist(), tiles]
+    shares = [(first, stop, np.empty(_SCRATCH, f32)) for first, stop in pairwise(cuts)]
+    shuffled, size = random.permutation(count).astype(np.uint32), min(count, 4096)
 
-        work = np.cumsum(np.diff(bounds) + _NEGATIVES) * _TILE
-        shares = int(max(min(pool.threads, work[-1] // _LEAST_SHARE), 1 + work[-1] // 2**22))
-        cuts = [0, *np.searchsorted(work, work[-1] * np.arange(1, shares) / shares).tolist(), tiles]
-        self._shares = [(cuts[share], cuts[share + 1], np.empty(_SCRATCH, f32)) for share in range(shares)]
-        self._shuffled = random.permutation(self._count).astype(np.uint32)
-
-    def places(self) -> Floats:
-        """(rows, dimensions), in the graph's order."""
-        return self._places[self._ranks, : self._dimensions]
-
-    def step(self, rate: float) -> None:
-        """One epoch."""
-        self._epoch += 1
+    for epoch in range(_EPOCHS):
+        if epoch % (_EPOCHS // _PREVIEWS) == 0:
+            show(places[ranks, :dimensions])
+        pool.report("UMAP", epoch / _EPOCHS)
         # Negative samples are runs of one small random draw of the rows, which a tile reads without a gather.
-        size = min(self._count, 4096)
-        first = int(self._random.integers(self._count))
-        drawn = self._shuffled.take(np.arange(size + _TILE) % size + first, mode="wrap")
-        negatives = np.ascontiguousarray(self._places.take(drawn, axis=0).T[:3])
-        starts = self._random.integers(0, size, (len(self._moments), _NEGATIVES), np.uint32)
-        rate *= (1 - _SQUARE_DECAY**self._epoch) ** 0.5 / (1 - _MEAN_DECAY**self._epoch)
-        state = self._places, self._next, self._moments, negatives, starts
-        self._pool.each(lambda share: _epoch(*share, *self._links, *state, *self._curve, f32(rate)), self._shares)
-        self._places, self._next = self._next, self._places
+        drawn = shuffled.take(np.arange(size + _TILE) % size + int(random.integers(count)), mode="wrap")
+        negatives = np.ascontiguousarray(places.take(drawn, axis=0).T[:3])
+        starts = random.integers(0, size, (tiles, _NEGATIVES), np.uint32)
+        # Long steps at first shake out the start's flaws, and a long tail of short ones settles near neighbors.
+        rate = _RATE * (1 - epoch / _EPOCHS) ** 3
+        rate *= (1 - _SQUARE_DECAY ** (epoch + 1)) ** 0.5 / (1 - _MEAN_DECAY ** (epoch + 1))
+        state = bounds, *tables, places, moved, moments, negatives, starts, *map(f32, (*curve, rate))
+        pool.each(lambda arguments: _epoch(*arguments), [(*share, *state) for share in shares])
+        places, moved = moved, places
+    return places[ranks, :dimensions]
 
 
 def _tile_links(

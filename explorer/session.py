@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +21,7 @@ from explorer.projection import Settings
 from explorer.scores import Study
 from explorer.sources.arrays import ArraySource
 from explorer.sources.saved import open_saved
-from explorer.sources.source import WholeSource
+from explorer.sources.source import Source
 from explorer.store import Cache
 
 if TYPE_CHECKING:
@@ -70,8 +71,8 @@ class Session:
         device: Where the model runs. By default where it is, or with `checkpoint` the best device there is.
     """
 
-    _open: tuple[WholeSource, Study] | None
-    _reload: Callable[[str | None], WholeSource]
+    _open: tuple[Source, Study] | None
+    _reload: Callable[[str | None], Source]
     _views: list[View]
     _shown_in: int | None
 
@@ -95,12 +96,14 @@ class Session:
         device: str | torch.device | None = None,
     ) -> None:
         # Imported here so that a saved session opens without torch.
-        from explorer.recording.capture_plan import CaptureOptions
-        from explorer.sources.live_setup import SessionArguments
+        from explorer.recording.capture_options import CaptureOptions
+        from explorer.sources.live_setup import start_source
 
-        options = CaptureOptions(layers, pool, forward, labels, images, task, class_names, metadata)
-        arguments = SessionArguments(model, data, options, checkpoint, limit, batch_size, device, cache)
-        self._begin(arguments.start(), lambda at: arguments.start(at=at, fresh=True))
+        options = CaptureOptions(
+            layers, pool, forward, labels, images, task, class_names, metadata, limit, batch_size, device, cache
+        )
+        start = functools.partial(start_source, model, data, options, checkpoint)
+        self._begin(start(), functools.partial(start, fresh=True))
 
     @classmethod
     def open(cls, folder: _Path, *, cache: _Path | None = None) -> Self:
@@ -117,7 +120,7 @@ class Session:
         """
         folder = Path(folder).expanduser().absolute()
 
-        def read(at: str | None) -> WholeSource:
+        def read(at: str | None) -> Source:
             source = open_saved(folder, Cache(cache))
             return source.at(at) if at is not None and at in source.checkpoints else source
 
@@ -150,7 +153,7 @@ class Session:
             A session with no model, and so with no predictions.
         """
 
-        def read(at: str | None) -> WholeSource:
+        def read(at: str | None) -> Source:
             return ArraySource(arrays, labels, images, metadata, class_names, Cache(cache))
 
         return cls.__new__(cls)._begin(read(None), read)
@@ -544,7 +547,7 @@ class Session:
         if shown_in is None or shown_in != getattr(get_ipython(), "execution_count", None):
             display(self.view())
 
-    def _begin(self, source: WholeSource, reload: Callable[[str | None], WholeSource], *, pinned: bool = False) -> Self:
+    def _begin(self, source: Source, reload: Callable[[str | None], Source], *, pinned: bool = False) -> Self:
         self._reload, self._pinned = reload, pinned
         self._views = []
         self._shown_in = None
@@ -555,11 +558,11 @@ class Session:
         while self._views:
             self._views.pop().close()
 
-    def _use(self, source: WholeSource) -> None:
+    def _use(self, source: Source) -> None:
         self._open = source, Study(source)
 
     @property
-    def _source(self) -> WholeSource:
+    def _source(self) -> Source:
         return (self._open or _closed())[0]
 
     @property

@@ -18,7 +18,7 @@ from explorer.checkpoints.options import Checkpoint
 from explorer.checkpoints.planning import LoadPlan, plan_load, plan_read
 from explorer.checkpoints.renaming import Rename
 from explorer.checkpoints.report import Report
-from explorer.checkpoints.targets import Target, check_model, transient_buffers
+from explorer.checkpoints.targets import Target, check_loadable, transient_buffers
 from explorer.checkpoints.tensors import LazyTensor
 
 
@@ -58,7 +58,7 @@ def load_checkpoint(
         A report to print. Among its fields are `loaded`, `renamed`, `cast`, `missing`, `mismatched` and `unexpected`.
     """
     options = _options(path, key=key, rename=rename, strict=strict, allow_pickle=allow_pickle)
-    check_model(model)
+    check_loadable(model)
     plan = plan_load(open_checkpoint(options), model, options)
     report = _account_for_meta_buffers(model, plan, options.strict)
     with Reader() as reader, torch.no_grad():

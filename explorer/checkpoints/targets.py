@@ -11,6 +11,7 @@ from explorer.base.wording import dtype_name
 from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import ExtraState, Shapeless
 from explorer.modules.fsdp import is_sharded
+from explorer.modules.wrappers import check_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Target:
 
 
 def targets_of(model: nn.Module) -> list[Target]:
-    check_model(model)
+    check_loadable(model)
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
     state = model.state_dict(keep_vars=True)
     names: dict[object, list[str]] = {}
@@ -65,10 +66,8 @@ def _identity(tensor: torch.Tensor) -> object:
     return (tensor.device, tensor.data_ptr() or id(tensor), tensor.shape, tensor.stride(), tensor.dtype)
 
 
-def check_model(model: object) -> None:
-    if not isinstance(model, nn.Module):
-        hint = " Call the class to make one." if isinstance(model, type) else " The model comes first, then the path."
-        raise CheckpointError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.{hint}")
+def check_loadable(model: nn.Module) -> None:
+    check_model(model)
     if is_sharded(model):
         raise CheckpointError(
             "The model is itself sharded. Build a fresh copy without FSDP, and load the checkpoint into that."

@@ -17,9 +17,10 @@ from explorer.lightning.compat import Callback, check_versions, namespace
 from explorer.lightning.trainer_runner import TrainerRunner, validation_data
 from explorer.modules.ranks import FatalCaptureError, Ranks, joined_ranks
 from explorer.modules.selectors import Selectors
-from explorer.recording.distributed.capturing import LiveCaptureOptions, local_folder
-from explorer.recording.distributed.rank_runner import has_lazy_layers
+from explorer.recording.capture_options import CaptureOptions
+from explorer.recording.distributed.capturing import local_folder
 from explorer.recording.distributed.rounds import Rounds
+from explorer.recording.runner import has_lazy_layers
 from explorer.session import Session
 from explorer.store import Staging, is_record
 
@@ -59,7 +60,7 @@ class ExplorerCallback(Callback):
     ) -> None:
         if every_n_epochs is not None and (not isinstance(every_n_epochs, int) or every_n_epochs < 1):
             raise ExplorerError(f"every_n_epochs={every_n_epochs!r} is not a whole number of 1 or more.")
-        self._settings = LiveCaptureOptions.parse(layers, session_options)
+        self._options = CaptureOptions.parse(layers, session_options)
         self._data, self._every, self._html = data, every_n_epochs, html
         self._given_folder = self._folder = None if folder is None else local_folder(folder)
         self._fit_data: Any = None
@@ -82,7 +83,7 @@ class ExplorerCallback(Callback):
         self._folder = self._given_folder or local_folder(trainer.log_dir) / "explorer"
         with self._ranks(trainer) as ranks:
             with ranks.together():
-                self._settings.check_device(trainer.strategy.root_device)
+                self._options.check_device(trainer.strategy.root_device)
                 self._fit_data = validation_data(trainer) if self._data is None else self._data
             # Running lazy layers would draw their weights from our random numbers, and change the training.
             if not has_lazy_layers(pl_module):
@@ -102,7 +103,7 @@ class ExplorerCallback(Callback):
         # Not on_fit_end: by then Lightning has moved the model off its device.
         self._capture(trainer)
         if self._html and trainer.is_global_zero:
-            with _warning(trainer, _PAGE), seeded(0), Session.open(self.folder, cache=self._settings.cache) as session:
+            with _warning(trainer, _PAGE), seeded(0), Session.open(self.folder, cache=self._options.cache) as session:
                 session.export_html(self.folder / _PAGE, progress=_progress(trainer))
         self._fit_data = self._stream = None
 
@@ -122,7 +123,7 @@ class ExplorerCallback(Callback):
             if isinstance(logger, namespace(trainer).loggers.TensorBoardLogger):
                 with (
                     _warning(trainer, f"the projector's files for {saved.name}"),
-                    Session.open(saved, cache=self._settings.cache) as session,
+                    Session.open(saved, cache=self._options.cache) as session,
                 ):
                     session.export_tensorboard(logger.log_dir, step=trainer.global_step)
 
@@ -135,14 +136,14 @@ class ExplorerCallback(Callback):
     @contextlib.contextmanager
     def _rounds(self, trainer: Any, ranks: Ranks) -> Iterator[Rounds]:
         with ranks.together():
-            runner = TrainerRunner(trainer, self._settings.options.forward, self._data)
-            feed = self._stream or self._settings.open(self._fit_data)
+            runner = TrainerRunner(trainer, self._options.forward, self._data)
+            feed = self._stream or self._options.open(self._fit_data)
             if isinstance(self._fit_data, Iterator):
                 if self._every and not feed.replayable:
                     raise DataError("this data can be read only once, so every_n_epochs cannot work. Pass a loader.")
                 self._stream = feed  # It holds the batches that the rehearsal took.
         with runner.as_on_rank_zero(ranks):
-            yield Rounds(ranks, runner, feed, self._settings.options)
+            yield Rounds(ranks, runner, feed, self._options)
 
 
 @contextlib.contextmanager

@@ -25,9 +25,9 @@ class TrainerRunner(RankRunner):
         self.device = trainer.strategy.root_device
         self._trainer = trainer
 
-    def _run(self, batch: Batch, moved: Callable[[Any], None] | None) -> Any:
+    def run(self, batch: Batch, moved: Callable[[Any], None] | None = None) -> Any:
         with _as_if_validating(self._trainer):
-            return super()._run(batch, moved)
+            return super().run(batch, moved)
 
     def _move(self, batch: Batch) -> Any:
         with _as_if_validating(self._trainer):

@@ -15,7 +15,8 @@ is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._ut
 
 def check_model(model: object) -> None:
     if not isinstance(model, nn.Module):
-        raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. It comes first.")
+        advice = "Call the class to build one." if isinstance(model, type) else "The model comes first."
+        raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. {advice}")
 
 
 def clean_name(model: nn.Module, name: str) -> str:

@@ -3,64 +3,25 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from explorer.base.errors import DataError, LayerError
+from explorer.base.errors import LayerError
 from explorer.base.notes import Note
 from explorer.data import hints
 from explorer.data.batch_roles import label_key, unused_entries
 from explorer.data.feed import Feed
-from explorer.data.labels import ClassNames, as_array
-from explorer.data.metadata import read_metadata
+from explorer.data.labels import as_array
 from explorer.data.samples import Annotations, RowData, Samples, make_samples
 from explorer.data.user_arrays import check_given
-from explorer.modules.layers import OUTPUT, Layer, Pool, resolve
+from explorer.modules.layers import OUTPUT, Layer, resolve
 from explorer.modules.selectors import Selectors, select_layers
 from explorer.modules.wrappers import type_name
+from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.checks.splitting import Splitter, refuse_unmarked_padding
 from explorer.recording.layer_recorder import is_vector
-from explorer.recording.pooling import check_pool
-from explorer.recording.runner import Forward, Runner
+from explorer.recording.runner import Runner
 from explorer.recording.survey.main_layers import main_layers
 from explorer.recording.survey.probing import survey
-
-
-@dataclass(frozen=True)
-class CaptureOptions:
-    """`Session`'s options, less those that open the data and those that choose the weights."""
-
-    layers: Selectors | None = None
-    pool: Pool = "auto"
-    forward: Forward | None = None
-    labels: Any = None
-    images: Any = None
-    task: str | None = "auto"
-    class_names: ClassNames | None = None
-    metadata: Any = None
-
-    def __post_init__(self) -> None:
-        check_pool(self.pool)
-        Annotations(self.task, self.class_names)
-        if self.forward is not None and not callable(self.forward):
-            raise DataError("forward= takes a function, such as lambda model, batch: model(batch[0]).")
-
-    def annotations(self, feed: Feed, total: int) -> Annotations:
-        """Also checks that whatever was given by item has `total` entries."""
-        check_given("labels", self.labels, total)
-        check_given("images", self.images, total)
-        by_item = [self.metadata, *(given for given in (self.labels, self.images) if not callable(given))]
-        if not feed.ordered and any(given is not None for given in by_item):
-            raise DataError(
-                "this iterator comes from a loader that shuffles, so labels, images or metadata by item would meet "
-                "the wrong rows. Pass the loader itself."
-            )
-        found = hints.find_class_names(feed.origin) if self.labels is None else None
-        return Annotations(self.task, self.class_names, found, read_metadata(self.metadata, total))
-
-    @property
-    def pool_name(self) -> str:
-        return self.pool if isinstance(self.pool, str) else "custom"
 
 
 class CapturePlan:

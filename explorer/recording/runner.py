@@ -140,6 +140,15 @@ class Runner:
         return leaf.to(self._dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
 
 
+def has_lazy_layers(model: nn.Module) -> bool:
+    return any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers())))
+
+
+def refuse_lazy_layers(model: nn.Module) -> None:
+    if has_lazy_layers(model):
+        raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
+
+
 def _seed(batch: Batch) -> int:
     """It differs between the parts of a batch too, so that items that are run alone do not share their noise."""
     return 2**31 + 2 * (batch.number + int(batch.items[0]) * 65_537)

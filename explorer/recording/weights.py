@@ -12,8 +12,8 @@ from explorer.base.notes import Note
 from explorer.base.wording import counted, some
 from explorer.checkpoints import Checkpoint, Report, load_checkpoint
 from explorer.modules.fsdp import is_sharded
-from explorer.modules.wrappers import unwrap
-from explorer.recording.runner import Forward, Runner
+from explorer.modules.wrappers import check_model, unwrap
+from explorer.recording.runner import Forward, Runner, refuse_lazy_layers
 
 
 class Weights:
@@ -71,17 +71,14 @@ def load_note(checkpoint: str | None, report: Report | None) -> list[Note]:
 
 
 def _checked(model: Any, *, has_checkpoint: bool) -> nn.Module:
-    if not isinstance(model, nn.Module):
-        advice = "Call the class to build one." if isinstance(model, type) else "Pass the model first, then the data."
-        raise ExplorerError(f"the model must be a torch.nn.Module, not a {type(model).__name__}. {advice}")
+    check_model(model)
     if is_sharded(model):
         raise ExplorerError(
             "this model is sharded by FSDP, so one process cannot run it. Call explorer.capture(model, data, folder) "
             "on every rank and open the folder with Session.open, or give Session a new, unwrapped model and "
             "checkpoint=."
         )
-    if any(nn.parameter.is_lazy(t) for t in (*model.parameters(), *model.buffers())):
-        raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
+    refuse_lazy_layers(model)
     if not has_checkpoint and (on_meta := _on_meta(model)):
         raise ExplorerError(f"the model has no weights: {on_meta!r} is on the meta device. Pass checkpoint=.")
     return unwrap(model)

@@ -19,7 +19,8 @@ from explorer.base.progress import Progress
 from explorer.data.feed import Feed
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
 from explorer.modules.selectors import Selectors
-from explorer.recording.capture_plan import CaptureOptions, CapturePlan
+from explorer.recording.capture_options import CaptureOptions
+from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.chunks import ChunkMaker, is_wide
 from explorer.recording.passes import ONE_PASS_ADVICE, run_pass
 from explorer.recording.pooling import check_pool
@@ -39,12 +40,11 @@ _CAPTURE_VERSION = 2
 class SharedInputs:
     """What the sources at a run's checkpoints share. With `fresh`, they capture anew whatever the cache holds."""
 
-    def __init__(
-        self, weights: Weights, feed: Feed, options: CaptureOptions, cache: Cache, *, fresh: bool, limited: bool
-    ) -> None:
-        self.weights, self.feed, self.options, self.cache, self.fresh = weights, feed, options, cache, fresh
+    def __init__(self, weights: Weights, feed: Feed, options: CaptureOptions, *, fresh: bool) -> None:
+        self.weights, self.feed, self.options, self.fresh = weights, feed, options, fresh
+        self.cache = Cache(options.cache)
         self.annotations = None if feed.total is None else options.annotations(feed, feed.total)
-        self.data = DataIdentity(feed, cache, limited=limited)
+        self.data = DataIdentity(feed, self.cache, limited=options.limit is not None)
         self.captured: set[str | None] = set()
         self.announced: set[Note] = set()
         self.nonce = uuid.uuid4().hex

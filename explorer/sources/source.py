@@ -15,7 +15,7 @@ from explorer.base.progress import Progress
 from explorer.data.samples import Samples
 from explorer.modules.layers import Layer, Pool
 from explorer.modules.selectors import Selectors
-from explorer.store import CacheMemo, Memo
+from explorer.store import CacheMemo
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,6 +67,14 @@ class Source(Protocol):
     @property
     def checkpoint(self) -> str | None: ...
 
+    @property
+    def load_report(self) -> Report | None: ...
+
+    def summary(self) -> pd.DataFrame: ...
+
+    def select(self, layers: Selectors) -> list[str]:
+        """The full names of the layers that names, patterns and types stand for, or a LayerError."""
+
     def resolve(self, name: str) -> str:
         """The full name of the layer that the user means, or a LayerError. `fc:input` is not among `layers`."""
 
@@ -79,24 +87,8 @@ class Source(Protocol):
     def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
         """A captured layer's (rows, features), mapped from disk and read-only."""
 
-    def memo(self, layer: str, pool: Pool | None = None) -> Memo:
+    def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo:
         """Where results computed from a captured layer are kept."""
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> Source:
         """The same rows at another checkpoint, with the main layers captured."""
-
-
-class WholeSource(Source, Protocol):
-    """What all three sources have, beyond what the view reads."""
-
-    @property
-    def load_report(self) -> Report | None: ...
-
-    def select(self, layers: Selectors) -> list[str]:
-        """The full names of the layers that names, patterns and types stand for, or a LayerError."""
-
-    def summary(self) -> pd.DataFrame: ...
-
-    def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo: ...
-
-    def at(self, checkpoint: str, progress: Progress | None = None) -> WholeSource: ...

@@ -209,7 +209,7 @@ def test_the_bar_names_the_device_and_past_a_minute_the_ways_to_shorten(capsys, 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda x: Session(x, mlp()), "model first"),
+        (lambda x: Session(x, mlp()), "model comes first"),
         (lambda x: Session(mlp().to("meta"), x), "meta device"),
         (lambda x: Session(nn.LazyLinear(2), x), "lazy layers"),
         (lambda x: Session(mlp(), x, device="quantum"), "cannot use device"),

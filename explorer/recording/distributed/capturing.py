@@ -1,22 +1,16 @@
 """`capture`: a saved session from a live model, on any number of ranks."""
 
-import dataclasses
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import torch
 from torch import nn
 
-from explorer.base.errors import ExplorerError, StoreError
-from explorer.base.wording import did_you_mean
-from explorer.data.feed import Feed
-from explorer.data.kinds import as_data_module, open_feed
+from explorer.base.errors import StoreError
+from explorer.data.kinds import as_data_module
 from explorer.modules.ranks import joined_ranks
 from explorer.modules.selectors import Selectors
-from explorer.recording.capture_plan import CaptureOptions
+from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.distributed.rank_runner import RankRunner
 from explorer.recording.distributed.rounds import Rounds
 from explorer.store import check_target
@@ -52,55 +46,19 @@ def capture(
     """
     with joined_ranks() as ranks:
         with ranks.together():
-            settings = LiveCaptureOptions.parse(layers, session_options)
-            runner = RankRunner(model, settings.options.forward, as_data_module(data))
-            settings.check_device(runner.device)
+            options = CaptureOptions.parse(layers, session_options)
+            runner = RankRunner(model, options.forward, as_data_module(data))
+            options.check_device(runner.device)
             path = local_folder(folder)
             if ranks.rank == 0:
                 try:
                     check_target(path, overwrite=overwrite)
                 except OSError as error:
                     raise StoreError(f"cannot read {path}: {error}. Choose another folder.") from error
-            feed = settings.open(data)
+            feed = options.open(data)
         with runner.as_on_rank_zero(ranks):
-            Rounds(ranks, runner, feed, settings.options).write(path, overwrite=overwrite)
+            Rounds(ranks, runner, feed, options).write(path, overwrite=overwrite)
     return path
-
-
-@dataclass(frozen=True)
-class LiveCaptureOptions:
-    """`Session`'s options, as they apply to a model that stays where it is."""
-
-    options: CaptureOptions
-    limit: int | None = None
-    batch_size: int | None = None
-    device: Any = None
-    cache: Any = None
-    """For what is computed from the rows afterward. The rows themselves go straight to their folder."""
-
-    @classmethod
-    def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
-        own = {field.name for field in dataclasses.fields(cls)} - {"options"}
-        known = sorted(own | {field.name for field in dataclasses.fields(CaptureOptions)})
-        if given.get("checkpoint") is not None:
-            raise ExplorerError(
-                "a live model is captured with the weights that it has, so checkpoint= does not apply. "
-                "Load the checkpoint into the model first, or use Session(model, data, checkpoint=...)."
-            )
-        for name in given.keys() - {*known, "checkpoint"}:
-            advice = did_you_mean(name, known) or f" The options are {', '.join(known)}."
-            raise ExplorerError(f"no option {name!r}.{advice}")
-        options = CaptureOptions(layers, **{name: given[name] for name in given.keys() - {*own, "checkpoint"}})
-        return cls(options, **{name: given[name] for name in given.keys() & own})
-
-    def open(self, data: Any) -> Feed:
-        return open_feed(data, limit=self.limit, batch_size=self.batch_size)
-
-    def check_device(self, actual: torch.device) -> None:
-        if self.device is not None and str(self.device).partition(":")[0] != actual.type:
-            raise ExplorerError(
-                f"a live model runs where it is, on {actual}, and not on {self.device}. Move it, or leave device= out."
-            )
 
 
 def local_folder(folder: str | os.PathLike[str]) -> Path:

@@ -21,7 +21,7 @@ from explorer.modules.fsdp import (
 )
 from explorer.modules.ranks import FatalCaptureError, Ranks
 from explorer.modules.wrappers import check_model, unwrap
-from explorer.recording.runner import Forward, Runner
+from explorer.recording.runner import Forward, Runner, refuse_lazy_layers
 
 T = TypeVar("T")
 
@@ -29,8 +29,7 @@ T = TypeVar("T")
 class RankRunner(Runner):
     def __init__(self, model: nn.Module, forward: Forward | None, data_module: Any = None, network: str = "") -> None:
         check_model(model)
-        if has_lazy_layers(model):
-            raise ExplorerError("the model has lazy layers with no weights yet. Run one batch through it first.")
+        refuse_lazy_layers(model)
         model = unwrap(model)
         self.sharded = is_sharded(model)
         if lacks_its_wrapper(model):
@@ -54,7 +53,7 @@ class RankRunner(Runner):
         if self._in_step_with is not None:
             self._in_step_with.any(True)
         try:
-            return self._run(batch, moved)
+            return super().run(batch, moved)
         except Exception as error:
             if not self.sharded or (self._attempting and isinstance(error, DataError)):
                 raise
@@ -92,9 +91,6 @@ class RankRunner(Runner):
                 stack.enter_context(_replaced_values(module, attribute, buffer, theirs[name]))
             yield
 
-    def _run(self, batch: Batch, moved: Callable[[Any], None] | None) -> Any:
-        return super().run(batch, moved)
-
     def _call(self, model: nn.Module, content: Any) -> Any:
         if (self.forward is not None or self._network) and (is_fsdp1(model) or is_fsdp2(model)):
             return inside_root(super()._call, model, content)
@@ -103,10 +99,6 @@ class RankRunner(Runner):
     def _reshard(self) -> None:
         if self.sharded and not self._broken:
             reshard(self.model)
-
-
-def has_lazy_layers(model: nn.Module) -> bool:
-    return any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers())))
 
 
 def different_models(how: str) -> ExplorerError:

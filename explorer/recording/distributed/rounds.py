@@ -15,7 +15,8 @@ from explorer.data.batch import Batch
 from explorer.data.feed import Feed
 from explorer.modules.layers import OUTPUT
 from explorer.modules.ranks import Ranks
-from explorer.recording.capture_plan import CaptureOptions, CapturePlan
+from explorer.recording.capture_options import CaptureOptions
+from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.chunks import Chunk, ChunkMaker
 from explorer.recording.distributed.comparing_ranks import check_same_data, different_data, share_out
 from explorer.recording.distributed.rank_runner import RankRunner

@@ -1,0 +1,85 @@
+"""What the user asks of a capture."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import torch
+
+from explorer.base.errors import DataError, ExplorerError
+from explorer.base.wording import did_you_mean
+from explorer.data import hints
+from explorer.data.feed import Feed
+from explorer.data.kinds import open_feed
+from explorer.data.labels import ClassNames
+from explorer.data.metadata import read_metadata
+from explorer.data.samples import Annotations
+from explorer.data.user_arrays import check_given
+from explorer.modules.layers import Pool
+from explorer.modules.selectors import Selectors
+from explorer.recording.pooling import check_pool
+from explorer.recording.runner import Forward
+
+
+@dataclass(frozen=True)
+class CaptureOptions:
+    """`Session`'s options but for `checkpoint`, which a live model does not take."""
+
+    layers: Selectors | None = None
+    pool: Pool = "auto"
+    forward: Forward | None = None
+    labels: Any = None
+    images: Any = None
+    task: str | None = "auto"
+    class_names: ClassNames | None = None
+    metadata: Any = None
+    limit: int | None = None
+    batch_size: int | None = None
+    device: Any = None
+    cache: Any = None
+
+    @classmethod
+    def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
+        """From the keywords of `capture` or a callback."""
+        options, known = dict(given), sorted(field.name for field in fields(cls))
+        if options.pop("checkpoint", None) is not None:
+            raise ExplorerError(
+                "a live model is captured with the weights that it has, so checkpoint= does not apply. "
+                "Load the checkpoint into the model first, or use Session(model, data, checkpoint=...)."
+            )
+        for name in options.keys() - known:
+            advice = did_you_mean(name, known) or f" The options are {', '.join(known)}."
+            raise ExplorerError(f"no option {name!r}.{advice}")
+        return cls(layers, **options)
+
+    def __post_init__(self) -> None:
+        check_pool(self.pool)
+        Annotations(self.task, self.class_names)
+        if self.forward is not None and not callable(self.forward):
+            raise DataError("forward= takes a function, such as lambda model, batch: model(batch[0]).")
+
+    def open(self, data: Any) -> Feed:
+        return open_feed(data, limit=self.limit, batch_size=self.batch_size)
+
+    def check_device(self, actual: torch.device) -> None:
+        if self.device is not None and str(self.device).partition(":")[0] != actual.type:
+            raise ExplorerError(
+                f"a live model runs where it is, on {actual}, and not on {self.device}. Move it, or leave device= out."
+            )
+
+    def annotations(self, feed: Feed, total: int) -> Annotations:
+        """Also checks that whatever was given by item has `total` entries."""
+        check_given("labels", self.labels, total)
+        check_given("images", self.images, total)
+        by_item = [self.metadata, *(given for given in (self.labels, self.images) if not callable(given))]
+        if not feed.ordered and any(given is not None for given in by_item):
+            raise DataError(
+                "this iterator comes from a loader that shuffles, so labels, images or metadata by item would meet "
+                "the wrong rows. Pass the loader itself."
+            )
+        found = hints.find_class_names(feed.origin) if self.labels is None else None
+        return Annotations(self.task, self.class_names, found, read_metadata(self.metadata, total))
+
+    @property
+    def pool_name(self) -> str:
+        return self.pool if isinstance(self.pool, str) else "custom"

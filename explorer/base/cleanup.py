@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 
 
-class Cleanup:
+class Cleanup(AbstractContextManager["Cleanup"]):
     """Like `contextlib.ExitStack`, but a step that an interrupt cuts short is run again, so each must bear repeating.
 
     with Cleanup() as cleanup:
@@ -31,9 +31,6 @@ class Cleanup:
         except BaseException:
             self.__exit__()
             raise
-        return self
-
-    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -5,8 +5,6 @@ into blocks that do not depend on the number of threads, and BLAS runs on one th
 taken in the same order on any number of cores.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import deque

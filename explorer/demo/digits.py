@@ -1,12 +1,10 @@
 """The demo's data: scikit-learn's digits, MNIST, Fashion-MNIST, or a folder of IDX files."""
 
-from __future__ import annotations
-
 import os
 import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -41,7 +39,7 @@ class Digits(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
     def __getitem__(self, item: int) -> tuple[torch.Tensor, int]:
         return torch.tensor(self.images[item][None]) / 255, int(self.labels[item])
 
-    def subset(self, items: Any) -> Digits:
+    def subset(self, items: Any) -> Self:
         """The items that a mask, a slice or an array of indices picks."""
         return replace(self, images=self.images[items], labels=self.labels[items], held_out=self.held_out[items])
 

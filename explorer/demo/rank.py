@@ -32,7 +32,9 @@ def main(folder: Path, rank: int, ranks: int, epochs: int) -> None:
     data = torch.load(folder / TRAINING_SET, weights_only=True)
     # One seed for all: the ranks must agree on the first weights and on each epoch's order.
     torch.manual_seed(0)
-    model = _shard(build_model(data["classes"]), ranks)
+    model, mesh = build_model(data["classes"]), init_device_mesh("cpu", (ranks,))
+    for unit in ("layer1", "layer2", "layer3", "layer4", ""):  # The whole model comes last.
+        fully_shard(model.get_submodule(unit), mesh=mesh)
     steps = max(1, len(data["labels"]) // (_BATCH * ranks))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, total_steps=max(epochs * steps, 2))
@@ -61,14 +63,6 @@ def main(folder: Path, rank: int, ranks: int, epochs: int) -> None:
         torch.save(state, folder / GATHERED)
     dist.barrier()
     dist.destroy_process_group()
-
-
-def _shard(model: nn.Module, ranks: int) -> nn.Module:
-    mesh = init_device_mesh("cpu", (ranks,))
-    for stage in ("layer1", "layer2", "layer3", "layer4"):
-        fully_shard(model.get_submodule(stage), mesh=mesh)
-    fully_shard(model, mesh=mesh)
-    return model
 
 
 def _shift(images: Tensor) -> Tensor:

@@ -46,8 +46,6 @@ def main_value(output: Any) -> Value | None:
 
 def value_at(tree: Any, path: Path) -> Value | None:
     """What a later pass has there. It may be a scalar, which a batch of one becomes in a model that squeezes."""
-    if not path:
-        return tree if isinstance(tree, Value) else None
     value = leaves_by_path(tree).get(path)
     return value if isinstance(value, Value) else None
 

@@ -50,7 +50,7 @@ class Ranks:
             failure = error
         if not self.any(failure is not None):
             return
-        reports = self.share(None if failure is None else _report(failure))
+        reports = self.all_gather(None if failure is None else _report(failure))
         if failure is not None:
             raise failure
         rank, (kind, message) = next((rank, report) for rank, report in enumerate(reports) if report)
@@ -58,22 +58,22 @@ class Ranks:
 
     def any(self, mine: bool) -> bool:
         """Whether it is true on some rank."""
-        return bool(self.largest(int(mine)))
+        return bool(self.maximum(int(mine)))
 
-    def largest(self, mine: int) -> int:
+    def maximum(self, mine: int) -> int:
         if self.size == 1:
             return mine
         number = torch.tensor([mine], device="cpu" if "gloo" in dist.get_backend(self._group) else "cuda")
         self._call(dist.all_reduce, number, dist.ReduceOp.MAX)
         return int(number)
 
-    def share(self, mine: T) -> list[T]:
+    def all_gather(self, mine: T) -> list[T]:
         """Every rank's value, on every rank."""
         values = [mine] * self.size
         self._call(dist.all_gather_object, values, mine)
         return values
 
-    def collect(self, mine: T) -> list[T]:
+    def gather(self, mine: T) -> list[T]:
         """Every rank's value on rank 0, and nothing on the others."""
         values = [mine] * self.size
         if self.rank != 0:
@@ -82,7 +82,7 @@ class Ranks:
         self._call(dist.gather_object, None, values)
         return [mine, *values[1:]]
 
-    def spread(self, mine: T) -> T:
+    def broadcast(self, mine: T) -> T:
         """Rank 0's value, on every rank."""
         values = [mine]
         self._call(dist.broadcast_object_list, values)
@@ -129,7 +129,7 @@ def joined_ranks() -> Iterator[Ranks]:
             "If they cannot reach each other, set GLOO_SOCKET_IFNAME to the network that joins them."
         ) from error
     try:
-        key = f"explorer/{ranks.spread(uuid.uuid4().hex)}"
+        key = f"explorer/{ranks.broadcast(uuid.uuid4().hex)}"
         try:
             yield ranks
         except FatalCaptureError as error:

@@ -29,18 +29,9 @@ def summary_table(model: nn.Module, calls: Sequence[CallOutput], flops: Mapping[
     """A row for each call, children included, then the model's totals. FLOPs that `flops` lacks are left blank."""
     parameters = find_parameters(model)
     params = {name: count_parameters(module, parameters) for name, module in named_layers(model).items()}
-    rows = [
-        (
-            call.name,
-            call.type,
-            call.shape,
-            params.get(module_of(call.name), 0),
-            flops.get(call.name),
-            math.prod(call.shape),
-        )
-        for call in calls
-    ]
-    activations = sum(math.prod(call.shape) for call in calls if call.innermost)
-    rows.append((TOTAL, "", (), params[""], flops.get(TOTAL), activations))
-    table = pd.DataFrame(rows, columns=["layer", "type", "shape", "params", "flops", "activations"]).set_index("layer")
-    return table.assign(flops=pd.to_numeric(table["flops"]))
+    rows = [(call.name, call.type, call.shape, params.get(module_of(call.name), 0)) for call in calls]
+    table = pd.DataFrame([*rows, (TOTAL, "", (), params[""])], columns=["layer", "type", "shape", "params"])
+    table["flops"] = pd.to_numeric([flops.get(layer) for layer in table["layer"]])
+    total = sum(math.prod(call.shape) for call in calls if call.innermost)
+    table["activations"] = [*(math.prod(call.shape) for call in calls), total]
+    return table.set_index("layer")

@@ -12,6 +12,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from explorer.base.wording import dtype_name
+
 Path = tuple[Any, ...]
 """The keys and positions that lead to a leaf."""
 
@@ -155,7 +157,7 @@ def describe(tree: Any) -> str:
     branches = _branches(tree)
     if branches is None:
         if isinstance(tree, Tensor | np.ndarray):
-            return f"{str(tree.dtype).removeprefix('torch.')}{list(tree.shape)}"
+            return f"{dtype_name(tree.dtype)}{list(tree.shape)}"
         return type(tree).__name__
     shown = list(branches.items())[:8]
     if isinstance(tree, list | tuple):

@@ -27,7 +27,7 @@ from explorer.monitor.measuring.costs import CostCounter
 from explorer.monitor.measuring.snapshots import SnapshotMaker
 from explorer.monitor.measuring.tensor_summary import Metric
 from explorer.monitor.results.entry_writer import EntryWriter
-from explorer.monitor.results.log import locate, read_log
+from explorer.monitor.results.log import log_path, read_log
 from explorer.monitor.results.monitor_report import MonitorReport
 from explorer.monitor.results.run_history import MODEL, CostTable, Event, RunHeader, RunHistory, Snapshot
 
@@ -93,7 +93,7 @@ class Monitor(MonitorReport):
         self._ranks = Ranks(group)
         scaler = options.check_scaler(scaler)
         self._snapshots = SnapshotMaker(self._modules[""], chosen, metrics, limits, scaler, self._ranks)
-        self._writer = EntryWriter(self._history, None if log is None else locate(log), tensorboard)
+        self._writer = EntryWriter(self._history, None if log is None else log_path(log), tensorboard)
         self._guard = OutputWatcher(self._modules[""])
         self._loss_check = LossCheck(self._guard, self._modules, self._ranks, scaler is not None) if guard else None
         self._hooks = MonitorHooks(self._modules, self._guard if guard else None)
@@ -119,7 +119,7 @@ class Monitor(MonitorReport):
         Returns:
             A report with a monitor's tables, dashboard and exports.
         """
-        return MonitorReport(read_log(locate(log), run, options.check_count("keep", keep, 2)))
+        return MonitorReport(read_log(log_path(log), run, options.check_count("keep", keep, 2)))
 
     def register(self) -> Self:
         """Put the hooks on the model, unless they are there already, and return the monitor. `with` does this."""

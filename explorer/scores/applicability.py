@@ -43,15 +43,11 @@ def _without_evidence(samples: Samples) -> str | None:
     return _without_two_classes(samples) if _without_predictions(samples) else _without_classes(samples)
 
 
-def _without_both(samples: Samples) -> str | None:
-    return _without_classes(samples) or _without_predictions(samples)
-
-
 _NEEDS: dict[str, tuple[str, Callable[[Samples], str | None]]] = {
     "knn_accuracy": ("Accuracy by layer", _without_two_classes),
     "probe_accuracy": ("Accuracy by layer", _without_two_classes),
     "suspects": ("The search for wrong labels", _without_evidence),
-    "confusion": ("The confusion matrix", _without_both),
+    "confusion": ("The confusion matrix", lambda samples: _without_classes(samples) or _without_predictions(samples)),
     "prediction_depth": ("Prediction depth", _without_predictions),
 }
 """The scores that need more than activations. Any other applies to all rows."""

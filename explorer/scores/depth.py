@@ -12,7 +12,7 @@ from explorer.projection.rows import Floats
 from explorer.scores import votes
 from explorer.scores.applicability import require
 from explorer.scores.memos import remember
-from explorer.scores.spaces import OpenLayer, Spaces
+from explorer.scores.spaces import OpenLayer, OpenLayers
 from explorer.scores.votes import Codes
 from explorer.store import Arrays
 
@@ -31,7 +31,7 @@ def prediction_depth(votes_by_layer: Iterable[Codes], predictions: Codes) -> NDA
     return depth
 
 
-def by_row(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Progress) -> Floats:
+def by_row(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], progress: Progress) -> Floats:
     """Each row's depth in `layers`, which are in running order. A neighbor without a label votes for its prediction."""
     require("prediction_depth", samples)
     predictions, labels = samples.prediction_codes, samples.label_codes
@@ -42,6 +42,6 @@ def by_row(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Pr
         neighbors = layer.space.graph(votes.VOTERS, progress=report).indices
         return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[classes >= 0])], classes)}
 
-    opened = spaces.each(layers, "Voting in", progress)
+    opened = open_layers.each(layers, "Voting in", progress)
     found = (remember(layer.memo, "votes", (classes,), partial(votes_in, layer, report)) for layer, report in opened)
     return prediction_depth((arrays["votes"] for arrays in found), predictions)

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, ProjectionError
-from explorer.projection import METRICS
 from explorer.projection.rows import Floats, RowNumbers
-from explorer.projection.settings import is_whole
+from explorer.projection.settings import METRICS, choice, is_whole
 from explorer.scores.distances import between
 from explorer.scores.spaces import OpenLayer
 
@@ -27,8 +26,7 @@ def neighbors(layer: OpenLayer, row: int, k: int, metric: str) -> NDArray[np.int
         raise DataError(f"there is no row {row!r}. Give one whole number from 0 to {len(finite) - 1}.")
     if not is_whole(k) or k < 1:
         raise ProjectionError(f"k={k!r} is no number of neighbors. Give a whole number, 1 or more.")
-    if metric not in METRICS:
-        raise ProjectionError(f"there is no metric {metric!r} for neighbors. Use 'euclidean' or 'cosine'.")
+    choice("metric", metric, METRICS)
     if not finite[row]:
         raise ProjectionError(
             f"row {row} holds NaN or infinity in {layer.name!r}, so it has no neighbors. Try an earlier layer."

@@ -12,7 +12,7 @@ from explorer.projection.rows import RowNumbers
 from explorer.scores import dimension, probe, votes
 from explorer.scores.applicability import why_not
 from explorer.scores.memos import remember
-from explorer.scores.spaces import OpenLayer, Spaces, sample, stage
+from explorer.scores.spaces import OpenLayer, OpenLayers, sample, stage
 from explorer.scores.tables import about, noted, sample_note
 from explorer.scores.units import measure_units
 from explorer.scores.votes import Codes
@@ -21,7 +21,7 @@ from explorer.store import Arrays
 SCORES = ["knn_accuracy", "probe_accuracy", "intrinsic_dimension", "dead_units"]
 
 
-def table(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
+def table(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
     """Each layer is cached alone. A score that does not apply is NaN, and the note says why."""
     total = len(samples.table)
     rows = sample(np.arange(total))
@@ -30,7 +30,7 @@ def table(spaces: Spaces, samples: Samples, layers: Sequence[str], progress: Pro
     labelled = sample(np.flatnonzero(labels >= 0))
 
     records = []
-    for layer, report in spaces.each(layers, "Profiling", progress):
+    for layer, report in open_layers.each(layers, "Profiling", progress):
         found = remember(
             layer.memo, "profile", (rows, labelled, labels), partial(_measure, layer, rows, labelled, labels, report)
         )

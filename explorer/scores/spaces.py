@@ -74,7 +74,7 @@ class OpenLayer:
             ) from error
 
 
-class Spaces:
+class OpenLayers:
     """Gives every thread the same `Space` for the same rows, and lets go of all but the latest few."""
 
     def __init__(self, source: Source) -> None:

@@ -1,7 +1,5 @@
 """The scores that can be computed from a source: a thin method for each."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,19 +11,9 @@ from explorer.base.progress import Progress, silent
 from explorer.modules.layers import Pool
 from explorer.projection import Settings, Space
 from explorer.projection.rows import Floats
-from explorer.scores import (
-    applicability,
-    confusion,
-    depth,
-    duplicates,
-    nearest,
-    outliers,
-    profile,
-    similarity,
-    suspects,
-    trust,
-)
-from explorer.scores.spaces import OpenLayer, Spaces
+from explorer.scores import confusion, depth, duplicates, nearest, outliers, profile, similarity, suspects, trust
+from explorer.scores.applicability import why_not
+from explorer.scores.spaces import OpenLayer, OpenLayers
 from explorer.sources.source import Source
 
 
@@ -41,22 +29,22 @@ class Study:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._spaces = Spaces(source)
+        self._layers = OpenLayers(source)
 
     def space(self, layer: str, pool: Pool | None = None) -> Space:
         """The layer's graphs and layouts. Only the latest few spaces stay in memory, so ask again for each use."""
-        return self._spaces.open(layer, pool).space
+        return self._layers.open(layer, pool).space
 
     def neighbors(
         self, layer: str, row: int, k: int = 10, metric: str = "euclidean", pool: Pool | None = None
     ) -> NDArray[np.int64]:
-        return nearest.neighbors(self._spaces.open(layer, pool), row, k, metric)
+        return nearest.neighbors(self._layers.open(layer, pool), row, k, metric)
 
     def trust(self, layer: str, settings: Settings, pool: Pool | None = None, progress: Progress = silent) -> Floats:
-        return trust.by_row(self._spaces.open(layer, pool), settings, progress)
+        return trust.by_row(self._layers.open(layer, pool), settings, progress)
 
     def profile(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
-        return profile.table(self._spaces, self.source.samples, self._resolve(layers), progress)
+        return profile.table(self._layers, self.source.samples, self._resolve(layers), progress)
 
     def similarity(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
         return similarity.table(self.source, self._resolve(layers), progress)
@@ -71,25 +59,25 @@ class Study:
         return duplicates.table(self._open(layer), self.source.samples, progress)
 
     def prediction_depth(self, layers: Sequence[str], progress: Progress = silent) -> Floats:
-        return depth.by_row(self._spaces, self.source.samples, self._resolve(layers), progress)
+        return depth.by_row(self._layers, self.source.samples, self._resolve(layers), progress)
 
     def confusion(self) -> pd.DataFrame:
         return confusion.table(self.source.samples)
 
     def why_not(self, name: str) -> str | None:
         """Why the method or profile column of this name does not apply, as sentences for the user; else None."""
-        return applicability.why_not(name, self.source.samples)
+        return why_not(name, self.source.samples)
 
-    def at(self, checkpoint: str, progress: Progress | None = None) -> Study:
+    def at(self, checkpoint: str, progress: Progress | None = None) -> "Study":
         """A new study of the same rows at another checkpoint. This may run a model, as `Source.at` does."""
         return Study(self.source.at(checkpoint, progress))
 
     def close(self) -> None:
         """Let go of the graphs, layouts and mapped files that are held open. The source stays usable."""
-        self._spaces.clear()
+        self._layers.clear()
 
     def _open(self, layer: str | None) -> OpenLayer:
-        return self._spaces.open(self.source.default_layer if layer is None else layer)
+        return self._layers.open(self.source.default_layer if layer is None else layer)
 
     def _resolve(self, layers: Sequence[str]) -> list[str]:
         names = [self.source.resolve(layer) for layer in ([layers] if isinstance(layers, str) else layers)]

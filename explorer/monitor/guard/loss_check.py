@@ -35,9 +35,9 @@ class LossCheck:
         gradient = self._first_parameter.leaf.grad if self._first_parameter and checks_gradients else None
         if gradient is not None and not math.isfinite(finite_check(gradient)):
             state = max(state, _BAD_GRADIENT)
-        state = self._ranks.largest(state)
+        state = self._ranks.maximum(state)
         if state == _BAD_LOSS:
-            losses, outcomes = zip(*self._ranks.share((loss, self._guard.failed())), strict=True)
+            losses, outcomes = zip(*self._ranks.all_gather((loss, self._guard.failed())), strict=True)
             layer, cause = self._explain(outcomes, parameters)
             during = f" of phase {phase!r}" if phase != "train" else ""
             message = f"{_bad_losses(losses)} at iteration {iteration}{during}. {cause}"
@@ -54,7 +54,7 @@ class LossCheck:
                 return
 
     def _find_bad_gradient(self, iteration: int, parameters: LayerParameters) -> None:
-        order = self._ranks.share(self._guard.order())[0]
+        order = self._ranks.all_gather(self._guard.order())[0]
         # The model's own parameters, such as a class token, come first although the model returns last.
         layers = sorted((layer for layer in order or parameters if parameters[layer]), key=bool)
         bad = [layer for layer in layers if _bad_among(parameters[layer], gradient=True)]

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, Self
+from typing import Any
 
 from explorer.base.errors import ExplorerError
 from explorer.modules.calls import ModuleCall
@@ -72,7 +73,7 @@ class PhaseRound(Listener):
 
 
 @dataclass(eq=False, repr=False)
-class Phase:
+class Phase(AbstractContextManager["Phase"]):
     """What `Monitor.phase` returns. Loop over it for the loader's batches, use it in a `with`, or ignore it."""
 
     _loader: Iterable[Any] | None
@@ -92,9 +93,6 @@ class Phase:
 
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self._end(self._round)

@@ -35,7 +35,7 @@ class SnapshotMaker:
     ) -> Snapshot:
         """Every rank calls this, and gets the same answer."""
         most = max(256, SAMPLE_SIZE // self.ranks.size)
-        gathered = self.ranks.share((loss, {key: row.thinned(most) for key, row in activations.result().items()}))
+        gathered = self.ranks.all_gather((loss, {key: row.thinned(most) for key, row in activations.result().items()}))
         rows: dict[Key, TensorSummary] = {}
         for _, found in gathered:
             rows |= {key: merge(rows[key], row) if key in rows else row for key, row in found.items()}

@@ -23,7 +23,7 @@ _OPENING = f'{{"format":"{_FORMAT}",'.encode()
 _KINDS: dict[str, type[LogEntry]] = {"step": Snapshot, "costs": CostTable, "phase": PhaseTotals, "event": Event}
 
 
-def locate(log: str | os.PathLike[str]) -> Path:
+def log_path(log: str | os.PathLike[str]) -> Path:
     if not isinstance(log, str | os.PathLike):
         raise StoreError(f"log must be a file name such as 'monitor.jsonl', not {log!r}.")
     # Absolute, since a notebook may change its folder while the run goes on.

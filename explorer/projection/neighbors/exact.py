@@ -5,9 +5,7 @@ out most of the remaining pairs, and the rest are measured in full. Only those m
 going to the lower row, so the result owes nothing to BLAS's rounding, to the order of the work or to `k`.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +33,7 @@ class NeighborLists(NamedTuple):
     squares: Squares
 
     @classmethod
-    def blank(cls, count: int, k: int) -> NeighborLists:
+    def blank(cls, count: int, k: int) -> Self:
         return cls(np.full((count, k), -1, np.int32), np.full((count, k), 1e100))
 
 
@@ -111,12 +109,12 @@ def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray
     """Each query's `k` nearest among its candidates, which may include itself and -1."""
     found, values = NeighborLists.blank(len(queries), k), values.view(np.ndarray)
     values.flags.writeable = False
-    _offer_all(values, queries.astype(np.int32), candidates.astype(np.int32), *found)
+    _insert_all(values, queries.astype(np.int32), candidates.astype(np.int32), *found)
     return found
 
 
 @inlined
-def _offer(values: Floats, row: int, other: int, indices: Indices, squares: Squares, query: int) -> None:
+def _insert(values: Floats, row: int, other: int, indices: Indices, squares: Squares, query: int) -> None:
     """Measure a pair, and sort `other` into the query's list if it belongs there."""
     quick = np.float32(0)
     for feature in range(values.shape[1]):
@@ -142,17 +140,17 @@ def _offer(values: Floats, row: int, other: int, indices: Indices, squares: Squa
 
 
 @inlined
-def _reach(squares: Squares, query: int, scale: float) -> np.float32:
+def _radius(squares: Squares, query: int, scale: float) -> np.float32:
     """The squared distance of the query's farthest neighbor so far, in the sketch's units."""
     return np.float32(min(squares[query, squares.shape[1] - 1] * scale, 1e38))
 
 
 @kernel
-def _offer_all(values: Floats, queries: Indices, candidates: Indices, indices: Indices, squares: Squares) -> None:
+def _insert_all(values: Floats, queries: Indices, candidates: Indices, indices: Indices, squares: Squares) -> None:
     for query in range(len(queries)):
         for slot in range(candidates.shape[1]):
             if 0 <= candidates[query, slot] != queries[query]:
-                _offer(values, queries[query], candidates[query, slot], indices, squares, query)
+                _insert(values, queries[query], candidates[query, slot], indices, squares, query)
 
 
 @kernel
@@ -190,7 +188,7 @@ def _visit(
 
         count = 0
         for query in range(len(queries)):
-            if gaps[query] <= _reach(squares, query, scale):
+            if gaps[query] <= _radius(squares, query, scale):
                 for axis in range(sketches.shape[1]):
                     packed[np.uint32(count), axis] = np.float32(-2) * sketches[query, axis]
                 active[count] = query
@@ -202,7 +200,7 @@ def _visit(
 
         for slot in range(count):
             query = active[slot]
-            limit = _reach(squares, query, scale) - query_lengths[query]
+            limit = _radius(squares, query, scale) - query_lengths[query]
             for run in range(_LEAF // _RUN):
                 # A loop with no exit is vectorized, and most runs have no hit.
                 hit = False
@@ -213,7 +211,7 @@ def _visit(
                     continue
                 for at in range(run * _RUN, (run + 1) * _RUN):
                     if products[slot, at] + lengths[leaf, at] <= limit and members[leaf, at] != queries[query]:
-                        _offer(values, queries[query], members[leaf, at], indices, squares, query)
-                        limit = _reach(squares, query, scale) - query_lengths[query]
+                        _insert(values, queries[query], members[leaf, at], indices, squares, query)
+                        limit = _radius(squares, query, scale) - query_lengths[query]
                         measured += 1
     return pairs, measured

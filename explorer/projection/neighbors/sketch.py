@@ -64,8 +64,8 @@ def make_sketch(values: Floats, k: int, pool: ThreadPool) -> Sketch:
         squares[span] = lengths[span, None] - 2 * (block @ trials.T)
 
     pool.each(rotate, spans(count, max(32, BLOCK // features)))
-    reach = np.partition(squares.T, k, axis=1)[:, k] + _squares(trials)
-    width = _cheapest_width(rotated, trials @ axes, reach, features, pool)
+    radii = np.partition(squares.T, k, axis=1)[:, k] + _squares(trials)
+    width = _cheapest_width(rotated, trials @ axes, radii, features, pool)
     if rotated.shape[1] < LEAD:
         rotated = np.pad(rotated, [(0, 0), (0, LEAD - rotated.shape[1])])
     return Sketch(values, center, gain, rotated, width, lengths * (1e-6 * (4 + features**0.5)) + 1e-33)
@@ -102,7 +102,7 @@ def _principal_axes(sample: Floats, random: np.random.Generator, pool: ThreadPoo
     return axes @ np.linalg.eigh(scores.T @ scores).eigenvectors[:, ::-1].astype(np.float32)
 
 
-def _cheapest_width(rotated: Floats, trials: Floats, reach: Floats, features: int, pool: ThreadPool) -> int:
+def _cheapest_width(rotated: Floats, trials: Floats, radii: Floats, features: int, pool: ThreadPool) -> int:
     """A wider sketch costs more for every pair, and leaves fewer pairs to measure in full. Trial rows tell how many."""
     stride = -(-len(rotated) // 20_000)
     rows = rotated[::stride]
@@ -115,6 +115,6 @@ def _cheapest_width(rotated: Floats, trials: Floats, reach: Floats, features: in
         pool.check()
         more, trial = rows[:, used:width], trials[:, used:width]
         bounds += _squares(more)[:, None] + _squares(trial) - 2 * (more @ trial.T)
-        survivors = np.count_nonzero(bounds <= reach) / len(trials)
+        survivors = np.count_nonzero(bounds <= radii) / len(trials)
         costs[width], used = (width + PAIR_COST) * len(rows) + 4 * survivors * MEASURE_COST * features, width
     return min(costs, key=costs.__getitem__)

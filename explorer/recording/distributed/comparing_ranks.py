@@ -35,7 +35,7 @@ def check_same_data(ranks: Ranks, feed: Feed) -> bool:
     """Refuse data that differs by rank. Returns False for data with randomness that no seed reaches."""
     with ranks.together():
         mine = (feed.rows, feed.batch_size), _fingerprints(feed.sample()), feed.probes()[0].items.tolist()
-    sizes, samples, probed = zip(*ranks.share(mine), strict=True)
+    sizes, samples, probed = zip(*ranks.all_gather(mine), strict=True)
     if len(set(sizes)) > 1:
         raise different_data(f"their numbers of rows and batch sizes are {list(sizes)}")
     if all(all(_matches(samples[0], sample)) for sample in samples) and probed.count(probed[0]) == ranks.size:
@@ -44,7 +44,7 @@ def check_same_data(ranks: Ranks, feed: Feed) -> bool:
         # A transform with a generator of its own. The parts that it leaves alone, such as labels, must still agree.
         with ranks.together():
             once, again = (_fingerprints([next(feed.batches())]) for _ in range(2))
-        firsts, steady = zip(*ranks.share((once, _matches(once, again))), strict=True)
+        firsts, steady = zip(*ranks.all_gather((once, _matches(once, again))), strict=True)
         random = ~np.all(steady, axis=0) if len(set(map(len, steady))) == 1 else np.array(False)
         if random.any() and all((random | _matches(firsts[0], first)).all() for first in firsts):
             return False
@@ -64,7 +64,7 @@ def share_out(ranks: Ranks, runner: RankRunner, plan: CapturePlan, *, steady: bo
         peers = _tensor_parallel_peers(runner, plan.feed.probes()[0]) | {ranks.rank}
     seen = {name: plan.survey.probed[name] for name in (*plan.main, OUTPUT) if name in plan.survey.probed}
     mine = peers, {name: one.sample_values for name, one in seen.items()}, plan.feed.batch_size
-    groups, sampled, batch_sizes = zip(*ranks.share(mine), strict=True)
+    groups, sampled, batch_sizes = zip(*ranks.all_gather(mine), strict=True)
     if len(set(batch_sizes)) > 1 or any(other.keys() != sampled[0].keys() for other in sampled):
         raise different_models("their layers differ, or treat a batch differently")
     tolerance = plan.survey.tolerance

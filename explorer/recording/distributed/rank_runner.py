@@ -81,7 +81,7 @@ class RankRunner(Runner):
     def as_on_rank_zero(self, ranks: Ranks) -> Iterator[None]:
         """For the block, give every rank the buffers of rank 0, since BatchNorm's differ between ranks."""
         places = _saved_buffers(self.model)
-        theirs = ranks.spread({name: buffer.cpu() for name, (_, _, buffer) in places.items() if ranks.rank == 0})
+        theirs = ranks.broadcast({name: buffer.cpu() for name, (_, _, buffer) in places.items() if ranks.rank == 0})
         with ranks.together():
             if theirs.keys() != places.keys():
                 raise different_models(f"buffer {min(theirs.keys() ^ places.keys())!r} is not on every rank")

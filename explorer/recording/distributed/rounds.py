@@ -106,7 +106,7 @@ class Rounds:
             with ranks.together():
                 work = (lambda: None) if batch is None else functools.partial(self._make_chunk, batch)
                 chunk = self._runner.in_step(ranks, plan.feed.probes()[0], work)
-            arrived = ranks.collect(chunk if share.sends else None)
+            arrived = ranks.gather(chunk if share.sends else None)
 
     def _make_chunk(self, batch: Batch, *, trial: bool = False) -> Chunk:
         chunk = self._maker.make(batch, trial=trial)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from explorer.checkpoints.formats.envelope import Key
 from explorer.checkpoints.tensors import LazyTensor
@@ -19,3 +20,5 @@ class Contents:
     counters: dict[Key, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     caveat: str = ""
+    module_metadata: dict[Key, Any] = field(default_factory=dict)
+    """The state dicts' `_metadata`, with each module's version."""

@@ -27,10 +27,15 @@ class Entry:
     parts: Parts
     depth: int
     tensor: LazyTensor
+    saved_as: str = ""
 
     @property
     def name(self) -> str:
-        return ".".join(self.parts)
+        """As the file has it."""
+        return self.saved_as or ".".join(self.parts)
+
+    def moved(self, parts: Parts) -> "Entry":
+        return replace(self, parts=parts, saved_as=self.name)
 
     @property
     def container(self) -> Parts:
@@ -68,6 +73,21 @@ def containers_of(entries: Sequence[Entry]) -> dict[Parts, list[Entry]]:
         if any(looks_like_weights([".".join(entry.parts[entry.depth :])], entry.tensor) for entry in own)
     }
     return likely or containers
+
+
+def shared_prefixes(entries: Sequence[Entry]) -> list[Parts]:
+    """Where a state dict's own names may begin, shortest first."""
+    shared = [common_prefix(entry.parts[:-1] for entry in own) for own in containers_of(entries).values()]
+    return sorted(dict.fromkeys(name[:length] for name in shared for length in range(len(name) + 1)), key=len)
+
+
+def place_under(root: Parts, path: Parts) -> Parts:
+    """The prefix for the weights of the submodule at `path`, if they were saved under the name of one of its parents.
+
+    A SentenceTransformer saves as "0" what it holds as "0.model". Any other `root` stays as it is.
+    """
+    ends = [at + 1 for at, part in enumerate(path) if (part,) == root[-1:]]
+    return (*root, *path[ends[-1] :]) if ends else root
 
 
 def select(entries: Sequence[Entry], key: str, where: str) -> tuple[Parts, list[Entry]]:

@@ -1,6 +1,7 @@
 """Bounded access to files that may be damaged, hostile or still being written."""
 
 import io
+import json
 import stat
 import struct
 import time
@@ -69,6 +70,12 @@ def inside(listing: Path, name: object) -> Path:
             "Get the checkpoint again from a source that you trust."
         )
     return listing.parent / name
+
+
+def read_json(path: Path) -> Any:
+    """What a JSON file beside the weights holds, or None if there is no such file."""
+    with parsing(path):
+        return json.loads(path.read_bytes()) if path.is_file() else None
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,24 @@ import copy
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
 from explorer.base.errors import CheckpointError
+from explorer.base.notes import Note, announce
 from explorer.base.wording import some
 from explorer.checkpoints.files import Reader
-from explorer.checkpoints.opening import open_checkpoint
+from explorer.checkpoints.load_hooks import HookedLoad, HookFailure
 from explorer.checkpoints.options import Checkpoint
-from explorer.checkpoints.planning import LoadPlan, plan_load, plan_read
+from explorer.checkpoints.planning import LoadPlan, open_for, plan_load, plan_read
 from explorer.checkpoints.renaming import Rename
 from explorer.checkpoints.report import Report
-from explorer.checkpoints.targets import Target, check_loadable, transient_buffers
+from explorer.checkpoints.targets import Target, transient_buffers
 from explorer.checkpoints.tensors import LazyTensor
+from explorer.modules.wrappers import check_model
 
 
 class _Unset(enum.Enum):
@@ -58,9 +60,17 @@ def load_checkpoint(
         A report to print. Among its fields are `loaded`, `renamed`, `cast`, `missing`, `mismatched` and `unexpected`.
     """
     options = _options(path, key=key, rename=rename, strict=strict, allow_pickle=allow_pickle)
-    check_loadable(model)
-    plan = plan_load(open_checkpoint(options), model, options)
-    report = _account_for_meta_buffers(model, plan, options.strict)
+    report = load_into(model, options)
+    announce(Note(text, warning=True) for text in report.warnings)
+    return report
+
+
+def load_into(model: nn.Module, options: Checkpoint) -> Report:
+    """`load_checkpoint`, for a caller that passes the report's warnings on itself."""
+    check_model(model)
+    plan = plan_load(open_for(model, options), model, options)
+    report = _account_for_meta_tensors(model, plan, options.strict)
+    hooked = {target for target in plan.sources for load in plan.hooked if any(map(load.holds, target.names))}
     with Reader() as reader, torch.no_grad():
         for source in plan.sources.values():
             source.verify(reader)
@@ -68,10 +78,14 @@ def load_checkpoint(
         fresh = {target: _materialize(target, source, reader) for target, source in direct.items() if _is_meta(target)}
         fresh |= {target: torch.zeros_like(target.value, device="cpu") for target in plan.uncounted if _is_meta(target)}
         reader.check_unchanged()
-        _load_through_hooks(model, plan, reader)
-        _overwrite({target: source for target, source in direct.items() if target not in fresh}, reader)
-        _replace(model, fresh)
-        _run_post_hooks(model)
+        _load_indirect(model, {t: s for t, s in plan.sources.items() if not t.direct and t not in hooked}, plan, reader)
+        steps = [
+            functools.partial(_fill, t, s, reader) for t, s in direct.items() if t not in fresh and t not in hooked
+        ]
+        steps += [functools.partial(_replace, model, fresh)]
+        steps += [functools.partial(_run_hooked, load, reader) for load in plan.hooked]
+        _overwrite(steps, reader)
+        _run_post_hooks(model, {module for load in plan.hooked for module in load.module.modules()})
     return report
 
 
@@ -98,7 +112,7 @@ def read_checkpoint(
         Tensors on the CPU, in the dtypes that they were saved in, by name without the envelope or any wrapper's part.
     """
     options = _options(path, key=key, rename=rename, allow_pickle=allow_pickle)
-    sources = plan_read(open_checkpoint(options), model, options)
+    sources = plan_read(open_for(model, options), model, options)
     with Reader() as reader:
         values = {source: source.read(reader) for source in dict.fromkeys(sources.values())}
     return {name: values[source] for name, source in sources.items()}
@@ -111,9 +125,9 @@ def _options(path: Any, **options: Any) -> Checkpoint:
     return dataclasses.replace(checkpoint, **passed)
 
 
-def _run_post_hooks(model: nn.Module) -> None:
+def _run_post_hooks(model: nn.Module, told: set[nn.Module]) -> None:
     """Modules that derive something from their weights ask to be told of a load. Children are told first."""
-    for module in reversed(list(model.modules())):
+    for module in reversed([module for module in model.modules() if module not in told]):
         for hook in module._load_state_dict_post_hooks.values():
             hook(module, nn.modules.module._IncompatibleKeys([], []))
 
@@ -122,14 +136,23 @@ def _is_meta(target: Target) -> bool:
     return target.direct and target.value.is_meta
 
 
-def _account_for_meta_buffers(model: nn.Module, plan: LoadPlan, strict: bool) -> Report:
+def _account_for_meta_tensors(model: nn.Module, plan: LoadPlan, strict: bool) -> Report:
     on_meta = tuple(name for name, buffer in transient_buffers(model).items() if buffer.is_meta)
     if on_meta and strict:
         raise CheckpointError(
             f"The model's non-persistent buffers ({some(on_meta)}) are on the meta device, and state dicts leave them "
             "out, so they would have no values. Build the model on the CPU."
         )
-    return dataclasses.replace(plan.report, missing=plan.report.missing + on_meta)
+    report = plan.report
+    known = {*report.loaded, *report.missing, *report.mismatched, *(t.names[0] for t in plan.uncounted)}
+    state = model.state_dict(keep_vars=True)
+    empty = tuple(name for name, value in state.items() if getattr(value, "is_meta", False) and name not in known)
+    if empty and strict:
+        raise CheckpointError(
+            f"{report.path} leaves {some(empty)} to the model, which has them on the meta device, so they would have "
+            "no values. Build the model with its weights."
+        )
+    return dataclasses.replace(report, missing=report.missing + on_meta + empty)
 
 
 def _materialize(target: Target, source: LazyTensor, reader: Reader) -> torch.Tensor:
@@ -155,9 +178,8 @@ def _replace(model: nn.Module, fresh: dict[Target, torch.Tensor]) -> None:
                 setattr(module, name, new[id(old)])  # Not the dicts: RNNs keep a list of their weights up to date.
 
 
-def _load_through_hooks(model: nn.Module, plan: LoadPlan, reader: Reader) -> None:
+def _load_indirect(model: nn.Module, indirect: dict[Target, LazyTensor], plan: LoadPlan, reader: Reader) -> None:
     """Hand over what only the model knows how to take. This is the one step that can be undone, so it goes first."""
-    indirect = {target: source for target, source in plan.sources.items() if not target.direct}
     if not indirect:
         return
     values = {name: source.read(reader) for target, source in indirect.items() for name in target.names}
@@ -177,9 +199,8 @@ def _detached(value: Any) -> Any:
     return value.detach() if isinstance(value, torch.Tensor) else value
 
 
-def _overwrite(sources: dict[Target, LazyTensor], reader: Reader) -> None:
+def _overwrite(steps: Sequence[Callable[[], None]], reader: Reader) -> None:
     """Read straight into the model's memory. A first Ctrl-C waits for the end, as there is no copy to go back to."""
-    steps = [functools.partial(_fill, target, source, reader) for target, source in sources.items()]
     pending: list[Callable[[], None]] = [reader.check_unchanged, *reversed(steps)]
     interrupt = None
     while pending:
@@ -194,6 +215,17 @@ def _overwrite(sources: dict[Target, LazyTensor], reader: Reader) -> None:
             raise CheckpointError(f"{error} The model is now partly overwritten: load it again before use.") from error
     if interrupt:
         raise interrupt
+
+
+def _run_hooked(load: HookedLoad, reader: Reader) -> None:
+    inference = any(not nn.parameter.is_lazy(weight) and weight.is_inference() for weight in load.module.parameters())
+    try:
+        with torch.inference_mode(inference), torch.no_grad():
+            load.run(reader)
+    except HookFailure as failure:
+        raise CheckpointError(
+            f"The loading code of {load.name or 'the model'} worked on trial, and then failed with {failure}."
+        ) from failure
 
 
 def _fill(target: Target, source: LazyTensor, reader: Reader) -> None:

@@ -14,9 +14,8 @@ from explorer.base.progress import Progress, silent
 from explorer.base.wording import counted, printable, size, some
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.formats.safetensors_file import write_header
-from explorer.checkpoints.opening import open_checkpoint
 from explorer.checkpoints.options import Checkpoint
-from explorer.checkpoints.planning import plan_read
+from explorer.checkpoints.planning import open_for, plan_read
 from explorer.checkpoints.tensors import LazyTensor, raw_bytes
 from explorer.checkpoints.values import ExtraState
 
@@ -37,7 +36,7 @@ def merge(
         raise StoreError(f"Cannot tell what format {out} should be. End its name in .safetensors or .pt.")
     if os.path.lexists(out) and not overwrite:
         raise _exists(out)
-    opened = open_checkpoint(checkpoint)
+    opened = open_for(model, checkpoint)
     if os.path.exists(out) and any(out.samefile(file) for file in opened.contents.files):  # noqa: PTH110
         raise StoreError(f"{out} is part of the checkpoint being merged. Choose another name for the output.")
     sources = plan_read(opened, model, checkpoint)

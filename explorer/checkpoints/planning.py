@@ -1,106 +1,144 @@
 """Decide which saved tensor goes where, and refuse what does not fit, before any weight is read."""
 
+import contextlib
 from collections import Counter
 from dataclasses import dataclass
 
 import torch
-import xxhash
 from torch import nn
 
 from explorer.base.errors import CheckpointError
+from explorer.base.notes import Note, announce
 from explorer.base.wording import counted, dtype_name, some
-from explorer.checkpoints.entries import Entry, choices, parts_of, state_dict_of
-from explorer.checkpoints.files import Reader, parsing
+from explorer.checkpoints.entries import choices, parts_of, state_dict_of
+from explorer.checkpoints.files import parsing
+from explorer.checkpoints.finding.saved_models import is_adapter_file
+from explorer.checkpoints.fitting import BATCH_COUNT, Fit, fit_to_model
 from explorer.checkpoints.flat import is_flat, split_flat_parameters
-from explorer.checkpoints.matching import Match, best_match, unwrapped
-from explorer.checkpoints.opening import OpenedCheckpoint
+from explorer.checkpoints.libraries.adapters import active_adapters, translate_adapter
+from explorer.checkpoints.libraries.pretrained import translate_pretrained
+from explorer.checkpoints.load_hooks import HookedLoad
+from explorer.checkpoints.matching import Match
+from explorer.checkpoints.opening import OpenedCheckpoint, open_checkpoint
 from explorer.checkpoints.options import Checkpoint
+from explorer.checkpoints.quantized import apply_scales, packed_weights_error
 from explorer.checkpoints.renaming import renamed
 from explorer.checkpoints.report import Report
-from explorer.checkpoints.targets import Target, targets_of, transient_buffers
-from explorer.checkpoints.tensors import LazyTensor, raw_bytes
+from explorer.checkpoints.targets import Target, check_loadable, targets_of
+from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import Shapeless, Unreadable
 
-BATCH_COUNT = "num_batches_tracked"
+_SMALL_SHARE = 0.15
+"""The most of a model that may be left unfilled for `strict=False` to be good advice: about a head."""
 
 
 @dataclass(frozen=True)
 class LoadPlan:
-    """`uncounted` are BatchNorm's counters, where the checkpoint is from before torch had them."""
+    """`hooked` modules load their part of `sources` themselves. `uncounted` are BatchNorm counters that it lacks."""
 
     sources: dict[Target, LazyTensor]
+    hooked: list[HookedLoad]
     uncounted: list[Target]
     report: Report
+
+
+def open_for(model: nn.Module | None, options: Checkpoint) -> OpenedCheckpoint:
+    """The checkpoint, in the form that suits the model if it was saved in several."""
+    if model is None:
+        return open_checkpoint(options)
+    check_loadable(model)
+    return open_checkpoint(options, active_adapters(model))
 
 
 def plan_load(opened: OpenedCheckpoint, model: nn.Module, options: Checkpoint) -> LoadPlan:
     targets, where = targets_of(model), str(opened.path)
     if not targets:
         raise CheckpointError(f"The model has no parameters or buffers to load {where} into. Check how it is built.")
+    fit = _best_fit(opened, model, targets, options)
+    packed = packed_weights_error(opened.config, where)
+    if fit is None:
+        raise packed or _unrelated(opened, targets)
+    skipped = {*fit.missing, *fit.mismatched}
+    unfilled = [target for target in targets if not skipped.isdisjoint(target.names)]
+    nothing_fits = all(target.names[0].endswith(BATCH_COUNT) for target in fit.sources)
+    is_little = not nothing_fits and _is_little(unfilled, fit, targets)
+    if packed and unfilled and (fit.unexpected or not is_little):
+        raise packed
+    if nothing_fits or (options.strict and not fit.exact):
+        raise _mismatch_error(opened, fit, is_little=is_little)
+    return LoadPlan(fit.sources, fit.hooked, fit.uncounted, _report(opened, fit, options))
+
+
+def _best_fit(opened: OpenedCheckpoint, model: nn.Module, targets: list[Target], options: Checkpoint) -> Fit | None:
+    """As the model's library would read the checkpoint, unless the names fit better as they were saved."""
     with parsing(opened.path):
-        entries = split_flat_parameters(opened.entries, model, opened.contents.ranks, where)
-    match, alternatives = best_match(entries, targets, options.rename, opened.root, where)
-    if match is None:
-        raise _unrelated(opened, targets)
+        entries = split_flat_parameters(opened.entries, model, opened.contents.ranks, str(opened.path))
+    saved = apply_scales(entries, targets, opened.config)
+    if adapter := translate_adapter(saved.entries, model, opened):
+        return fit_to_model(saved.then(adapter), model, targets, opened, options.rename)
+    converted = translate_pretrained(saved.entries, model, opened)
+    fit = fit_to_model(saved.then(converted), model, targets, opened, options.rename) if converted else None
+    if fit is None:
+        return fit_to_model(saved, model, targets, opened, options.rename)
+    if not fit.exact:
+        with contextlib.suppress(CheckpointError):
+            plain = fit_to_model(saved, model, targets, opened, options.rename)
+            if plain and (len(plain.sources), plain.exact) > (len(fit.sources), False):
+                return plain
+    return fit
 
-    sources: dict[Target, LazyTensor] = {}
-    absent: list[Target] = []
-    mismatched: dict[str, str] = {}
-    for target in targets:
-        saved = {name: match.pairs[name] for name in target.names if name in match.pairs}
-        if not saved:
-            absent.append(target)
-        elif faults := _faults(target, saved):
-            mismatched |= faults
-        else:
-            sources[target] = next(iter(saved.values())).tensor
-    counts_batches = any(name.endswith(BATCH_COUNT) for name in match.pairs)
-    uncounted = [target for target in absent if target.names[0].endswith(BATCH_COUNT) and not counts_batches]
-    missing = [name for target in absent if target not in uncounted for name in target.names]
-    # Older releases of a model saved buffers that it now computes, and AveragedModel adds a count of its own.
-    harmless = {unwrapped(parts_of(name)) for name in (*transient_buffers(model), "n_averaged")}
-    unexpected = [entry.name for entry, name in match.unmatched.items() if unwrapped(name) not in harmless]
-    accounted = {entry.name for entry in match.pairs.values()} | set(unexpected)
-    left = [entry.name for entry in entries if entry.name not in accounted]
 
-    only_counters = all(target.names[0].endswith(BATCH_COUNT) for target in sources)
-    if only_counters or (options.strict and (missing or mismatched or unexpected)):
-        raise _mismatch_error(opened, missing, mismatched, unexpected, left, partly=not only_counters)
+def _left(fit: Fit) -> list[str]:
+    accounted = {entry.name for entry in fit.match.pairs.values()} | {*fit.unexpected, *fit.consumed}
+    return [*(entry.name for entry in fit.translation.entries if entry.name not in accounted), *fit.translation.left]
 
-    named = {name: source for target, source in sources.items() for name in target.names}
-    notes = list(opened.contents.notes)
-    if alternatives:
-        notes.append(
-            f"Weights under {choices(dict.fromkeys(m.root for m in alternatives))} were passed over. key= chooses them."
-        )
-    if options.rename and not match.renamed and len(match.pairs) + len(match.unmatched) == len(entries):
+
+def _report(opened: OpenedCheckpoint, fit: Fit, options: Checkpoint) -> Report:
+    match, contents = fit.match, opened.contents
+    named = [name for target in fit.sources for name in target.names]
+    notes = [*contents.notes, *fit.translation.notes]
+    warnings = [*fit.translation.warnings, *fit.warnings]
+    if fit.alternatives:
+        roots = choices(dict.fromkeys(other.root for other in fit.alternatives))
+        notes.append(f"Weights under {roots} were passed over. key= chooses them.")
+    if options.rename and not match.renamed and len(match.pairs) + len(match.unmatched) == len(fit.translation.entries):
         notes.append("rename= changed no name.")
-    if uncounted:
+    if fit.uncounted:
         notes.append(f"The checkpoint has no {BATCH_COUNT}, which only training uses.")
-    report = Report(
+    if fit.consumed:
+        notes.append(f"The model's load hooks took {some(sorted(fit.consumed), 3)}.")
+    if any(map(is_adapter_file, opened.other_forms)) and not any("lora_" in name for name in named):
+        warnings.append(
+            f"{opened.path} also holds a PEFT adapter, which was not applied. Unless it is merged into these weights, "
+            f"wrap the model: peft.PeftModel.from_pretrained(model, {str(opened.folder)!r})."
+        )
+    return Report(
         path=opened.path,
-        layout=opened.contents.layout,
-        ranks=opened.contents.ranks,
-        files=opened.contents.files,
+        layout=contents.layout,
+        ranks=contents.ranks,
+        files=contents.files,
         key=".".join(match.root),
         loaded=tuple(named),
-        nbytes=sum(source.nbytes for source in sources.values()),
+        nbytes=sum(source.nbytes for source in fit.sources.values()),
         renamed=_renamed(match),
-        tied=tuple(name for name in named if name not in match.pairs),
-        cast=_casts(sources),
-        missing=tuple(missing),
-        mismatched=mismatched,
-        unexpected=tuple(unexpected),
-        left=(*left, *opened.contents.skipped),
+        tied=tuple(
+            name for target in fit.sources if target.names[1:] for name in target.names if name not in match.pairs
+        ),
+        cast=_casts(fit.sources),
+        missing=tuple(fit.missing),
+        mismatched=fit.mismatched,
+        unexpected=tuple(fit.unexpected),
+        left=(*_left(fit), *contents.skipped),
         notes=tuple(notes),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
-    return LoadPlan(sources, uncounted, report)
 
 
 def plan_read(opened: OpenedCheckpoint, model: nn.Module | None, options: Checkpoint) -> dict[str, LazyTensor]:
     """The state dict, unread: under the model's names if there is one, else under the names it was saved with."""
     if model is not None:
         plan = plan_load(opened, model, options)
+        announce(Note(text, warning=True) for text in plan.report.warnings)
         named = {name: source for target, source in plan.sources.items() for name in target.names}
         return {name: named[name] for name in model.state_dict(keep_vars=True) if name in named}
     where, advice = str(opened.path), "Pass the model as model= (--model MODULE:FACTORY on the command line)."
@@ -118,26 +156,11 @@ def plan_read(opened: OpenedCheckpoint, model: nn.Module | None, options: Checkp
     return {name: entry.tensor for name, entry in zip(names, entries.values(), strict=True) if name}
 
 
-def _faults(target: Target, saved: dict[str, Entry]) -> dict[str, str]:
-    faults = {name: cause for name, entry in saved.items() if (cause := target.mismatch(entry.tensor))}
-    copies = {entry.tensor for entry in saved.values()}
-    if not faults and len(copies) > 1 and len({_digest(copy) for copy in copies}) > 1:
-        first, *others = saved
-        return {first: f"tied to {some(others)} in the model, but not equal to it in the checkpoint"}
-    return faults
-
-
-def _digest(tensor: LazyTensor) -> bytes:
-    """Compare copies without holding two at once."""
-    with Reader() as reader:
-        return xxhash.xxh3_128_digest(raw_bytes(tensor.read(reader).contiguous()))
-
-
 def _renamed(match: Match) -> dict[str, str]:
     return {
         entry.name: name
         for name, entry in match.pairs.items()
-        if entry.parts not in (parts_of(name), (*match.root, *parts_of(name)))
+        if parts_of(entry.name) not in (parts_of(name), (*match.root, *parts_of(name)))
     }
 
 
@@ -172,15 +195,19 @@ def _unrelated(opened: OpenedCheckpoint, targets: list[Target]) -> CheckpointErr
     )
 
 
-def _mismatch_error(
-    opened: OpenedCheckpoint,
-    missing: list[str],
-    mismatched: dict[str, str],
-    unexpected: list[str],
-    left: list[str],
-    *,
-    partly: bool,
-) -> CheckpointError:
+def _is_little(unfilled: list[Target], fit: Fit, targets: list[Target]) -> bool:
+    """Whether the model would be much the same without them. Under an adapter, they are held against the adapter."""
+
+    def values(group: list[Target]) -> int:
+        tensors = [target.value for target in group if isinstance(target.value, torch.Tensor)]
+        return sum(tensor.numel() for tensor in tensors if not nn.parameter.is_lazy(tensor))
+
+    needed = [target for target in targets if not fit.translation.optional.issuperset(target.names)]
+    return len(unfilled) <= max(4, _SMALL_SHARE * len(needed)) and values(unfilled) <= _SMALL_SHARE * values(needed)
+
+
+def _mismatch_error(opened: OpenedCheckpoint, fit: Fit, *, is_little: bool) -> CheckpointError:
+    missing, mismatched, unexpected, left = fit.missing, fit.mismatched, fit.unexpected, _left(fit)
     lines = [f"{opened.path} does not fit the model, which is unchanged."]
     if mismatched:
         causes = some((f"{name} is {cause}" for name, cause in mismatched.items()), 5, "; ")
@@ -196,4 +223,6 @@ def _mismatch_error(
     if mismatched and "slices" in opened.contents.layout:
         lines.append("If the checkpoint's tensors are the shorter ones, the last rank's file is missing.")
     advice = "Check that this is the model that was trained. key= picks a part of the checkpoint, rename= maps names"
-    return CheckpointError("\n".join([*lines, advice + (", and strict=False loads what fits." if partly else ".")]))
+    # Names that are missing while others are unexpected are likely the same weights, which skipping would lose.
+    may_skip = is_little and not (missing and unexpected) and len(unexpected) <= len(fit.sources)
+    return CheckpointError("\n".join([*lines, advice + (", and strict=False loads what fits." if may_skip else ".")]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.entries import Entry, Parts, common_prefix, containers_of, parts_of
+from explorer.checkpoints.entries import Entry, Parts, parts_of, shared_prefixes
 from explorer.modules.wrappers import WRAPPERS
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
@@ -28,7 +28,7 @@ def readings(entries: Sequence[Entry], rename: Rename) -> Iterator[tuple[Parts, 
     """Apply `rename` from each place where the user may take names to begin, and yield those where it did something."""
     function = _by_prefix(rename) if isinstance(rename, Mapping) else rename
     failure, worked = None, False
-    for root in _roots(entries):
+    for root in shared_prefixes(entries):
         under = {entry: entry.parts[len(root) :] for entry in entries if entry.parts[: len(root)] == root}
         unwrapped = {entry: tuple(part for part in name if part not in WRAPPERS) for entry, name in under.items()}
         for names in [under] if unwrapped == under else [under, unwrapped]:
@@ -64,11 +64,6 @@ def _call(function: Callable[[str], str | None], name: str) -> Parts:
     if not isinstance(new, str | None):
         raise TypeError(f"it returned a {type(new).__name__} for {name}")
     return parts_of(new or "")
-
-
-def _roots(entries: Sequence[Entry]) -> list[Parts]:
-    shared = [common_prefix(entry.parts[:-1] for entry in own) for own in containers_of(entries).values()]
-    return sorted(dict.fromkeys(name[:length] for name in shared for length in range(len(name) + 1)), key=len)
 
 
 def _by_prefix(mapping: Mapping[str, str | None]) -> Callable[[str], str | None]:

@@ -30,6 +30,8 @@ class Report:
     left: tuple[str, ...]
     """Other tensors, and training state, that were not read."""
     notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    """Why the model may not compute what it did in training, though the checkpoint fits."""
 
     def __repr__(self) -> str:
         lines = [
@@ -48,4 +50,4 @@ class Report:
             ("left unread", self.left, 5),
         )
         lines += [f"{title}: {some(items, limit)}" for title, items, limit in sections if items]
-        return printable("\n  ".join([*lines, *self.notes]))
+        return printable("\n  ".join([*lines, *self.notes, *self.warnings]))

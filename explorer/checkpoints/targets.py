@@ -11,6 +11,7 @@ from explorer.base.wording import dtype_name
 from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.values import ExtraState, Shapeless
 from explorer.modules.fsdp import is_sharded
+from explorer.modules.offloading import offloaded_tensors
 from explorer.modules.wrappers import check_model
 
 
@@ -70,7 +71,13 @@ def check_loadable(model: nn.Module) -> None:
     check_model(model)
     if is_sharded(model):
         raise CheckpointError(
-            "The model is itself sharded. Build a fresh copy without FSDP, and load the checkpoint into that."
+            "The model is itself sharded. Build a fresh copy without FSDP or DeepSpeed, and load the checkpoint "
+            "into that."
+        )
+    if offloaded := next(offloaded_tensors(model), None):
+        raise CheckpointError(
+            f"The model is offloaded: before each call, accelerate would put its own copy of {offloaded.name} back. "
+            "Load into a model without a device_map and dispatch that, or use Session(model, data, checkpoint=...)."
         )
 
 

@@ -28,6 +28,21 @@ class InMemory(LazyTensor):
 
 
 @dataclass(frozen=True)
+class Computed(LazyTensor):
+    """A function of saved tensors, such as a weight times its scale. It is worked out each time that it is read."""
+
+    inputs: tuple[LazyTensor, ...]
+    compute: Callable[..., torch.Tensor]
+
+    def verify(self, reader: Reader) -> None:
+        for tensor in self.inputs:
+            tensor.verify(reader)
+
+    def fill(self, out: torch.Tensor, reader: Reader) -> None:
+        out.copy_(self.compute(*(tensor.read(reader) for tensor in self.inputs)))
+
+
+@dataclass(frozen=True)
 class Shapeless(LazyTensor):
     """An entry whose shape and dtype mean nothing."""
 

@@ -1,5 +1,7 @@
 """A model's modules under the names that they had before any wrapping."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
@@ -68,6 +70,16 @@ def named_layers(model: nn.Module) -> dict[str, nn.Module]:
 
     visit("", model)
     return found
+
+
+def outermost(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> list[tuple[str, nn.Module]]:
+    """The wanted modules that are not inside another such, by their names in the state dict."""
+    found: dict[str, nn.Module] = {}
+    for name, module in model.named_modules(remove_duplicate=False):
+        if not any(not outer or name.startswith(f"{outer}.") for outer in found) and wanted(module):
+            found[name] = module
+    # Activation checkpointing takes its part out of the state dict's names again.
+    return [(f".{name}".replace("._checkpoint_wrapped_module", "")[1:], module) for name, module in found.items()]
 
 
 def _is_replicated(module: nn.Module) -> bool:

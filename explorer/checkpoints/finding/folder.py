@@ -18,7 +18,7 @@ from explorer.checkpoints.layouts import dcp, deepspeed, fairscale, index_file, 
 # A run folder may hold thousands of these, and opening each would be slow.
 _NEVER = re.compile(
     r"\.(png|jpe?g|gif|webp|svg|pdf|mp4|wav|txt|log|csv|tsv|md|html|jsonl?|ya?ml|toml|py|pyc|ipynb|sh|np[yz]"
-    r"|parquet|onnx|gz|zip|lock|tmp|part|partial|incomplete)$|^\.|^events\.out",
+    r"|parquet|onnx|ot|gz|zip|lock|tmp|part|partial|incomplete)$|^\.|^events\.out",
     re.IGNORECASE,
 )
 _USUAL_INDEX = re.compile(r"\.(safetensors|bin)\.index\.json$")
@@ -34,6 +34,8 @@ class FoundCheckpoint:
     handle: Path
     label: Path
     loose: bool = False
+    forms: tuple["FoundCheckpoint", ...] = ()
+    """The ways in which a folder holds one step, such as safetensors beside FSDP's shards. This one is the first."""
 
     def read(self) -> Contents:
         return self.layout(self.paths)

@@ -13,12 +13,13 @@ from explorer.checkpoints.files import parsing
 from explorer.checkpoints.finding import folder as folders
 from explorer.checkpoints.finding.folder import FoundCheckpoint
 from explorer.checkpoints.finding.roles import NOT_WEIGHTS, Role, Roles
+from explorer.checkpoints.finding.saved_models import join_saved_model
 from explorer.checkpoints.layouts import dcp, deepspeed, index_file
 
 PathSpec = str | os.PathLike[str]
 
 _MAX_DEPTH = 6
-_NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
+_NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages", "openvino")
 
 
 class Search:
@@ -77,7 +78,7 @@ class Search:
         for path in sorted(inner, key=Path.is_symlink):  # A link such as "last" is only another name.
             if not path.name.startswith(".") and path.name not in _NEVER_ENTERED:
                 found += self._walk(path, depth + 1, seen)
-        return found
+        return join_saved_model(folder, found)
 
     def _scan(self, folder: Path) -> list[FoundCheckpoint]:
         if folder not in self._scans:
@@ -132,8 +133,11 @@ def find_one(spec: PathSpec | Iterable[PathSpec]) -> FoundCheckpoint:
     found = unique(checkpoint for one in specs for checkpoint in search.find(one))  # type: ignore[arg-type]
     if len(found) == 1:
         return found[0]
-    if len(specs) == 1 and (latest := _tagged_latest(Path(str(specs[0])), found)):
-        return latest
+    if len(specs) == 1:
+        folder = Path(os.path.expanduser(str(specs[0])))  # noqa: PTH111
+        # A folder's own model is the one that from_pretrained would load, whatever steps lie below it.
+        if own := next((one for one in found if one.handle == folder), None) or _tagged_latest(folder, found):
+            return own
     found.sort(key=lambda checkpoint: natural_order(checkpoint.handle))
     lines = [
         f"{one.handle}" + (f" (one of {len(one.paths)} files)" if _shows_one_of_many(one) else "") for one in found

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from explorer.checkpoints.files import Reader, check_claim, parsing
-from explorer.checkpoints.formats.pickles import Global, InertObject
+from explorer.checkpoints.formats.pickles import Global, InertDict, InertObject, attributes
 from explorer.checkpoints.formats.rebuild import rebuild
 from explorer.checkpoints.formats.torch_file import TorchFile
 from explorer.checkpoints.tensors import LazyTensor
@@ -50,6 +50,7 @@ class Envelope:
     skipped: list[str] = field(default_factory=list)
     counters: dict[Key, float] = field(default_factory=dict)
     descriptions: dict[Key, Any] = field(default_factory=dict)
+    module_metadata: dict[Key, Any] = field(default_factory=dict)
 
 
 def open_envelope(source: TorchFile) -> Envelope:
@@ -161,6 +162,24 @@ class _TensorFinder:
                 return True
         return False
 
+    def _keep_metadata(self, key: Key, node: Any) -> None:
+        own = attributes(node.state if isinstance(node, InertDict) else getattr(node, "__dict__", None))
+        if isinstance(node, dict) and isinstance(metadata := own.get("_metadata"), dict):
+            self._spend(len(metadata))
+            for name, settings in metadata.items():
+                if isinstance(name, str) and isinstance(settings, dict):
+                    self._found.module_metadata[*key, name] = self._plain_settings(settings, 3)
+
+    def _plain_settings(self, settings: dict[Any, Any], depth: int) -> dict[str, Any]:
+        """torch notes there how one load was to be done, which must not carry over to another."""
+        self._spend(len(settings))
+        return {
+            name: self._plain_settings(value, depth - 1) if isinstance(value, dict) else value
+            for name, value in settings.items()
+            if isinstance(name, str) and name != "assign_to_params_buffers"
+            if isinstance(value, int | float | str | None) or (depth and isinstance(value, dict))
+        }
+
     def _children(self, key: Key, node: Any) -> Iterable[tuple[Any, Any]] | None:
         if isinstance(node, InertObject):
             node = node.items or node.fields
@@ -168,6 +187,7 @@ class _TensorFinder:
             node = node.state_dict()
         elif self._source is None and not isinstance(node, dict | list | tuple | type):
             node = getattr(node, "__dict__", None)
+        self._keep_metadata(key, node)
         if not isinstance(node, dict | list | tuple) or not node:
             return None
         if key and TRAINING_STATE.fullmatch(key[-1]):

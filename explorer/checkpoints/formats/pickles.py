@@ -42,6 +42,12 @@ class InertObject:
         return attributes(self.state)
 
 
+class InertDict(dict[Any, Any]):
+    """An OrderedDict or a defaultdict. `state` has its attributes, such as a state dict's `_metadata`."""
+
+    state: Any = None
+
+
 def attributes(state: Any) -> dict[Any, Any]:
     if isinstance(state, tuple) and len(state) == 2:
         state = state[1] or state[0]
@@ -134,7 +140,7 @@ def _step(op: str, value: Any, stack: list[Any]) -> None:
         stack.append([])
     elif op == "BUILD":
         state = stack.pop()
-        if isinstance(stack[-1], InertObject):  # An OrderedDict's attributes are dropped.
+        if isinstance(stack[-1], InertObject | InertDict):
             stack[-1].state = state
     elif op == "SETITEM":
         item, key = stack.pop(), stack.pop()
@@ -169,7 +175,7 @@ def _call(maker: Any, args: Any, copied: dict[int, Any]) -> Any:
         if maker.name == "Size" and maker.module == "torch" and len(args) == 1:
             return args[0]
         if maker.module == "collections" and maker.name in ("OrderedDict", "defaultdict"):
-            result: dict[Any, Any] = {}
+            result = InertDict()
             # Python 2 passed the items as a list. Copying one list over and over would take quadratic memory.
             if args and isinstance(args[0], list) and id(args[0]) not in copied:
                 copied[id(args[0])] = args[0]

@@ -71,7 +71,14 @@ def contents_of(parsed: ParsedFile, layout: str = "") -> Contents:
     if parsed.format == "safetensors":
         restore_aliases(tensors, parsed.root)
     layout = layout or f"single file ({parsed.format})"
-    return Contents(layout, (parsed.path,), tensors, skipped=tuple(envelope.skipped), counters=envelope.counters)
+    return Contents(
+        layout,
+        (parsed.path,),
+        tensors,
+        skipped=tuple(envelope.skipped),
+        counters=envelope.counters,
+        module_metadata=envelope.module_metadata,
+    )
 
 
 def read(paths: Sequence[Path]) -> Contents:

@@ -1,0 +1,72 @@
+"""Whether an adapter was trained with the model's settings. Another alpha fits every shape, and gives other rows."""
+
+import copy
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
+from explorer.checkpoints.files import damaged
+from explorer.checkpoints.finding.saved_models import ADAPTER_CONFIG
+
+_WITHOUT_EFFECT = re.compile(
+    r"auto_mapping|peft_version|inference_mode|task_type|base_model_name_or_path|revision|runtime_config"
+    r"|.*dropout.*|init_.*|.*_init(_text)?|megatron_.*|(eva|loftq|corda|lora_ga)_config|tokenizer_.*"
+)
+_SHOWN_BY_NAMES = re.compile(r"(target|exclude|feedforward)_modules|target_parameters|modules_to_save|layers_.*")
+"""These can be written in many ways, and which tensors an adapter has shows all that they mean."""
+_CHANGES_THE_BASE = re.compile(r"pissa.*|olora|corda|loftq|lora_ga|astra.*", re.IGNORECASE)
+"""Ways to start a LoRA that take its first value out of the base model's weights."""
+
+
+def check_settings(model: Any, adapter: str, saved: object, folder: Path) -> None:
+    """`saved` is what the folder's adapter_config.json holds."""
+    if not isinstance(saved, Mapping):
+        raise damaged(folder / ADAPTER_CONFIG, "it holds no settings")
+    config = model.peft_config[adapter]
+    own = _as_json(config.to_dict())
+    # What an older release did not write, it ran at the default.
+    defaults = {field.name: field.default for field in dataclasses.fields(config) if _is_plain(field.default)}
+    theirs = _converted(model, config, _as_json(defaults) | dict(saved))
+    names = [name for name in theirs if not _WITHOUT_EFFECT.fullmatch(name) and not _SHOWN_BY_NAMES.fullmatch(name)]
+    if any(_CHANGES_THE_BASE.fullmatch(str(settings.get("init_lora_weights"))) for settings in (own, theirs)):
+        names.append("init_lora_weights")
+    if theirs.get("peft_type") != own["peft_type"]:
+        names = ["peft_type"]
+    differing = [
+        f"{name}={theirs.get(name)!r} (the model has {own[name]!r})"
+        for name in names
+        if name in own and (theirs.get(name) or None) != (own[name] or None)
+    ]
+    if differing:
+        raise CheckpointError(
+            f"The adapter in {folder} was trained with {some(differing)}. The model is unchanged. "
+            f"Build it from the adapter's own config: peft.PeftModel.from_pretrained(base_model, {str(folder)!r})."
+        )
+
+
+def _converted(model: Any, config: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """PEFT rewrites a config for experts that transformers has since fused. The model's has been through that."""
+    if not getattr(config, "target_parameters", None) or settings.get("target_parameters"):
+        return settings
+    try:
+        from peft.utils.transformers_weight_conversion import convert_peft_config_for_transformers
+    except ImportError:
+        return settings
+    rewritten = copy.copy(config)
+    vars(rewritten).update(copy.deepcopy({name: value for name, value in settings.items() if name in vars(config)}))
+    rewritten.peft_type, rewritten.runtime_config = config.peft_type, config.runtime_config
+    convert_peft_config_for_transformers(rewritten, model=model, conversions=None)
+    return settings | {name: getattr(rewritten, name) for name in ("rank_pattern", "alpha_pattern")}
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, bool | int | float | str)
+
+
+def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(settings, default=lambda value: list(value) if isinstance(value, set) else str(value)))

@@ -1,0 +1,274 @@
+"""transformers saves other names and shapes than its models have. Its own conversion code turns them back."""
+
+import copy
+import functools
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
+from explorer.checkpoints.entries import Entry, Parts, parts_of, place_under, shared_prefixes
+from explorer.checkpoints.files import Reader
+from explorer.checkpoints.libraries.adapters import fresh_adapter_names, names_without_adapters
+from explorer.checkpoints.matching import unwrapped
+from explorer.checkpoints.opening import OpenedCheckpoint
+from explorer.checkpoints.translation import Translation
+from explorer.checkpoints.values import Computed, Shapeless
+from explorer.modules.wrappers import outermost
+
+_SAVE_PRETRAINED = re.compile(r"(pytorch_)?model(\.\w+)?(-[0-9]+-of-[0-9]+)?\.(safetensors|bin)(\.index\.json)?")
+_SHAPELESS_SETTINGS = re.compile(
+    r"model_type|.*_heads?|.*_act|activation(_function)?|.*_eps(ilon)?|rope_.*|rotary_.*|sliding_window|is_decoder"
+    r"|num_experts_per_tok|norm_topk_prob|position_embedding_type|scale_.*|do_.*norm.*"
+)
+"""Settings that change what a model computes, and may leave every shape as it is."""
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """The entries under `root`, by the names that they have in the transformers model at `path`."""
+
+    path: Parts
+    model: Any
+    root: Parts
+    placed: dict[str, Entry]
+    unplaced: dict[str, Entry]
+    fitting: int
+    """How many of the model's tensors get one of the right shape."""
+
+
+def translate_pretrained(entries: Sequence[Entry], model: nn.Module, opened: OpenedCheckpoint) -> Translation | None:
+    """The entries as `from_pretrained` would see them, if the model is or holds a transformers model that they fit."""
+    base_class = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    readings = [
+        reading
+        for name, inner in outermost(model, lambda module: isinstance(module, base_class))
+        for reading in _readings(entries, parts_of(name), inner, opened)
+    ]
+    chosen: list[_Reading] = []
+    for reading in sorted(readings, key=lambda one: (-one.fitting, len(one.unplaced), len(one.root))):
+        if reading.fitting and not any(_overlap(reading.root, other.root) for other in chosen):
+            chosen.append(reading)
+    if not chosen:
+        return None
+    translation = Translation([e for e in entries if not any(_overlap(one.root, e.parts) for one in chosen)])
+    for reading in chosen:
+        part = _translation(reading, opened)
+        translation = translation.then(replace(part, entries=translation.entries + part.entries))
+    return translation
+
+
+def _overlap(one: Parts, other: Parts) -> bool:
+    return all(a == b for a, b in zip(one, other, strict=False))
+
+
+def _readings(entries: Sequence[Entry], path: Parts, model: Any, opened: OpenedCheckpoint) -> Iterator[_Reading]:
+    """One for each prefix under which the model's weights might have been saved."""
+    state = model.state_dict()
+    names = {".".join(unwrapped(parts_of(name))): name for name in state} | {name: name for name in state}
+    names = names_without_adapters(names) | names
+    prefixes = shared_prefixes(entries)
+    for root in dict.fromkeys([*prefixes, *((*prefix, *path) for prefix in prefixes)]):
+        under = {
+            ".".join(entry.parts[len(root) :]): entry
+            for entry in entries
+            if entry.parts[: len(root)] == root and entry.depth <= len(root) < len(entry.parts)
+        }
+        if not under:
+            continue
+        as_saved, converted = (
+            _place(saved, names, state, path, model, root) for saved in (under, _convert(under, model, names))
+        )
+        yield _choose(as_saved, converted, opened)
+
+
+def _place(
+    saved: Mapping[str, Entry], names: Mapping[str, str], state: Mapping[str, Any], path: Parts, model: Any, root: Parts
+) -> _Reading:
+    """A base model's checkpoint loads into a model with a head, and the other way round."""
+    placed, unplaced, prefix = {}, {}, f"{model.base_model_prefix}."
+    for name, entry in saved.items():
+        spellings = [names[one] for one in (name, name.removeprefix(prefix), prefix + name) if one in names]
+        if spellings and spellings[0] not in placed and (name in names or spellings[0] not in saved):
+            placed[spellings[0]] = entry
+        else:
+            unplaced[name] = entry
+    fitting = sum(entry.tensor.shape == getattr(state[name], "shape", None) for name, entry in placed.items())
+    return _Reading(path, model, root, placed, unplaced, fitting)
+
+
+def _choose(as_saved: _Reading, converted: _Reading, opened: OpenedCheckpoint) -> _Reading:
+    """A plain state dict must not be converted, and a few conversions change values but neither names nor shapes."""
+    if as_saved.fitting != converted.fitting:
+        return max(as_saved, converted, key=lambda reading: reading.fitting)
+    if opened.config and _SAVE_PRETRAINED.fullmatch(opened.contents.files[0].name):
+        return converted
+    changed = [n for n, entry in as_saved.placed.items() if converted.placed.get(n, entry).tensor != entry.tensor]
+    if changed and "safetensors" in opened.contents.layout and not as_saved.root:
+        raise CheckpointError(
+            f"{opened.path} fits the model both as a plain state dict and as a file from save_pretrained, which "
+            f"stores {some(changed, 2)} differently. If save_pretrained wrote it, call it model.safetensors and put "
+            "its config.json beside it. If not, use model.load_state_dict(explorer.read_checkpoint(path))."
+        )
+    return as_saved
+
+
+def _convert(saved: Mapping[str, Entry], model: Any, names: Mapping[str, str]) -> dict[str, Entry]:
+    """The steps of transformers' `convert_and_load_state_dict_in_model`, short of reading and loading."""
+    try:
+        from transformers.conversion_mapping import get_model_conversion_mapping
+        from transformers.core_model_loading import WeightConverter, dot_natural_key, rename_source_key
+    except ImportError:
+        return _without_clashes([(_rename_as_version_4(name, model), name, entry) for name, entry in saved.items()])
+    transforms: list[Any] = get_model_conversion_mapping(model)
+    converters = [one for one in transforms if isinstance(one, WeightConverter)]
+    renamings = [one for one in transforms if not isinstance(one, WeightConverter)]
+    by_pattern = {pattern: converter for converter in converters for pattern in converter.source_patterns}
+    known: Any = names
+    results: list[tuple[str, str, Entry]] = []
+    groups: dict[str, list[tuple[str, str, Entry]]] = {}
+    for name in sorted(saved, key=dot_natural_key):
+        new, pattern = rename_source_key(name, renamings, converters, model.base_model_prefix, known)
+        if new not in names and name in names:
+            new, pattern = name, None
+        if pattern is not None and new in names and not isinstance(saved[name].tensor, Shapeless):
+            groups.setdefault(new, []).append((name, pattern, saved[name]))
+        else:
+            results.append((new, name, saved[name]))
+    for new, group in groups.items():
+        results += _convert_group(by_pattern[group[0][1]], model, new, group)
+    return _without_clashes(results)
+
+
+def _rename_as_version_4(name: str, model: Any) -> str:
+    """transformers 4 only renames."""
+    if hasattr(model, "_fix_state_dict_key_on_load"):
+        fixed = model._fix_state_dict_key_on_load(name)
+        name = fixed if isinstance(fixed, str) else fixed[0]
+    for pattern, replacement in (getattr(model, "_checkpoint_conversion_mapping", None) or {}).items():
+        if re.search(pattern, name):
+            return re.sub(pattern, replacement, name)
+    return name
+
+
+def _without_clashes(results: Sequence[tuple[str, str, Entry]]) -> dict[str, Entry]:
+    """Of two tensors that get one name, the second keeps its saved name, and so turns up as unexpected."""
+    converted: dict[str, Entry] = {}
+    for new, old, entry in sorted(results, key=lambda result: result[0] != result[1]):
+        converted[old if new in converted else new] = entry
+    return converted
+
+
+def _convert_group(
+    converter: Any, model: Any, name: str, group: Sequence[tuple[str, str, Entry]]
+) -> list[tuple[str, str, Entry]]:
+    """What one converter makes of its inputs, such as all experts' weights. It is run without data to learn shapes."""
+    inputs = tuple(entry.tensor for _, _, entry in group)
+
+    def convert(*tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+        own = copy.deepcopy(converter)
+        for (old, pattern, _), tensor in zip(group, tensors, strict=True):
+            own.add_tensor(name, old, pattern, tensor)
+        made = own.convert(name, model=model, config=model.config)
+        return {new: value[0] if isinstance(value, list) else value for new, value in made.items()}
+
+    def one_result(new: str, *tensors: torch.Tensor) -> torch.Tensor:
+        return convert(*tensors)[new]
+
+    try:
+        try:
+            made = convert(*(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta") for tensor in inputs))
+        except NotImplementedError:  # It looks at the values.
+            with Reader() as reader:
+                made = convert(*(tensor.read(reader) for tensor in inputs))
+    except (RuntimeError, ValueError, LookupError, AttributeError):  # They do not fit together, so they are reported.
+        return [(old, old, entry) for old, _, entry in group]
+    first_name, _, first = group[0]
+    return [
+        (new, first_name, replace(first, tensor=Computed(tuple(value.shape), value.dtype, inputs, compute)))
+        for new, value in made.items()
+        for compute in [functools.partial(one_result, new)]
+    ]
+
+
+def _translation(reading: _Reading, opened: OpenedCheckpoint) -> Translation:
+    model, prefix = reading.model, place_under(reading.root, reading.path)
+    spare = _spare_names(reading)
+    kept = reading.placed | {name: entry for name, entry in reading.unplaced.items() if name not in spare}
+    fresh, copies = fresh_adapter_names(model, kept)
+    kept |= {name: kept[original] for name, original in copies.items()}
+    state = model.state_dict(keep_vars=True)
+    patterns = [*(model._keys_to_ignore_on_load_missing or ()), *map(re.escape, model._keys_to_ignore_on_save or ())]
+    filled = {id(state[name]) for name in reading.placed}
+    absent = [name for name in state if id(state[name]) not in filled and _matches(name, patterns)]
+    trainable = [name for name in absent if getattr(state[name], "requires_grad", False)]
+    warnings = _differing_settings(model, opened)
+    if trainable:
+        warnings.append(f"{opened.path} lacks {some(trainable)}, as the model allows. They keep the values they had.")
+    notes = [f"The model does not need {some(absent, 3)} from a checkpoint."] if absent and not trainable else []
+    if fresh:
+        notes.append("The checkpoint has no adapter. The model's own is untrained, and so changes nothing.")
+    return Translation(
+        [entry.moved((*prefix, *parts_of(name))) for name, entry in kept.items()],
+        optional=frozenset(".".join((*reading.path, name)) for name in (*absent, *fresh)),
+        left=tuple(reading.unplaced[name].name for name in spare),
+        notes=tuple(notes),
+        warnings=tuple(warnings),
+    )
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(re.search(pattern, name) for pattern in patterns)
+
+
+def _spare_names(reading: _Reading) -> dict[str, None]:
+    """Saved names that the model says it ignores, and those of another task's head or of a pooler that it lacks."""
+    model, prefix = reading.model, reading.model.base_model_prefix
+    patterns = list(model._keys_to_ignore_on_load_unexpected or ())
+    buffers = [name for name, _ in model.named_buffers()]
+    for computed in ("rotary_emb.inv_freq", "position_ids"):  # Older releases saved them, in other places too.
+        if any(name.endswith(computed) for name in buffers):
+            patterns.append(rf"(^|\.){re.escape(computed)}$")
+    modules = {name for name, _ in model.named_modules(remove_duplicate=False)}
+    has_head = any(prefix in entry.name.split(".")[len(reading.root) :][:1] for entry in reading.placed.values())
+
+    def is_spare(name: str) -> bool:
+        parts = parts_of(name)
+        if _matches(name, patterns) or _matches(name.removeprefix(f"{prefix}."), patterns):
+            return True
+        if has_head and parts[0] != prefix:
+            is_base = model.base_model is model
+            return is_base or (len(parts) > 1 and ".".join(parts[:-1]) not in modules and "lora_" not in name)
+        return "pooler" in parts[:2] and getattr(model.base_model, "pooler", None) is None
+
+    return dict.fromkeys(filter(is_spare, reading.unplaced))
+
+
+def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:
+    own = model.config.to_dict()
+    if own.get("model_type") != opened.config.get("model_type"):  # It describes something else, such as a wrapper.
+        return []
+    differing = [
+        f"{name}={saved!r} (the model has {own[name]!r})"
+        for name, saved in opened.config.items()
+        if name in own and _SHAPELESS_SETTINGS.fullmatch(name) and _plain(saved) != _plain(own[name])
+    ]
+    if not differing:
+        return []
+    return [
+        f"The config.json of {opened.path} has {some(differing)}, so the model computes something else than it did "
+        "in training. Build it with from_pretrained, or from that config."
+    ]
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would give it back."""
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,82 +1,137 @@
-"""Metadata in any form that users give it, as a table with an entry for each item of the data set."""
+"""Metadata in any form that users give it, as a table with an entry for each item."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from explorer.base.errors import DataError
-from explorer.data.delimited import read_delimited
+from explorer.base.notes import Note, announce
+from explorer.data.file_names import is_file_name
+from explorer.data.joining import ItemFiles, join_rows
+from explorer.data.tables import FORMATS, Table, from_records, read_table
+
+MetadataKey = str | Literal[False] | None
+"""The column with the items' file names. None finds it, and False matches by position."""
 
 _STORABLE = ("string", "empty", "integer", "floating", "boolean", "date", "datetime", "time", "mixed-integer-float")
+_INDEX = "index"
 
 
-def read_metadata(metadata: Any, size: int) -> pd.DataFrame | None:
-    """Entries are matched to the data set's `size` items by position."""
+class NeedsFiles(DataError):
+    """The table cannot be matched by position, though it might be by file name."""
+
+
+def read_metadata(
+    metadata: Any,
+    size: int,
+    files: ItemFiles | None = None,
+    key: MetadataKey = None,
+    report: Callable[[list[Note]], None] = announce,
+) -> pd.DataFrame | None:
+    """A table indexed by item: joined on file names if it has them, and else matched to the `size` items by position.
+
+    `report` gets what the user must be told of how it was read.
+    """
+    check_key(key, metadata)
     if metadata is None:
         return None
-    what = "metadata"
-    if isinstance(metadata, str | os.PathLike):
-        what, table = str(metadata), _read_file(Path(metadata).expanduser(), size)
-    elif isinstance(metadata, pd.Series):
-        table = metadata.to_frame(metadata.name or "metadata")
-    elif isinstance(metadata, Mapping):
-        table = pd.DataFrame({name: _column(name, values, size) for name, values in metadata.items()}, range(size))
-    elif isinstance(metadata, pd.DataFrame):
-        table = metadata
-    elif isinstance(metadata, list) and all(isinstance(entry, Mapping) for entry in metadata):
-        table = pd.DataFrame(metadata)
-    else:
-        raise DataError(
-            f"metadata= cannot be a {type(metadata).__name__}. "
-            "Pass a DataFrame, a dict of columns, or a CSV, TSV or Parquet file."
+    is_file = isinstance(metadata, str | os.PathLike)
+    what = str(metadata) if is_file else "metadata"
+    table = read_table(Path(metadata).expanduser(), size) if is_file else Table(_as_frame(metadata, size))
+    frame, rows, notes = _with_index_as_columns(table.frame, key), None, list[Note]()
+    if files is not None and key is not False:
+        rows, notes = join_rows(frame, what, key, files, size)
+    elif key:
+        raise NeedsFiles(
+            f"metadata_key={key!r} needs the items' file names, and this data does not show them. "
+            "Return each item's path from the data set, or pass images= a list of paths."
         )
-    check_count(what, len(table), size)
-    named_index = all(name is not None and name not in table.columns for name in table.index.names)
-    table = table.reset_index(drop=not named_index)
-    table.columns = _distinct([str(name) for name in table.columns])
-    for name, column in table.items():
+    if files is not None and rows is not None:
+        frame = frame.iloc[rows].set_axis(files.items)
+    elif len(frame) != size:
+        raise NeedsFiles(_wrong_count(what, len(frame), size, table.header_line))
+    for name, column in frame.items():
         if column.dtype == object and pd.api.types.infer_dtype(column) not in _STORABLE:
-            table[name] = column.map(str, na_action="ignore")
-    return table
+            frame = frame.assign(**{name: column.map(str, na_action="ignore")})
+    report([*table.notes, *notes])
+    return frame
+
+
+def check_key(key: Any, metadata: Any) -> None:
+    if not (key is None or key is False or isinstance(key, str)):
+        raise DataError(f"metadata_key={key!r} is not a column's name. Pass a string, or False to match by position.")
+    if key and metadata is None:
+        raise DataError(f"metadata_key={key!r} names a column of metadata=, which is not given. Pass the table too.")
 
 
 def check_count(what: str, count: int, size: int) -> None:
     if count != size:
-        raise DataError(
-            f"{what} has {count:,} rows, but the data set has {size:,} items. "
-            "Give one for each item of the whole data set, in its order, also under limit= or a sampler. "
-            "For a Subset, give only its own, as in table.iloc[subset.indices]."
+        raise DataError(_wrong_count(what, count, size))
+
+
+def _wrong_count(what: str, count: int, size: int, header_line: int | None = None) -> str:
+    if header_line is not None and count == size - 1:
+        return (
+            f"{what} has {count:,} rows under its first line, but the data set has {size:,} items. "
+            "Add the missing row, or a header line with the columns' names if it has none."
         )
+    if header_line is not None and count > size:
+        return (
+            f"{what} has {count:,} rows under its header (line {header_line}), but the data set has {size:,} "
+            "items. Remove any row of units or totals, and keep one row for each item, in the data set's order."
+        )
+    return (
+        f"{what} has {count:,} rows, but the data set has {size:,} items. "
+        "Give one for each item of the whole data set, in its order, also under limit= or a sampler. "
+        "For a Subset, give only its own, as in table.iloc[subset.indices]."
+    )
 
 
-def _column(name: Any, values: Any, size: int) -> pd.Series:
+def _as_frame(metadata: Any, size: int) -> pd.DataFrame:
+    if isinstance(metadata, pd.DataFrame):
+        return metadata
+    if isinstance(metadata, pd.Series):
+        return metadata.to_frame(metadata.name or "metadata")
+    if isinstance(metadata, list) and all(isinstance(entry, Mapping) for entry in metadata):
+        return from_records(metadata)
+    if not isinstance(metadata, Mapping):
+        raise DataError(
+            f"metadata= cannot be a {type(metadata).__name__}. Pass a DataFrame, a dict of columns, or a {FORMATS} file."
+        )
+    columns = {name: _column(name, values) for name, values in metadata.items()}
+    if columns and all(len(column) and is_file_name(column.index[0]) for column in columns.values()):
+        if len(columns) > 1 and not all(column.index.is_unique for column in columns.values()):
+            raise DataError("the Series in metadata= repeat some file names. Keep one entry for each file.")
+        return pd.DataFrame(columns)
+    if len(lengths := {len(column) for column in columns.values()}) > 1:
+        for name, column in columns.items():
+            check_count(f"metadata[{name!r}]", len(column), size)
+    by_position = {name: column.reset_index(drop=True) for name, column in columns.items()}
+    return pd.DataFrame(by_position, range(lengths.pop() if lengths else size))
+
+
+def _column(name: Any, values: Any) -> pd.Series:
     if isinstance(values, str | Mapping) or not hasattr(values, "__len__"):
         raise DataError(f"metadata[{name!r}] is a {type(values).__name__}. Give a list with an entry for each item.")
-    check_count(f"metadata[{name!r}]", len(values), size)
     if hasattr(values, "detach") or getattr(values, "ndim", 1) > 1:
         values = values.tolist()
-    return pd.Series(values).reset_index(drop=True)
+    return pd.Series(values)
 
 
-def _read_file(path: Path, size: int) -> pd.DataFrame:
-    try:
-        with path.open("rb") as file:
-            start = file.read(4)
-        if start == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
-            return pd.read_parquet(path)
-        if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or start[:2] == b"\x1f\x8b" or start[:1] == b"\x80":
-            raise DataError(f"{path} is a workbook, an archive or a pickle. Save it as CSV, TSV or Parquet.")
-        return read_delimited(path, size)
-    except OSError as error:
-        raise DataError(f"cannot read the metadata {path}: {error.strerror or error}. Check the path.") from error
-    except ValueError as error:
-        raise DataError(f"cannot read the metadata {path}: {error}. Save it again as CSV, TSV or Parquet.") from error
+def _with_index_as_columns(frame: pd.DataFrame, key: MetadataKey) -> pd.DataFrame:
+    """An index is kept if it has a name, holds file names or is the key. The columns get distinct names."""
+    index = frame.index
+    if index.nlevels == 1 and index.name is None and (key == _INDEX or any(map(is_file_name, index[:5]))):
+        frame = frame.rename_axis(_INDEX if key == _INDEX or _INDEX not in frame.columns else "file")
+    named = all(name is not None and name not in frame.columns for name in frame.index.names)
+    frame = frame.reset_index(drop=not named)
+    return frame.set_axis(distinct([str(name) for name in frame.columns]), axis=1)
 
 
-def _distinct(names: list[str]) -> list[str]:
+def distinct(names: list[str]) -> list[str]:
     taken: dict[str, None] = {}
     for name in names:
         title, copy = name, 1

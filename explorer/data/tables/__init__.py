@@ -1,0 +1,7 @@
+"""Users' table files, as people, programs and spreadsheets save them. Libraries decode and parse them."""
+
+from explorer.data.tables.files import FORMATS, read_table
+from explorer.data.tables.json_lines import from_records
+from explorer.data.tables.table import Table
+
+__all__ = ["FORMATS", "Table", "from_records", "read_table"]

@@ -44,8 +44,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "lightning":
-        return _import_module("explorer.lightning")
+    if name in ("lightning", "transformers"):
+        return _import_module(f"explorer.{name}")
     if name in _HOMES:
         return getattr(_import_module(f"explorer.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'explorer' has no attribute {name!r}")

@@ -13,6 +13,7 @@ from IPython.display import display
 
 from explorer.base.errors import ExplorerError
 from explorer.base.wording import did_you_mean
+from explorer.modules.layers import POOLS
 
 _WORDS = ("layer", "method", "color", "name")
 _WORDS_OR_EXPRESSIONS = {
@@ -21,10 +22,10 @@ _WORDS_OR_EXPRESSIONS = {
     "metadata": (),
     "layers": (),
     "device": ("cpu", "cuda", "mps"),
-    "pool": ("auto", "mean", "max", "cls", "flatten"),
+    "pool": POOLS,
     "task": ("auto", "multiclass", "multilabel", "regression"),
 }
-_EXPRESSIONS = ("limit", "forward", "labels", "images", "class_names", "batch_size")
+_EXPRESSIONS = ("limit", "tokenizer", "forward", "labels", "images", "class_names", "batch_size")
 _PIECE = re.compile(r"""(?<!\w)[rbfRBF]{0,2}(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|\s+|.""")
 _USAGE = "Write %explore MODEL DATA [--checkpoint PATH], or see %explore --help."
 
@@ -48,6 +49,7 @@ class ExplorerMagics(Magics):
         --limit N           Use a seeded sample of N items.
         --color NAME        label (the default), prediction, loss, a metadata column, ...
         --name VARIABLE     Leave the session under another name.
+        --tokenizer TOK     For text: an expression that gives the model's Hugging Face tokenizer.
         --layers A,B        Capture these first, instead of the main layers.
         --pool, --task, --device, --cache, --metadata
                             Session's options, as a word, a path or an expression.

@@ -57,8 +57,8 @@ class Session:
             copy of the model.
         layers: What to capture first, as names, patterns or module types. By default, about a dozen main layers. Any
             other is captured when it is asked for.
-        pool: How an item's output becomes one row: "auto", "mean", "max", "cls", "flatten", or a function of the
-            layer's tensor.
+        pool: How an item's output becomes one row: "auto", "mean", "max", "cls", "last", "flatten", or a function
+            of the layer's tensor and, if it takes one, the token `mask`.
         limit: Use a seeded sample of this many items.
         cache: The cache's folder. By default `EXPLORER_CACHE`, or else the user's cache directory.
         forward: `forward(model, batch)`, where the model takes something other than the batch's first part.
@@ -69,6 +69,7 @@ class Session:
         metadata: More columns, with an entry for each item: a DataFrame, a dict, or a CSV, TSV or Parquet file.
         batch_size: By default the loader's, or else chosen by the size of an item.
         device: Where the model runs. By default where it is, or with `checkpoint` the best device there is.
+        tokenizer: The model's Hugging Face tokenizer, for data that is text. A SentenceTransformer needs none.
     """
 
     _open: tuple[Source, Study] | None
@@ -94,13 +95,26 @@ class Session:
         metadata: Any = None,
         batch_size: int | None = None,
         device: str | torch.device | None = None,
+        tokenizer: Any = None,
     ) -> None:
         # Imported here so that a saved session opens without torch.
         from explorer.recording.capture_options import CaptureOptions
         from explorer.sources.live_setup import start_source
 
         options = CaptureOptions(
-            layers, pool, forward, labels, images, task, class_names, metadata, limit, batch_size, device, cache
+            layers,
+            pool,
+            forward,
+            labels,
+            images,
+            task,
+            class_names,
+            metadata,
+            limit,
+            batch_size,
+            device,
+            cache,
+            tokenizer,
         )
         start = functools.partial(start_source, model, data, options, checkpoint)
         self._begin(start(), functools.partial(start, fresh=True))

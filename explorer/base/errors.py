@@ -32,3 +32,7 @@ class ProjectionError(ExplorerError):
 
 class StoreError(ExplorerError):
     """The cache, a saved session or an export cannot be read or written."""
+
+
+class LibraryMissing(ExplorerError, ImportError):
+    """An optional library is not installed. Also an ImportError, which is what code with optional imports catches."""

@@ -13,7 +13,7 @@ from explorer.base.notes import Note
 from explorer.data.batch import Batch
 from explorer.modules.trees import describe, fields, first_tensor, shape_of
 
-_LABEL_KEYS = (
+LABEL_KEYS = (
     "label",
     "labels",
     "target",
@@ -79,7 +79,7 @@ def find_optionals(sample: Sequence[Batch], signature: Signature) -> Optionals:
     size, inputs = len(sample[0]), first_tensor(main_input(parts))
 
     def has_place(key: Any) -> bool:
-        if str(key).lower() in _LABEL_KEYS:  # Targets for each token are what a decoder's input is made from.
+        if str(key).lower() in LABEL_KEYS:  # Targets for each token are what a decoder's input is made from.
             return key in signature.names and not _may_be_labels(parts[key], size, inputs)
         return key in signature.names or (signature.any_keyword and parts[key].ndim > 1)
 
@@ -92,8 +92,8 @@ def unused_entries(sample: Sequence[Batch], signature: Signature, optionals: Opt
     if not (spare := [key for key in _spare_keys(sample, signature) if key not in optionals]):
         return []
     given = [*_required_keys(parts, signature, parts)[1], *optionals.values()]
-    free = [name for name in signature.optional_inputs if name not in given and name.lower() not in _LABEL_KEYS]
-    unused = [key for key in spare if key != label and str(key).lower() not in _LABEL_KEYS]
+    free = [name for name in signature.optional_inputs if name not in given and name.lower() not in LABEL_KEYS]
+    unused = [key for key in spare if key != label and str(key).lower() not in LABEL_KEYS]
     how = "Pass forward=lambda model, batch: ... if the model needs it"
     notes = []
     for key in unused:
@@ -134,7 +134,7 @@ def label_key(
     inputs = main_input(sample.content, used)
     if 0 not in parts:
         lowered = {str(key).lower(): key for key in parts}
-        keys = [lowered[name] for name in _LABEL_KEYS if name in lowered][:1]
+        keys = [lowered[name] for name in LABEL_KEYS if name in lowered][:1]
     else:
         keys = [key for key in list(parts)[signature.required :] if key not in optionals]
         if own_forward:
@@ -168,7 +168,7 @@ def _required_keys(parts: dict[Any, Any], signature: Signature, batch: Any) -> t
     if (key := _input_key(parts)) is None:
         raise DataError(
             f"cannot tell which part of the batch {describe(batch)} the model takes. "
-            "Pass forward=lambda model, batch: model(batch[...])."
+            "Pass forward=lambda model, batch: model(batch[...]), or for text tokenizer=."
         )
     return [key], [name for name in signature.names[1 : signature.required] if name in parts and name != key]
 
@@ -218,7 +218,7 @@ def _next_optional(signature: Signature, optionals: Optionals) -> str | None:
     """The argument that one more entry of a tuple would fill, if that may take an input."""
     at = signature.required + len(optionals)
     name = signature.names[at] if at < len(signature.names) else ""
-    return name if name in signature.optional_inputs and name.lower() not in _LABEL_KEYS else None
+    return name if name in signature.optional_inputs and name.lower() not in LABEL_KEYS else None
 
 
 def _are_lengths(sample: Sequence[Batch], key: int, *, sure: bool) -> bool:
@@ -236,7 +236,7 @@ def _outline(entry: Tensor) -> str:
 
 def _keywords(parts: dict[Any, Any], signature: Signature) -> list[str]:
     inputs = [
-        key for key in parts if str(key).lower() not in _LABEL_KEYS or key in signature.names[: signature.required]
+        key for key in parts if str(key).lower() not in LABEL_KEYS or key in signature.names[: signature.required]
     ]
     if not signature.names and signature.any_keyword:
         tensors = [key for key in inputs if isinstance(parts[key], Tensor)]
@@ -247,7 +247,7 @@ def _keywords(parts: dict[Any, Any], signature: Signature) -> list[str]:
 
 def _input_key(parts: dict[Any, Any]) -> Any:
     lowered = {str(key).lower(): key for key in parts}
-    tensors = [key for name, key in lowered.items() if name not in _LABEL_KEYS and len(shape_of(parts[key])) > 1]
+    tensors = [key for name, key in lowered.items() if name not in LABEL_KEYS and len(shape_of(parts[key])) > 1]
     return next((lowered[name] for name in _INPUT_KEYS if name in lowered), tensors[0] if len(tensors) == 1 else None)
 
 

@@ -10,14 +10,15 @@ from torch.utils.data import default_collate
 
 from explorer.base.hashing import digest
 from explorer.data.batch import Collate, copy_item, item_size
+from explorer.data.token_padding import pad_if_ragged
 from explorer.modules.trees import leaves, own_copy, shape_of
 
 
 def collate(items: Sequence[Any]) -> Any:
-    """Like torch's default, but a list of numbers is a vector, and a column that has gaps stays a list."""
+    """Like torch's default, but a list of numbers is a vector, tokens are padded, and other gaps make a list."""
     first = items[0]
     if isinstance(first, Mapping):
-        return {key: collate([item[key] for item in items]) for key in first}
+        return pad_if_ragged({key: collate([item[key] for item in items]) for key in first})
     if isinstance(first, tuple | list) and not (isinstance(first, list) and _is_vector(first)):
         columns = [collate(column) for column in zip(*items, strict=True)]
         return type(first)(*columns) if hasattr(first, "_fields") else columns

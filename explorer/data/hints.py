@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.data.labels import ClassNames
+from explorer.data.labels import ClassNames, Task
 from explorer.data.thumbnails import Normalization
 
 _CHILD_ATTRIBUTES = (
@@ -40,6 +40,16 @@ def find_model_class_names(modules: Iterable[Any], width: int) -> list[str] | No
         if named and names != [f"LABEL_{output}" for output in range(width)]:  # What transformers fills in.
             return [str(name) for name in names or ()]
     return None
+
+
+def find_model_task(config: Any, width: int) -> Task | None:
+    """What a Hugging Face config says of `width` logits, if it has a label for each."""
+    if len(getattr(config, "id2label", None) or ()) != width:
+        return None
+    problem = getattr(config, "problem_type", None)
+    if problem == "multi_label_classification":
+        return "multilabel"
+    return "regression" if problem == "regression" or width == 1 else "multiclass"
 
 
 def find_normalization(origin: Any) -> Normalization | None:

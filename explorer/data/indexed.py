@@ -22,6 +22,7 @@ from explorer.data.collating import collate, collate_and_keep, keeps_order
 from explorer.data.feed import SAMPLE_SIZE, choose, default_batch_size, empty, probe_rows
 from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
+from explorer.data.token_padding import pad_if_ragged
 from explorer.modules.trees import describe, first_tensor, leaves, map_leaves, own_copy
 
 _PROBE = -1
@@ -52,7 +53,7 @@ class Columns:
                 return column.detach().index_select(0, torch.from_numpy(items).to(column.device))
             return own_copy(column[items]) if _is_numeric(column) else collate([column[at] for at in items.tolist()])
 
-        return map_leaves(cut, self.tree)
+        return pad_if_ragged(map_leaves(cut, self.tree))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from explorer.data.batch import Batch
 from explorer.data.batch_roles import main_input
 from explorer.data.feed import Feed
 from explorer.data.labels import as_array
-from explorer.data.texts import texts_of_batch, texts_of_tokens
+from explorer.data.texts import texts_of_batch, texts_of_columns, texts_of_tokens
 from explorer.data.thumbnails import ThumbnailMaker
 from explorer.data.user_arrays import take
 from explorer.modules.trees import describe, first_tensor, own_copy, to_device
@@ -37,6 +37,7 @@ class DetailReader:
     """`labels` and `images` are the user's: arrays over the data set, functions of a batch, or None.
 
     Without `labels`, `label_entry` gives the part of a batch that holds them, where one is known to.
+    `texts_in` gives the columns of a batch that the model reads as text.
     """
 
     def __init__(
@@ -46,11 +47,12 @@ class DetailReader:
         used: Collection[Any],
         labels: Any,
         images: Any,
-        forward: Any,
+        tokenizer: Any,
+        texts_in: Callable[[Any], dict[Any, list[str]]],
     ) -> None:
         sample = feed.sample()
         self._labels, self._images, self._used, self._label_entry = labels, images, used, label_entry
-        self._tokenizer = hints.find_tokenizer(feed.origin, forward)
+        self._tokenizer, self._texts_in = tokenizer, texts_in
         pictures = [self._pictures(batch) for batch in sample]
         self._thumbnail_maker = None
         if all(part is not None for part in pictures):
@@ -76,6 +78,8 @@ class DetailReader:
         if self._images is not None:
             given = self._given_images(batch)
             return None if isinstance(given[0], str | os.PathLike) else given
+        if self._texts_in(batch.content):
+            return None
         part = main_input(batch.content, self._used)
         if isinstance(part, list | tuple) and not isinstance(part, torch.nn.utils.rnn.PackedSequence):
             if len(part) == len(batch) and not isinstance(part[0], str) and np.ndim(part[0]) > 0:
@@ -90,6 +94,8 @@ class DetailReader:
     def _texts(self, batch: Batch) -> Sequence[str] | None:
         if self._images is not None and self._thumbnail_maker is None:
             return [str(text) for text in self._given_images(batch)]
+        if columns := self._texts_in(batch.content):
+            return texts_of_columns(columns)
         if texts := batch.texts or texts_of_batch(batch.content, len(batch)):
             return texts
         tokens = main_input(batch.content, self._used)

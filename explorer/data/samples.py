@@ -71,6 +71,8 @@ class Annotations:
     """An entry for each item of the data set."""
     model_names: Sequence[str] | None = None
     """What the model calls its outputs."""
+    model_task: Task | None = None
+    """What the model says that its outputs are, which counts where there are no labels to tell."""
 
     @property
     def class_order(self) -> ClassOrder:
@@ -91,6 +93,8 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     task, given, order = annotations.task, annotations.class_names, annotations.class_order
     width = None if rows.outputs is None else rows.outputs.shape[1]
     labels = None if rows.labels is None else read_labels(rows.labels, task, width)
+    if labels is None and task == "auto" and rows.outputs is not None:
+        task = annotations.model_task or task
     predictions, note = _predictions(rows, labels, task, order)
     if predictions is not None:
         labels = predictions.labels
@@ -98,6 +102,8 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     named = name_classes(classes, order.names)
     if named is None and predictions is not None and order.model_names and all(isinstance(c, str) for c in classes):
         named = list(classes)
+    if named is None and predictions is not None and order.names is None and classes:
+        named = name_classes(classes, order.model_names)
     if given is not None and named is None:
         raise DataError(
             f"class_names= has {len(given):,} names, which do not cover the classes {classes[0]!r} to {classes[-1]!r}. "

@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from packaging.version import Version
 
-from explorer.base.errors import ExplorerError
+from explorer.base.errors import ExplorerError, LibraryMissing
 
 OLDEST_TORCH = "2.1"
 OLDEST_LIGHTNING = "2.2"
 
 _NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
-
-
-class LightningMissing(ExplorerError, ImportError):
-    """Lightning is not installed. Also an ImportError, which is what code with optional imports catches."""
 
 
 def check_versions(trainer: Any) -> None:
@@ -47,7 +43,7 @@ def _import_namespaces() -> list[ModuleType]:
         except Exception as error:  # A stale install of one name must not block the other.
             errors.append(error)
     if not modules:
-        raise LightningMissing(
+        raise LibraryMissing(
             f"explorer.lightning needs Lightning, which could not be imported ({errors[0]}). "
             "Install it with: pip install lightning"
         ) from errors[0]

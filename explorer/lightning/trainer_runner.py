@@ -12,16 +12,18 @@ from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
 from explorer.data.kinds import as_data_module
 from explorer.lightning.compat import namespace
+from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.distributed.rank_runner import RankRunner
-from explorer.recording.runner import Forward
 
 
 class TrainerRunner(RankRunner):
     """Goes through the strategy's wrapper, the module's batch hooks and the trainer's precision."""
 
-    def __init__(self, trainer: Any, forward: Forward | None, data: Any) -> None:
+    def __init__(self, trainer: Any, options: CaptureOptions, data: Any) -> None:
         data_module = as_data_module(data) or trainer.datamodule
-        super().__init__(trainer.strategy.model, forward, data_module, "" if forward else _only_network(trainer))
+        super().__init__(
+            trainer.strategy.model, options, data_module, "" if options.forward else _only_network(trainer)
+        )
         self.device = trainer.strategy.root_device
         self._trainer = trainer
 

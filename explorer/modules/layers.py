@@ -12,8 +12,8 @@ INPUT = "(input)"
 OUTPUT = "(output)"
 RECEIVED = ":input"
 
-Pool: TypeAlias = str | Callable[[Any], Any]
-POOLS = ("auto", "mean", "max", "cls", "flatten")
+Pool: TypeAlias = str | Callable[..., Any]
+POOLS = ("auto", "mean", "max", "cls", "last", "flatten")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Layer:
     """One item's output before pooling."""
     main: bool = False
     """Whether it is one of the dozen or so that the first pass captures."""
+    auto_pooling: str = ""
+    """What `pool="auto"` does with it, such as "last token". Empty where that is not known."""
 
 
 def call_name(module: str, number: int) -> str:

@@ -48,7 +48,7 @@ def hides_its_calls(module: nn.Module) -> bool:
 
 
 def unwrap(model: nn.Module) -> nn.Module:
-    """The model inside DDP and compile wrappers. An FSDP wrapper stays, since only it can run the weights."""
+    """The model inside DDP, DeepSpeed and compile wrappers. An FSDP wrapper stays, since only it can run the weights."""
     while (inner := _wrapped(model)) in ("module", "_orig_mod"):
         model = model.get_submodule(inner)
     return model
@@ -83,7 +83,8 @@ def outermost(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> list[tup
 
 
 def _is_replicated(module: nn.Module) -> bool:
-    return isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    is_engine = type(module).__name__ == "DeepSpeedEngine"  # By name, since DeepSpeed need not be installed.
+    return is_engine or isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
 
 
 def _wrapped(module: nn.Module) -> str | None:

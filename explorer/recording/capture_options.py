@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import pandas as pd
 import torch
 
 from explorer.base.errors import DataError, ExplorerError
@@ -19,6 +20,7 @@ from explorer.modules.layers import Pool
 from explorer.modules.selectors import Selectors
 from explorer.recording.pooling import check_pool
 from explorer.recording.runner import Forward
+from explorer.recording.text_input import check_tokenizer
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class CaptureOptions:
     batch_size: int | None = None
     device: Any = None
     cache: Any = None
+    tokenizer: Any = None
 
     @classmethod
     def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
@@ -54,11 +57,14 @@ class CaptureOptions:
 
     def __post_init__(self) -> None:
         check_pool(self.pool)
+        check_tokenizer(self.tokenizer)
         Annotations(self.task, self.class_names)
         if self.forward is not None and not callable(self.forward):
             raise DataError("forward= takes a function, such as lambda model, batch: model(batch[0]).")
 
     def open(self, data: Any) -> Feed:
+        if isinstance(data, pd.DataFrame) and self.forward is None and len(data.select_dtypes(["object", "string"]).T):
+            data = dict(data.items())  # Text and labels are known by their columns' names.
         return open_feed(data, limit=self.limit, batch_size=self.batch_size)
 
     def check_device(self, actual: torch.device) -> None:

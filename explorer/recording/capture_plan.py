@@ -10,62 +10,81 @@ from explorer.base.notes import Note
 from explorer.data import hints
 from explorer.data.batch_roles import label_key, unused_entries
 from explorer.data.feed import Feed
-from explorer.data.labels import as_array
+from explorer.data.labels import Task, as_array
 from explorer.data.samples import Annotations, RowData, Samples, make_samples
 from explorer.data.user_arrays import check_given
 from explorer.modules.layers import OUTPUT, Layer, resolve
 from explorer.modules.selectors import Selectors, select_layers
+from explorer.modules.trees import fields
 from explorer.modules.wrappers import type_name
 from explorer.recording.capture_options import CaptureOptions
+from explorer.recording.causality import last_token_layers
 from explorer.recording.checks.splitting import Splitter, refuse_unmarked_padding
 from explorer.recording.layer_recorder import is_vector
+from explorer.recording.pooling import describe_auto
 from explorer.recording.runner import Runner
 from explorer.recording.survey.main_layers import main_layers
 from explorer.recording.survey.probing import survey
+from explorer.recording.text_input import model_config
 
 
 class CapturePlan:
-    """Making one runs the model on a few items. It keeps no hold of the model."""
+    """Making one runs the model on a few items. It keeps no hold of the model.
 
-    def __init__(self, runner: Runner, feed: Feed, options: CaptureOptions) -> None:
+    `causal` has the layers that `pool="auto"` takes at the last token, if another checkpoint of the run has settled it.
+    """
+
+    def __init__(self, runner: Runner, feed: Feed, options: CaptureOptions, causal: set[str] | None = None) -> None:
         self.feed, self.options = feed, options
         check_given("labels", options.labels, feed.total)
         check_given("images", options.images, feed.total)
         self.title = type_name(runner.layers[""])
         with runner.evaluating():
             sample = [runner.transferred(batch) for batch in feed.sample()]
-            runner.choose_optionals(sample, feed.probes()[0])
-            self.optionals = runner.optionals
+            runner.choose_calling(sample, feed.probes()[0])
+            self.calling = runner.calling
             self.survey = survey(runner, feed.probes())
             if not self.survey.mask_sites:
                 refuse_unmarked_padding(feed.sample())
+            self.causal = last_token_layers(runner, self.survey, feed.probes()[0]) if causal is None else causal
             self.splitter = Splitter(self.survey)
             ragged = self.splitter.try_out(runner, feed.probes(), feed.sample())
         self.ragged = set(self.survey.layouts) if feed.ragged() else ragged
 
-        signature, own_forward = runner.signature, options.forward is not None
-        found, why_not = label_key(sample[0], signature, self.optionals, self.survey.used, own_forward=own_forward)
+        texts = runner.texts_in(sample[0].content)
+        signature, own_forward = runner.signature, options.forward is not None or bool(texts)
+        found, why_not = label_key(
+            sample[0], signature, self.calling.optionals, {*self.survey.used, *texts}, own_forward=own_forward
+        )
         self.label_key: Any = found if options.labels is None else None
         self._label_note = why_not if options.labels is None else ""
-        self._notes = [] if own_forward else unused_entries(sample, signature, self.optionals, self.label_key)
+        self._notes = [] if own_forward else unused_entries(sample, signature, self.calling.optionals, self.label_key)
+        if texts and 0 not in texts and len(fields(sample[0].content)) > len(texts) + (found is not None):
+            self._notes.append(Note(f"The model reads the text in {' and '.join(map(repr, texts))}."))
         output = self.survey.layouts.get(OUTPUT)
         self.outputs = math.prod(output.shape) if output is not None and is_vector(output.shape) else None
         """How many scores the model gives an item."""
         self._model_names = hints.find_model_class_names(runner.layers.values(), self.outputs) if self.outputs else None
+        self._model_task: Task | None = "multiclass" if self._model_names and self.outputs != 1 else None
+        if self.outputs and (self._model_names or self.survey.paths[OUTPUT][-1:] == ("logits",)):
+            self._model_task = hints.find_model_task(model_config(runner.model), self.outputs) or self._model_task
 
         calls = [call for call in self.survey.calls if call.name in self.survey.layouts]
         if not calls:
             raise LayerError("no layer of the model gives a row for each item. Check the data's batches and forward=.")
         self._types = {call.name: call.type for call in calls}
         self._classes = {name: type(module) for name, module in runner.layers.items()}
-        self.main, self.default_layer = main_layers(self.survey)
+        self.main, self.default_layer = main_layers(self.survey, runner.layers)
         if options.layers is not None:
             if not (asked := self.select(options.layers)):
                 raise LayerError("layers= is empty. Name at least one layer, or leave it out.")
             self.main = self.in_order(asked)
         if self.default_layer not in self.main:
             self.default_layer = self.main[-1]
-        self.layers = [Layer(c.name, c.type, self.survey.layouts[c.name].shape, c.name in self.main) for c in calls]
+        self.layers = [
+            Layer(c.name, c.type, self.survey.layouts[c.name].shape, c.name in self.main, self._auto_pooling(c.name))
+            for c in calls
+        ]
 
     @property
     def note(self) -> str:
@@ -86,7 +105,9 @@ class CapturePlan:
         annotations = annotations or self.options.annotations(self.feed, rows.total)
         if self.options.labels is not None and not callable(self.options.labels):
             rows = dataclasses.replace(rows, labels=as_array(self.options.labels)[rows.items])
-        return make_samples(rows, dataclasses.replace(annotations, model_names=self._model_names))
+        return make_samples(
+            rows, dataclasses.replace(annotations, model_names=self._model_names, model_task=self._model_task)
+        )
 
     def notes(self, samples: Samples) -> list[Note]:
         """On how the batches and the classes were read."""
@@ -101,6 +122,10 @@ class CapturePlan:
 
     def select(self, layers: Selectors) -> list[str]:
         return select_layers(layers, self._types, self.resolve, self._classes)
+
+    def _auto_pooling(self, name: str) -> str:
+        ragged = name in self.ragged or name in self.survey.masks
+        return describe_auto(self.survey.layouts[name], ragged=ragged, causal=name in self.causal)
 
     def in_order(self, names: Sequence[str]) -> list[str]:
         wanted = set(names)

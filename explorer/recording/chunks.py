@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.data.batch import Batch
+from explorer.data.hints import find_tokenizer
 from explorer.data.labels import as_array
 from explorer.data.predictions import label_outputs
 from explorer.data.reader import DetailReader, RowDetails
@@ -52,9 +53,11 @@ class ChunkMaker:
     ) -> None:
         options = plan.options
         self.layers, pool = later or (plan.main, options.pool)
-        runner.optionals = plan.optionals
+        runner.calling = plan.calling
+        # Without scores to keep, a language model is spared its head. FSDP must see each forward pass to its end.
+        stop_early = bool(later) or (plan.outputs is None and not runner.sharded)
         self._recorder = LayerRecorder(
-            runner, plan.survey, self.layers, pool, ragged=plan.ragged, stop_early=bool(later)
+            runner, plan.survey, self.layers, pool, ragged=plan.ragged, causal=plan.causal, stop_early=stop_early
         )
         self._checked = CheckedRecorder(runner, plan.survey, self._recorder, plan.splitter, unchecked)
         self.read_details: Callable[[Batch], RowDetails] = lambda batch: RowDetails(None, None, None)
@@ -65,8 +68,9 @@ class ChunkMaker:
             return fields(runner.transferred(batch).content)[plan.label_key]
 
         entry = None if plan.label_key is None else label_entry
+        tokenizer = options.tokenizer or find_tokenizer(plan.feed.origin, options.forward)
         self.read_details = DetailReader(
-            plan.feed, entry, plan.survey.used, options.labels, options.images, options.forward
+            plan.feed, entry, plan.survey.used, options.labels, options.images, tokenizer, runner.texts_in
         ).read
         self._order = plan.class_annotations().class_order
         given = options.labels is not None and not callable(options.labels) and is_wide(plan)

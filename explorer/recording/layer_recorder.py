@@ -56,9 +56,10 @@ class LayerRecorder:
         pool: Pool,
         *,
         ragged: Collection[str],
+        causal: Collection[str],
         stop_early: bool = False,
     ) -> None:
-        self.layers, self.pool = list(layers), pool
+        self.layers, self.pool, self._causal = list(layers), pool, causal
         self._runner, self._survey, self._ragged, self._stop_early = runner, survey, ragged, stop_early
         self._mask_calls = {site.call for site in survey.mask_sites if site.call is not None}
         calls = {name.removesuffix(RECEIVED) for name in layers if name not in (INPUT, OUTPUT)} | self._mask_calls
@@ -117,9 +118,10 @@ class LayerRecorder:
         try:
             mask = self._mask_for(name, tensor) if mask is None else mask
             ragged = name in self._ragged or name in self._survey.masks
-            self._recording.rows[name] = (
-                pool_rows(name, tensor, layout, self._size, self.pool, mask, ragged=ragged).cpu().numpy()
+            rows = pool_rows(
+                name, tensor, layout, self._size, self.pool, mask, ragged=ragged, causal=name in self._causal
             )
+            self._recording.rows[name] = rows.cpu().numpy()
         except LayerError as error:
             self._recording.failures[name] = error
 

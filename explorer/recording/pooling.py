@@ -2,15 +2,19 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from explorer.base.errors import LayerError
+from explorer.data.batch_roles import Signature
 from explorer.modules.layers import POOLS, Pool
 from explorer.modules.trees import describe
 from explorer.recording.survey.axes import ItemAxes, as_float
 
+_GRID = "grid"
 _FEATURES = 1024
 _SMALL_MAP = 1 << 16
 
@@ -21,19 +25,31 @@ def check_pool(pool: Pool) -> None:
 
 
 def pool_rows(
-    name: str, tensor: Tensor, layout: ItemAxes, size: int, pool: Pool, mask: Tensor | None, *, ragged: bool
+    name: str,
+    tensor: Tensor,
+    layout: ItemAxes,
+    size: int,
+    pool: Pool,
+    mask: Tensor | None,
+    *,
+    ragged: bool,
+    causal: bool = False,
 ) -> Tensor:
     """(size, features) in float32, sharing no memory with `tensor`, which a later in-place operation may overwrite."""
     if callable(pool):
-        return _by_function(name, as_float(tensor).clone(), size, pool)
+        items, axis = layout.items_first(tensor, size), mask_axis(layout)
+        if mask is None and items is not None and axis is not None:
+            mask = torch.ones(size, items.shape[axis + 1], dtype=torch.bool, device=tensor.device)
+        return _by_function(name, as_float(tensor).clone(), size, pool, mask)
     values = layout.items_first(as_float(tensor), size)
     if values is None:
         raise LayerError(
             f"layer {name!r} gave {list(tensor.shape)} for a batch of {size} items, so its rows would not match them. "
             "Check that the collate function drops no items, or pass batch_size=1."
         )
-    pooled = _by_name(name, values, layout, pool, mask, ragged)
-    pooled = pooled.reshape(size, -1)
+    if pool == "auto":
+        pool = _auto(layout, values.shape[1:], ragged=ragged or mask is not None, causal=causal)
+    pooled = _by_name(name, values, layout, pool, mask).reshape(size, -1)
     return pooled.clone() if pooled.untyped_storage().data_ptr() == values.untyped_storage().data_ptr() else pooled
 
 
@@ -42,14 +58,43 @@ def mask_axis(layout: ItemAxes) -> int | None:
     return 1 - layout.channel if len(layout.shape) == 2 and layout.channel is not None else None
 
 
-def _by_function(name: str, tensor: Tensor, size: int, pool: Pool) -> Tensor:
-    assert callable(pool)
+def call_pool(function: Callable[..., Any], tensor: Tensor, mask: Tensor | None) -> Any:
+    """The user's function gets the mask too if it has an argument named for one, or needs a second."""
+    signature = Signature.of(function.forward if isinstance(function, torch.nn.Module) else function)
+    named = next((name for name in signature.names[1:] if name in ("mask", "attention_mask")), None)
+    mask = None if mask is None else mask.clone()
+    if named is not None:
+        return function(tensor, **{named: mask})
+    return function(tensor, mask) if signature.required == 2 else function(tensor)
+
+
+def describe_auto(layout: ItemAxes, *, ragged: bool, causal: bool) -> str:
+    """What `pool="auto"` does with this layer, in words for the view."""
+    how, channel = _auto(layout, layout.shape, ragged=ragged, causal=causal), _channel(layout)
+    if how == "flatten" or channel is None:
+        return "whole"
+    if _has_tokens(layout, channel):
+        return "last token" if how == "last" else "mean of tokens"
+    space = layout.shape[:channel] + layout.shape[channel + 1 :]
+    grid = _grid(layout.shape[channel], space) if how == _GRID else (1,)
+    return "whole" if grid == space else "mean" if math.prod(grid) == 1 else f"{' × '.join(map(str, grid))} grid"
+
+
+def _auto(layout: ItemAxes, shape: Sequence[int], *, ragged: bool, causal: bool) -> str:
+    if len(shape) <= 1 or (math.prod(shape) <= _FEATURES and not (ragged and layout.channel is not None)):
+        return "flatten"
+    if causal:
+        return "last"
+    return "mean" if ragged or _has_tokens(layout, _channel(layout)) else _GRID
+
+
+def _by_function(name: str, tensor: Tensor, size: int, pool: Callable[..., Any], mask: Tensor | None) -> Tensor:
     try:
-        rows = as_float(torch.as_tensor(pool(tensor)))
+        rows = as_float(torch.as_tensor(call_pool(pool, tensor, mask)))
     except Exception as error:
         raise LayerError(
             f"pool= failed on {describe(tensor)} from layer {name!r} ({type(error).__name__}: {error}). "
-            "It gets the layer's tensor as it is."
+            "It gets the layer's tensor as it is and, if it takes one, a mask: None for a layer without tokens."
         ) from error
     if (size > 1 and rows.shape[:1] != (size,)) or not rows.numel():  # The function may squeeze a batch of one.
         raise LayerError(
@@ -59,17 +104,10 @@ def _by_function(name: str, tensor: Tensor, size: int, pool: Pool) -> Tensor:
     return rows.reshape(size, -1)
 
 
-def _by_name(name: str, values: Tensor, layout: ItemAxes, pool: str, mask: Tensor | None, ragged: bool) -> Tensor:
+def _by_name(name: str, values: Tensor, layout: ItemAxes, pool: str, mask: Tensor | None) -> Tensor:
     if values.ndim <= 2 or pool == "flatten":
         return values
-    if (
-        pool == "auto"
-        and values[0].numel() <= _FEATURES
-        and mask is None
-        and not (ragged and layout.channel is not None)
-    ):
-        return values
-    channel = _picture_channel(layout.shape) if layout.channel is None else layout.channel
+    channel = _channel(layout)
     if channel is None:
         if sum(size > 1 for size in layout.shape) <= 1:
             return values
@@ -77,16 +115,19 @@ def _by_name(name: str, values: Tensor, layout: ItemAxes, pool: str, mask: Tenso
             f"cannot tell which axis of layer {name!r}, {list(layout.shape)} an item, holds the channels. "
             'Pass pool="flatten", or a function such as pool=lambda x: x.mean(1).'
         )
-    tokens = layout.fold is not None or (values.ndim == 3 and channel == 1)
     values = values.movedim(channel + 1, 1)
-    if pool == "cls":
-        if not tokens or (layout.fold == "items first" and values.ndim > 3):
+    if pool in ("cls", "last"):
+        if not _has_tokens(layout, channel) or (layout.fold == "items first" and values.ndim > 3):
+            which = "first" if pool == "cls" else "last"
             raise LayerError(
-                f'pool="cls" takes the first token, but layer {name!r} is a feature map. Pass pool="mean".'
+                f'pool="{pool}" takes the {which} token, but layer {name!r} is a feature map. Pass pool="mean".'
             )
-        first = torch.zeros(len(values), dtype=torch.long) if mask is None else mask.int().argmax(1)
-        return values.flatten(2)[torch.arange(len(values)), :, first]
-    if pool == "auto" and not tokens and mask is None and not ragged:
+        values = values.flatten(2)
+        if mask is None:
+            return values[:, :, 0 if pool == "cls" else -1]
+        at = mask.int().argmax(1) if pool == "cls" else mask.cumsum(1).argmax(1)
+        return values[torch.arange(len(values)), :, at]
+    if pool == _GRID:
         return _to_grid(values)
     if mask is None:
         within = tuple(range(2, values.ndim))
@@ -97,9 +138,15 @@ def _by_name(name: str, values: Tensor, layout: ItemAxes, pool: str, mask: Tenso
     return values.masked_fill(padding, 0).sum(2) / mask.sum(1, keepdim=True).clamp(min=1)
 
 
-def _picture_channel(shape: tuple[int, ...]) -> int | None:
-    """For inputs that no convolution or linear map has placed."""
-    ends = [axis for axis in (0, 2) if len(shape) == 3 and shape[axis] in (1, 3, 4)]
+def _has_tokens(layout: ItemAxes, channel: int | None) -> bool:
+    return layout.fold is not None or (len(layout.shape) == 2 and channel == 1)
+
+
+def _channel(layout: ItemAxes) -> int | None:
+    """Where no convolution or linear map has placed it, a picture's is known by its size."""
+    if layout.channel is not None:
+        return layout.channel
+    ends = [axis for axis in (0, 2) if len(layout.shape) == 3 and layout.shape[axis] in (1, 3, 4)]
     return ends[0] if len(ends) == 1 else None
 
 

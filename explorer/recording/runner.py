@@ -15,13 +15,26 @@ from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
 from explorer.data.batch_roles import Optionals, Signature, arguments, find_optionals, main_input
 from explorer.data.seeding import seeded
+from explorer.data.texts import texts_of_batch
 from explorer.modules.fsdp import is_sharded
-from explorer.modules.trees import describe, map_leaves, to_device
+from explorer.modules.offloading import execution_device
+from explorer.modules.trees import describe, first_tensor, map_leaves, to_device
 from explorer.modules.wrappers import compiled_child, named_layers, unwrap
+from explorer.recording.text_input import TextInput, decoder_start_token
 from explorer.recording.transfer_hooks import TransferHooks
 
 T = TypeVar("T")
 Forward = Callable[[Any, Any], Any]
+_NEEDS_TOKENIZER = "The data is text: pass the model's tokenizer as tokenizer= (--tokenizer in %explore)."
+
+
+@dataclasses.dataclass(frozen=True)
+class Calling:
+    """How a batch becomes the model's arguments, where the user gave no `forward`."""
+
+    optionals: Optionals = dataclasses.field(default_factory=dict)
+    decoder_start: int | None = None
+    """The one token that an encoder-decoder's decoder is given, where it fails without any."""
 
 
 class Runner:
@@ -39,18 +52,20 @@ class Runner:
         original: nn.Module | None = None,
         data_module: Any = None,
         network: str = "",
+        tokenizer: Any = None,
     ) -> None:
         self.model = unwrap(model)
         self.original = original
         self.forward = forward
         self.layers = named_layers(self.model)
         self.signature = Signature.of(self.layers[network].forward)
-        self.optionals: Optionals = {}
+        self.text = TextInput(self.layers[network], tokenizer)
+        self.calling = Calling()
         self.transfer_hooks = TransferHooks(self.layers[""], data_module)
         tensors = [*self.model.parameters(), *self.model.buffers()]
-        self.device = device or (tensors[0].device if tensors else torch.device("cpu"))
+        self.device = device or execution_device(self.model) or (tensors[0].device if tensors else torch.device("cpu"))
         self._dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.get_default_dtype())
-        self._sharded, self._network = is_sharded(self.model), network
+        self.sharded, self._network = is_sharded(self.model), network
 
     def evaluating(self) -> Cleanup:
         """For `with`: eval mode with no gradients, compiling or fused paths. All is put back, whatever happens."""
@@ -60,18 +75,26 @@ class Runner:
             cleanup.enter(torch.inference_mode(False))
             cleanup.enter(torch.no_grad())
             _turn_off_fused_paths(self.model, cleanup)
-            if not self._sharded:  # FSDP casts buffers when it first runs, and that must last.
+            if not self.sharded:  # FSDP casts buffers when it first runs, and that must last.
                 _keep_buffers(self.model, cleanup)
             _set_eval_mode(self.model, cleanup)
 
         return Cleanup().start(change)
 
-    def choose_optionals(self, sample: Sequence[Batch], probe: Batch) -> None:
+    def choose_calling(self, sample: Sequence[Batch], probe: Batch) -> None:
         """Give the model every entry of the `transferred` sample that it has a place for, unless it fails on them."""
-        if self.forward is None:
-            self.optionals = find_optionals(sample, self.signature)
-            if self.optionals and self.attempt(lambda: [self.run(probe)]) is None:
-                self.optionals = {}
+        if self.forward is not None:
+            return
+        optionals = {} if self.texts_in(sample[0].content) else find_optionals(sample, self.signature)
+        starts = dict.fromkeys([None, decoder_start_token(self.model)])
+        ways = [Calling(entries, start) for entries in ([optionals, {}] if optionals else [{}]) for start in starts]
+        for self.calling in ways:
+            if self.calling is ways[-1] or self.attempt(lambda: [self.run(probe)]) is not None:
+                return
+
+    def texts_in(self, content: Any) -> dict[Any, list[str]]:
+        """The columns of a batch that are tokenized for the model."""
+        return {} if self.forward is not None else self.text.columns(content)
 
     def attempt(self, work: Callable[[], T]) -> T | None:
         """The result of work on which the model may fairly fail, or None if it does."""
@@ -104,8 +127,14 @@ class Runner:
     def _call(self, model: nn.Module, content: Any) -> Any:
         if self.forward is not None:
             return self.forward(model, content)
-        args, kwargs = map_leaves(self._cast, arguments(content, self.signature, self.optionals))
-        return (model.get_submodule(self._network) if self._network else model)(*args, **kwargs)
+        if texts := self.texts_in(content):
+            args, kwargs = self.text.arguments(content, self.signature, self.device)
+        else:
+            args, kwargs = map_leaves(self._cast, arguments(content, self.signature, self.calling.optionals))
+        if self.calling.decoder_start is not None and (inputs := first_tensor([args, kwargs])) is not None:
+            kwargs["decoder_input_ids"] = torch.full((len(inputs), 1), self.calling.decoder_start, device=self.device)
+        output = (model.get_submodule(self._network) if self._network else model)(*args, **kwargs)
+        return self.text.sentence_embedding(output) if texts and self.text.embeds_sentences else output
 
     def _transfer(self, batch: Batch) -> Any:
         try:
@@ -129,6 +158,10 @@ class Runner:
             return "Pass a smaller batch_size=, or another device=."
         if batch.number > 0:
             return "Earlier batches ran, so check those items, or pass another batch_size=."
+        if self.texts_in(batch.content):
+            return "Check that the tokenizer is the model's own. If the model takes no padding, pass batch_size=1."
+        if self.forward is None and texts_of_batch(batch.content, len(batch)) and not isinstance(inputs, Tensor):
+            return _NEEDS_TOKENIZER
         if isinstance(inputs, list) and isinstance(inputs[0], Image.Image):
             return "The data set gives PIL images: give it a transform that makes tensors."
         if self.forward is None and isinstance(inputs, Tensor) and inputs.dtype == torch.uint8:
@@ -191,7 +224,7 @@ def _keep_buffers(model: nn.Module, cleanup: Cleanup) -> None:
 
     for module in model.modules():
         for name, buffer in module.named_buffers(recurse=False):
-            if buffer.layout == torch.strided and not buffer.is_inference():
+            if buffer.layout == torch.strided and not buffer.is_inference() and not buffer.is_meta:
                 cleanup.add(restore, module, name, buffer, buffer.clone())
 
 

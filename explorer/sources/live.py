@@ -23,7 +23,7 @@ from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.chunks import ChunkMaker, is_wide
 from explorer.recording.passes import ONE_PASS_ADVICE, run_pass
-from explorer.recording.pooling import check_pool
+from explorer.recording.pooling import call_pool, check_pool
 from explorer.recording.reuse.data_identity import DataIdentity, rows_used
 from explorer.recording.reuse.first_pass import FirstPass, notes_of
 from explorer.recording.reuse.hook_effects import HookWatcher
@@ -46,6 +46,7 @@ class SharedInputs:
         self.annotations = None if feed.total is None else options.annotations(feed, feed.total)
         self.data = DataIdentity(feed, self.cache, limited=options.limit is not None)
         self.captured: set[str | None] = set()
+        self.causal: set[str] | None = None
         self.announced: set[Note] = set()
         self.nonce = uuid.uuid4().hex
         """Stands in a key for what cannot be hashed, so that no other session finds the rows."""
@@ -128,14 +129,15 @@ class LiveSource:
     @functools.cached_property
     def _summary(self) -> pd.DataFrame:
         runner = self._shared.weights.runner(self.checkpoint)
-        runner.optionals = self._plan.optionals
+        runner.calling = self._plan.calling
         return summarize(runner, self._plan.survey, self._shared.feed.probes()[0])
 
     def _find_or_make_first_pass(self, runner: Runner, progress: Progress | None) -> bool:
         """Returns whether the cache had it."""
         shared, feed = self._shared, self._shared.feed
         with (watcher := HookWatcher(runner.model)).watching():
-            plan = self._plan = CapturePlan(runner, feed, shared.options)
+            plan = self._plan = CapturePlan(runner, feed, shared.options, shared.causal)
+        shared.causal = plan.causal
         maker, trials = ChunkMaker(plan, runner), []
 
         def run_trial() -> None:
@@ -178,6 +180,7 @@ class LiveSource:
             self._hashed_key(self._model.key, self._model.unhashable),
             self._hashed_key(details.digest, details.unhashable),
             shapes,
+            sorted(plan.causal),
         )
 
     def _hashed_key(self, key: str, unhashable: dict[str, str], where: str = "") -> str:
@@ -273,7 +276,11 @@ class LiveSource:
         if isinstance(how, str):
             return how
         if anew:  # Only on the main thread, as it runs the user's code under seeded generators.
-            shape = self._plan.survey.probed[name].shape
-            found = function_fingerprint(how, lambda: torch.as_tensor(how(torch.randn(shape))).bfloat16())
+            survey = self._plan.survey
+            shape = survey.probed[name].shape
+            mask = survey.mask_sites[survey.masks[name]] if name in survey.masks else None
+            found = function_fingerprint(
+                how, lambda: torch.as_tensor(call_pool(how, torch.randn(shape), mask)).bfloat16()
+            )
             self._function_keys[name, id(how)] = how, self._hashed_key(found.digest, found.unhashable, "pool=")
         return self._function_keys.get((name, id(how)), (None, "not captured"))[1]

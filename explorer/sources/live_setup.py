@@ -20,7 +20,7 @@ def start_source(
     if fresh and hasattr(data, "__next__"):
         raise DataError("this data can be read only once, so it cannot be captured anew. Make a new session.")
     checkpoints = {} if checkpoint is None else dict(find_series(checkpoint))
-    weights = Weights(model, options.forward, options.device, checkpoints, as_data_module(data))
+    weights = Weights(model, options.forward, options.device, checkpoints, as_data_module(data), options.tokenizer)
     # Loaded before the data is touched, so that a bad checkpoint does not use up a generator.
     name = at if at in checkpoints else None
     if name is None and checkpoints:

@@ -111,7 +111,7 @@ def read_session(record: Record) -> SessionContents:
         samples[name] = np.array(record.array(name)) if name in record.files else None
     return SessionContents(
         title=facts["title"],
-        layers=[Layer(layer["name"], layer["type"], tuple(layer["shape"]), layer["main"]) for layer in facts["layers"]],
+        layers=[Layer(**layer | {"shape": tuple(layer["shape"])}) for layer in facts["layers"]],
         unsaved=facts["unsaved"],
         default_layer=facts["default_layer"],
         pool=facts["pool"],

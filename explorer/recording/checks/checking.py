@@ -210,6 +210,8 @@ class CheckedRecorder:
                 self._notes[name] = [*self._notes.get(name, ()), note]
 
     def _finish(self, recording: Recording) -> Recording:
+        for text in self._runner.text.notes:
+            self._note(text)
         rows = {name: values for name, values in recording.rows.items() if name not in self._refused}
         return Recording(rows, recording.failures | self._refused, notes=dict(self._notes))
 

@@ -47,7 +47,7 @@ def capture(
     with joined_ranks() as ranks:
         with ranks.together():
             options = CaptureOptions.parse(layers, session_options)
-            runner = RankRunner(model, options.forward, as_data_module(data))
+            runner = RankRunner(model, options, as_data_module(data))
             options.check_device(runner.device)
             path = local_folder(folder)
             if ranks.rank == 0:

@@ -15,29 +15,29 @@ from explorer.modules.fsdp import (
     is_dtensor,
     is_fsdp1,
     is_fsdp2,
-    is_sharded,
     lacks_its_wrapper,
     reshard,
 )
 from explorer.modules.ranks import FatalCaptureError, Ranks
 from explorer.modules.wrappers import check_model, unwrap
-from explorer.recording.runner import Forward, Runner, refuse_lazy_layers
+from explorer.recording.capture_options import CaptureOptions
+from explorer.recording.runner import Runner, refuse_lazy_layers
 
 T = TypeVar("T")
 
 
 class RankRunner(Runner):
-    def __init__(self, model: nn.Module, forward: Forward | None, data_module: Any = None, network: str = "") -> None:
+    def __init__(self, model: nn.Module, options: CaptureOptions, data_module: Any = None, network: str = "") -> None:
         check_model(model)
         refuse_lazy_layers(model)
         model = unwrap(model)
-        self.sharded = is_sharded(model)
         if lacks_its_wrapper(model):
             raise ExplorerError(
                 "this is the module inside an FSDP wrapper, and only the wrapper can gather its weights. "
                 "Pass the wrapper: in Lightning, trainer.strategy.model."
             )
-        super().__init__(model, forward, compute_device(model), data_module=data_module, network=network)
+        device, tokenizer = compute_device(model), options.tokenizer
+        super().__init__(model, options.forward, device, data_module=data_module, network=network, tokenizer=tokenizer)
         self._broken = self._attempting = False
         self._in_step_with: Ranks | None = None
 
@@ -114,7 +114,8 @@ def _saved_buffers(model: nn.Module) -> dict[str, tuple[nn.Module, str, Tensor]]
     for name, buffer in model.named_buffers():
         path, _, attribute = name.rpartition(".")
         module = model.get_submodule(path)
-        if attribute not in getattr(module, "_non_persistent_buffers_set", ()) and not is_dtensor(buffer):
+        is_whole = not is_dtensor(buffer) and not buffer.is_meta
+        if is_whole and attribute not in getattr(module, "_non_persistent_buffers_set", ()):
             places[name] = module, attribute, buffer
     return places
 

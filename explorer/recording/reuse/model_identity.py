@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from explorer.base.errors import ExplorerError
-from explorer.base.hashing import Fingerprint, Hashed, Walk, digest
+from explorer.base.hashing import Fingerprint, Hashed, Walk, array_digest, digest
 from explorer.data.batch import Batch
 from explorer.data.seeding import seeded
+from explorer.modules.offloading import offloaded_tensors
 from explorer.recording.layer_recorder import Recording
 from explorer.recording.reuse.hook_effects import HookWatcher
 from explorer.recording.runner import Runner
@@ -63,6 +64,8 @@ class ModelIdentity:
         registry: Any = nn.modules.module
         everywhere = [*registry._global_forward_pre_hooks.values(), *registry._global_forward_hooks.values()]
         parts = {"model": runner.model, "forward": runner.forward, "hooks": runner.transfer_hooks.hooks}
+        if runner.text.tokenizer is not None:
+            parts["tokenizer"] = runner.text.tokenizer
         return Walk(
             parts | {"global hooks": everywhere}, hashed=self._hashed, files=True, ignored_hooks=self._observers
         )
@@ -93,7 +96,8 @@ def weights_digest(model: nn.Module, hashed: Hashed) -> str:
         for name, buffer in module.named_buffers(recurse=False)
         if name not in getattr(module, "_non_persistent_buffers_set", ())
     ]
-    return digest(list(model.parameters()), buffers, hashed=hashed)
+    offloaded = [array_digest(tensor.read()) for tensor in offloaded_tensors(model)]  # One in memory at a time.
+    return digest(list(model.parameters()), buffers, *offloaded, hashed=hashed)
 
 
 def readable(path: str) -> str:

@@ -14,9 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from explorer.data.token_padding import IGNORED_LABEL
 from explorer.modules.trees import Path
-
-IGNORED_LABEL = -100
 
 _KINDS = re.compile(r"(?:attention_|attn_|key_padding_|padding_|pad_)?masks?|lengths?$|lens$")
 _LENGTHS = re.compile(r"(\w+_)?(lengths?|lens)")

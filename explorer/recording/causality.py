@@ -1,0 +1,100 @@
+"""Finding the layers whose mean over tokens would show the text's length: those of a trained causal language model.
+
+Such a model gives its first token a far larger norm than the others, so the mean is mostly that token over the length.
+Only the last token has seen the whole text, so `pool="auto"` takes that. A layer counts as causal if changing one token
+changes the next, and not the one before.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from explorer.data.batch import Batch
+from explorer.modules.calls import following
+from explorer.modules.layers import module_of
+from explorer.recording.checks.diagnosis import look_at_layers
+from explorer.recording.pooling import mask_axis
+from explorer.recording.runner import Runner
+from explorer.recording.survey.axes import alike, as_float
+from explorer.recording.survey.main_layers import stacks_of
+from explorer.recording.survey.probing import Survey
+
+_CHANNELS = 64
+_OUTSIZED = 5
+"""How many times the last token's norm the first must have in some block. In distilgpt2 it has over 20."""
+
+
+def last_token_layers(runner: Runner, survey: Survey, probe: Batch) -> set[str]:
+    """`probe` is the survey's first. Call it inside `runner.evaluating()`."""
+    causal: set[str] = set()
+    for call in survey.calls:
+        is_embedding = isinstance(runner.layers.get(module_of(call.name)), nn.Embedding)
+        if is_embedding and call.name in survey.layouts and mask_axis(survey.layouts[call.name]) == 0:
+            causal.update(runner.attempt(_Trial(runner, survey, probe, call.name).layers) or ())
+    return causal
+
+
+class _Trial:
+    """Follows the tokens of one embedding through the model, for the probe's longest item."""
+
+    def __init__(self, runner: Runner, survey: Survey, probe: Batch, embedding: str) -> None:
+        self._runner, self._survey, self._probe, self._embedding = runner, survey, probe, embedding
+        length, site = survey.layouts[embedding].shape[0], survey.masks.get(embedding)
+        real = np.ones((1, length), bool) if site is None else survey.mask_sites[site].numpy()
+        self._row = int(real.sum(1).argmax())
+        # Counted from the end, since a model may put tokens of its own in front.
+        self._positions: list[int] = (np.flatnonzero(real[self._row]) - length).tolist()
+
+    def layers(self) -> list[str]:
+        if len(self._positions) < 2 or not self._first_token_dominates():
+            return []
+        earlier, last = self._positions[-2:]
+        plain = self._run(None)
+
+        def reached(changed: int, watched: int) -> list[str]:
+            now = self._run(changed)
+            return [name for name in plain if name in now and not alike(plain[name][watched], now[name][watched], 1e-6)]
+
+        mixing = reached(earlier, 1)
+        return mixing if mixing and mixing[0] not in reached(last, 0) else []
+
+    def _first_token_dominates(self) -> bool:
+        calls = self._survey.calls
+        blocks = {calls[at].name for stack in stacks_of(self._survey) for at in stack} or {call.name for call in calls}
+
+        def look(name: str, tensor: Tensor) -> bool:
+            if name not in blocks or (tokens := self._tokens(name, tensor)) is None:
+                return False
+            norms = as_float(tokens).norm(dim=1)
+            return bool(norms[: self._positions[0] + 1].max() > _OUTSIZED * norms[self._positions[-1]])
+
+        return any(look_at_layers(self._runner, self._survey, self._probe, look).values())
+
+    def _run(self, changed: int | None) -> dict[str, NDArray[np.float32]]:
+        """Some channels of the last two tokens in every layer that has them."""
+
+        def change(call: str, module: nn.Module, output: Any) -> None:
+            if call == self._embedding and changed is not None and type(output) is Tensor:
+                tokens = self._tokens(call, output)
+                if tokens is not None:
+                    tokens[changed] = tokens[changed].flip(0)
+
+        def look(name: str, tensor: Tensor) -> NDArray[np.float32] | None:
+            if (tokens := self._tokens(name, tensor)) is None:
+                return None
+            return as_float(tokens[self._positions[-2:], :: tokens.shape[1] // _CHANNELS | 1]).cpu().numpy()
+
+        module = module_of(self._embedding)
+        with following({module: self._runner.layers[module]}, lambda *call: None, change):
+            found = look_at_layers(self._runner, self._survey, self._probe, look)
+        return {name: values for name, values in found.items() if values is not None}
+
+    def _tokens(self, name: str, tensor: Tensor) -> Tensor | None:
+        """The item's (tokens, channels), as a view."""
+        layout = self._survey.layouts[name]
+        items, axis = layout.items_first(tensor, len(self._probe)), mask_axis(layout)
+        if items is None or axis is None or items.shape[axis + 1] < -self._positions[0]:
+            return None
+        return items[self._row].movedim(axis, 0)

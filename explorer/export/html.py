@@ -48,7 +48,7 @@ def export_html(
     _run_model: RunModel = lambda job: job(),
     **options: Any,
 ) -> Path:
-    """Write the file and return its path. docs/export.md describes each choice.
+    """Write the file and return its path. docs/view.md describes each choice.
 
     It opens as `view` stands, if that is open; `layer`, `method`, `color` and `project`'s `options` overrule that.
     A layer or checkpoint that cannot be had, other than the opening one, leaves its message in the file, and

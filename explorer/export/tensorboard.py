@@ -1,5 +1,6 @@
 """Write layers for TensorBoard's embedding projector. TensorBoard itself is not needed for that."""
 
+import hashlib
 import math
 import numbers
 import os
@@ -37,11 +38,7 @@ _SEPARATORS = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 def export_tensorboard(
-    source: Source,
-    logdir: str | os.PathLike[str],
-    *,
-    layers: Sequence[str],
-    step: int | None = None,
+    source: Source, logdir: str | os.PathLike[str], *, layers: Sequence[str], step: int | None = None
 ) -> Path:
     """Add an embedding for each layer to `logdir`, with labels and a sprite, and return that folder.
 
@@ -155,10 +152,8 @@ def _write_asset(folder: Path, kind: str, extension: str, write: Callable[[Path]
     draft = folder / _ASSETS / f".{uuid.uuid4().hex}"
     try:
         write(draft)
-        digest = xxhash.xxh3_64()
         with draft.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+            digest = hashlib.file_digest(file, xxhash.xxh3_64)  # type: ignore[arg-type]
         path = f"{_ASSETS}/{kind}-{digest.hexdigest()}{extension}"
         draft.replace(folder / path)
     finally:

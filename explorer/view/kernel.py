@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 from IPython import get_ipython
@@ -36,10 +36,8 @@ def run_between_cells(job: Callable[[], None], progress: Progress) -> None:
     _jobs.append((job, future))
     if loop := getattr(_kernel(), "io_loop", None):
         loop.add_callback(run_waiting_jobs)
-    finished = threading.Event()
-    future.add_done_callback(lambda _: finished.set())
     try:
-        while not finished.wait(0.1):
+        while wait([future], 0.1).not_done:
             if not future.running():
                 progress("Waiting for the running cell to end", 0)
     except BaseException:

@@ -181,9 +181,9 @@ class View(ipywidgets.Box):
             self._backend.close()
             self._open_backend = None
             super().close()
-            for widget in (*self.children, self._channel, self):
+            for widget in (*self.children, self._channel, self.layout):
                 for part in (widget, getattr(widget, "layout", None), getattr(widget, "style", None)):
-                    if part is not None and part is not self:
+                    if part is not None:
                         part.close()
 
     def __repr__(self) -> str:
@@ -226,9 +226,8 @@ class View(ipywidgets.Box):
             self._list_layers()
             export = [Request("export", number=self._export)] if self._export else []
             worker.sends_previews = self._shown
-            worker.schedule(
-                schedule.needed(state, backend) + export, schedule.idle(state, backend) if self._shown else []
-            )
+            ahead = schedule.idle(state, backend) if self._shown else []
+            worker.schedule(schedule.needed(state, backend) + export, ahead)
 
     def _show_selection(self, _: object) -> None:
         """Rows selected from Python replace the neighbors of a point that was clicked before."""

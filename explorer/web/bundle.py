@@ -4,6 +4,7 @@ It reads the plain forms only: `import { a, b as c } from "./file.js";`, `export
 `const`, and `export default` in the entry. Each module keeps a scope of its own.
 """
 
+import gzip
 import re
 from functools import cache
 from pathlib import Path
@@ -46,3 +47,11 @@ def bundle(entry: Path, *plugins: Path) -> str:
         include(plugin.resolve(), ())
     main, _ = read(entry.resolve(), ())
     return "\n".join([*parts, main])
+
+
+@cache
+def plotly_gzip() -> bytes:
+    """The plotly.js that the installed plotly ships, so that no page needs a network."""
+    from plotly.offline import get_plotlyjs
+
+    return gzip.compress(get_plotlyjs().encode(), compresslevel=6, mtime=0)

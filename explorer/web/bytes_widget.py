@@ -4,7 +4,7 @@ import threading
 
 import ipywidgets
 
-from explorer.web.plotly_js import plotly_gzip
+from explorer.web.bundle import plotly_gzip
 
 
 class BytesWidget(ipywidgets.Image):

@@ -9,8 +9,8 @@ from typing import Any
 
 from explorer.base.atomic import replacing
 from explorer.base.errors import StoreError
+from explorer.web.bundle import plotly_gzip
 from explorer.web.packing import pack
-from explorer.web.plotly_js import plotly_gzip
 
 # The policy's job is to forbid every request. It allows eval because tools that drive a browser need that.
 _POLICY = (

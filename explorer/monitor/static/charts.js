@@ -3,8 +3,7 @@
 import { plotlyText } from "../../web/static/plotly.js";
 import { extent, finite, rowsWith, series } from "./run.js";
 
-/** @typedef {import("./run.js").Run} Run */
-/** @typedef {import("./run.js").Pick} Pick */
+/** @import { Pick, Run } from "./run.js" */
 
 const LINE = "#2a7fd4";
 const ALARM = "#d6453d";

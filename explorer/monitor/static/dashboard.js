@@ -1,13 +1,14 @@
 // The dashboard: a line of totals, the flags, three pickers, a heat map and curves.
 
-import { fill, h } from "../../web/static/dom.js";
+import { choice } from "../../web/static/choice.js";
+import { fill, h, watchSize } from "../../web/static/dom.js";
+import { changes } from "../../web/static/memo.js";
 import { PLOTLY_CONFIG } from "../../web/static/plotly.js";
 import { watchTheme } from "../../web/static/theme.js";
 import { curves, heatMap } from "./charts.js";
 import { names } from "./run.js";
 
-/** @typedef {import("./run.js").Run} Run */
-/** @typedef {import("./run.js").Pick} Pick */
+/** @import { Pick, Run } from "./run.js" */
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
@@ -26,7 +27,14 @@ export function mount(parent, Plotly, signal) {
   let heatLayers = [];
   let dark = false;
 
-  const pickers = { tensor: select("tensor"), statistic: select("statistic"), layer: select("layer") };
+  const pickers = {
+    tensor: choice("Tensor", (value) => choose("tensor", value)),
+    statistic: choice("Statistic", (value) => choose("statistic", value)),
+    layer: choice("Layer", (value) => choose("layer", value)),
+  };
+  const [tensor, statistic, layer] = Object.values(pickers).map(({ element }) =>
+    h("label", {}, element.title, element),
+  );
   const totals = h("div", { class: "totals", "data-testid": "totals" });
   const flags = h("ul", { class: "flags", "data-testid": "flags" });
   const note = h("span", { class: "note" });
@@ -36,19 +44,13 @@ export function mount(parent, Plotly, signal) {
   const body = h(
     "div",
     {},
-    h("div", { class: "bar" }, label("Tensor", pickers.tensor), label("Statistic", pickers.statistic), note),
+    h("div", { class: "bar" }, tensor, statistic, note),
     h("div", { class: "heat" }, heat),
-    h("div", { class: "bar" }, label("Layer", pickers.layer), h("span", { class: "note" }, "or click a row above")),
+    h("div", { class: "bar" }, layer, h("span", { class: "note" }, "or click a row above")),
     lines,
   );
   const root = h("div", { class: "explorer-monitor", "data-explorer-monitor": true }, totals, flags, waiting, body);
   parent.append(root);
-
-  /** @param {keyof Pick} key */
-  function select(key) {
-    const element = h("select", { onchange: () => choose(key, element.value) });
-    return element;
-  }
 
   /**
    * @param {keyof Pick} key
@@ -64,13 +66,8 @@ export function mount(parent, Plotly, signal) {
    * @param {string[]} options
    */
   function offer(key, options) {
-    const element = pickers[key];
     if (!options.includes(pick[key])) pick[key] = options[0];
-    // Rebuilding an open list would close it, and updates come every second.
-    if (options.join("\n") !== [...element.options].map((option) => option.value).join("\n")) {
-      fill(element, ...options.map((value) => h("option", { value }, value)));
-    }
-    if (element.value !== pick[key]) element.value = pick[key];
+    pickers[key].show(options, pick[key]);
   }
 
   /** @param {Run} run */
@@ -105,19 +102,13 @@ export function mount(parent, Plotly, signal) {
     Object.assign(root.dataset, { state: "ready", steps: run.steps.length, theme: dark ? "dark" : "light" });
   }
 
-  let width = 0;
-  const observer = new ResizeObserver(() => {
-    if (width === root.clientWidth) return;
-    width = root.clientWidth;
-    requestAnimationFrame(draw);
-  });
-  observer.observe(root);
+  const widthDiffers = changes();
+  watchSize(root, ({ width }) => widthDiffers(width) && requestAnimationFrame(draw), signal);
   watchTheme((isDark) => {
     dark = isDark;
     draw();
   }, signal);
   signal.addEventListener("abort", () => {
-    observer.disconnect();
     for (const chart of [heat, lines]) Plotly.purge(chart);
   });
 
@@ -125,15 +116,6 @@ export function mount(parent, Plotly, signal) {
     run = next;
     draw();
   };
-}
-
-/**
- * @param {string} text
- * @param {HTMLElement} control
- */
-function label(text, control) {
-  control.setAttribute("aria-label", text);
-  return h("label", {}, text, control);
 }
 
 /** @param {Run} run */
@@ -155,16 +137,17 @@ function facts(run) {
  * @param {(layer: string) => void} show
  */
 function flagItems(run, show) {
-  return run.flags.toReversed().map(([layer, flag, first, last, , detail]) =>
-    h(
-      "li",
-      { class: flag === "non-finite loss" && "alarm" },
-      h("b", {}, flag),
-      " in ",
-      h("button", { type: "button", onclick: () => show(layer) }, layer),
-
-      first === last ? `, step ${first}. ` : `, steps ${first} to ${last}. `,
-      detail,
-    ),
-  );
+  return run.flags
+    .toReversed()
+    .map(([layer, flag, first, last, , detail]) =>
+      h(
+        "li",
+        { class: flag === "non-finite loss" && "alarm" },
+        h("b", {}, flag),
+        " in ",
+        h("button", { type: "button", onclick: () => show(layer) }, layer),
+        first === last ? `, step ${first}. ` : `, steps ${first} to ${last}. `,
+        detail,
+      ),
+    );
 }

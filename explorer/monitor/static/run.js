@@ -1,4 +1,4 @@
-// Reads the data that report.py sends.
+// Reads the data that results/monitor_report.py sends.
 
 /**
  * @typedef {object} Run

@@ -1,19 +1,17 @@
 // Puts the view together. The live widget and the exported file differ only in their `Host`.
 
-import { h } from "../../web/static/dom.js";
+import { div } from "../../web/static/dom.js";
 import { watchTheme } from "../../web/static/theme.js";
 import { listenToKeys } from "./controls/keys.js";
 import { toolbar } from "./controls/toolbar.js";
 import { sceneMaker } from "./data/scene.js";
 import { Thumbnails } from "./data/thumbnails.js";
-import { side } from "./panels/side.js";
 import { status } from "./panels/status.js";
 import { strip } from "./panels/strip.js";
+import { sideTabs } from "./panels/tabs.js";
 import { hoverCard } from "./plot/card.js";
 import { legend } from "./plot/legend.js";
-import { stage } from "./plot/stage.js";
-
-/** @import { Context, Host, Scene, Theme } from "./types.js" */
+import { plotArea } from "./plot/plot_area.js";
 
 /**
  * @param {HTMLElement} root
@@ -35,9 +33,9 @@ function applyTheme(root, dark) {
  * @param {HTMLElement} place.into Where the rest goes: the root, or a child that CSS flattens into it.
  * @param {Host} place.host
  * @param {AbortSignal} place.signal
- * @param {(scene: Scene) => void} place.showPickers
+ * @param {Pick<Part, "update">[]} place.pickers
  */
-export function mount({ root, into, host, signal, showPickers }) {
+export function mount({ root, into, host, signal, pickers }) {
   const makeScene = sceneMaker(host);
   let theme = applyTheme(root, false);
   let scene = makeScene(theme);
@@ -59,18 +57,13 @@ export function mount({ root, into, host, signal, showPickers }) {
     },
   };
   const line = status(context);
-  const [controls, panes, card] = [toolbar(context, line.tell), stage(context), hoverCard(context)];
-  const [key, panels, profile] = [legend(context), side(context), strip(context)];
-  const body = h(
-    "div",
-    { class: "xv-body" },
-    h("div", { class: "xv-picture" }, panes.element, key.element),
-    panels.element,
-  );
+  const [controls, panes, card] = [toolbar(context, line.showMessage), plotArea(context), hoverCard(context)];
+  const [key, panels, profile] = [legend(context), sideTabs(context), strip(context)];
+  const body = div("xv-body", div("xv-picture", panes.element, key.element), panels.element);
   into.append(...controls.elements, body, profile.element, line.element, card.element);
   Object.assign(root.dataset, { explorer: "", state: "loading" });
-  listenToKeys(context, controls, panes.rig);
-  root.addEventListener("pointerenter", () => context.thumbnails.warm(), { signal });
+  listenToKeys(context, controls, panes.viewport);
+  root.addEventListener("pointerenter", () => context.thumbnails.preload(), { signal });
   const hideIfMoved = () => root.getBoundingClientRect().top !== hoveredAt && context.hover(-1);
   window.addEventListener("scroll", hideIfMoved, { capture: true, passive: true, signal });
   // A tile that is replaced under the pointer never hears that it left.
@@ -83,8 +76,7 @@ export function mount({ root, into, host, signal, showPickers }) {
     if (signal.aborted) return;
     scene = makeScene(theme);
     body.classList.toggle("xv-split", scene.panes.length > 1);
-    showPickers(scene);
-    for (const part of [panes, controls, key, panels, profile, line]) part.update(scene);
+    for (const part of [...pickers, panes, controls, key, panels, profile, line]) part.update(scene);
   }
   host.changed = () => {
     if (!due) queueMicrotask(render);

@@ -1,15 +1,14 @@
 // The view in an exported file: its state is local, and all its results are in the page.
 
+import { choice } from "../../web/static/choice.js";
 import { h } from "../../web/static/dom.js";
 import { pageData, pagePlotly } from "../../web/static/page.js";
 import { mount } from "./app.js";
-import { choice, labelled, layerChoices } from "./controls/choice.js";
+import { labelled, mainFirst } from "./controls/fields.js";
 import { iconButton } from "./controls/icons.js";
 import { ResultStore } from "./data/results.js";
 import { rowsFromWire } from "./data/rows.js";
 import { about, summary } from "./panels/about.js";
-
-/** @import { Host } from "./types.js" */
 
 const data = await pageData();
 
@@ -32,24 +31,26 @@ const host = {
 };
 host.results.replaceAll(data.results);
 
-/** @type {["layer" | "method" | "color", string, [string, string][]][]} */
-const offers = [
-  ["layer", "Layer", layerChoices(host.layers)],
+/** @type {["layer" | "method" | "color", string, (string | [string, string])[]][]} */
+const fields = [
+  ["layer", "Layer", mainFirst(host.layers).map(({ name }) => name)],
   ["method", "Projection", Object.entries(host.catalog.methods)],
-  ["color", "Color", host.catalog.colors.map((color) => [color, color])],
+  ["color", "Color", host.catalog.colors],
 ];
-const pickers = offers.map(([field, label, options]) => {
+const pickers = fields.map(([field, label, options]) => {
   const { element, show } = choice(label, (value) => host.set({ [field]: value }));
-  return { element: labelled(label, element, "xv-field xv-picker"), show: () => show(options, host.state[field]) };
+  return { element: labelled(label, element, "xv-field xv-picker"), update: () => show(options, host.state[field]) };
 });
 
 const { signal } = new AbortController();
-const header = h("header", { class: "xv-header" }, h("h1", {}, host.catalog.title), h("p", {}, summary(host)));
+const header = h(
+  "header",
+  { class: "xv-header xv-row" },
+  h("h1", { class: "xv-clip" }, host.catalog.title),
+  h("p", { class: "xv-clip" }, summary(host)),
+);
 const root = document.body.appendChild(
   h("main", { class: "xv xv-file" }, header, ...pickers.map(({ element }) => element)),
 );
-const showPickers = () => {
-  for (const { show } of pickers) show();
-};
-const { toggleTheme } = mount({ root, into: root, host, signal, showPickers });
+const { toggleTheme } = mount({ root, into: root, host, signal, pickers });
 header.append(about(host, data.version, signal), iconButton("theme", "Switch between light and dark", toggleTheme));

@@ -1,7 +1,7 @@
 // The view in a notebook: its state is the `View` widget's, and its results come through the `ResultChannel`.
 
 import { fetchBytes, fetchPlotly } from "../../web/static/bytes_widget.js";
-import { h } from "../../web/static/dom.js";
+import { div } from "../../web/static/dom.js";
 import { unpack } from "../../web/static/packing.js";
 import { mount } from "./app.js";
 import { unitOf } from "./data/addresses.js";
@@ -10,18 +10,15 @@ import { rowsFromWire, rowsToWire } from "./data/rows.js";
 
 /**
  * @import { Model } from "../../web/static/bytes_widget.js"
- * @import { Address, Host, Scene } from "./types.js"
  * @typedef {Model & { comm_live?: boolean, set_state(state: object): void }} Widget
  * @typedef {(widget: Widget, event: string, listener: (...args: any[]) => void) => void} Listen
  */
 
 const PUBLIC = ["layer", "method", "color", "checkpoint", "compare", "filter", "selection"];
+const PICKED = /** @type {const} */ (["layer", "method", "color"]);
 const FIELDS = [...PUBLIC, "settings", "subset", "focus", "panel", "camera", "export"];
 
-/** @param {string} field */
-function traitOf(field) {
-  return PUBLIC.includes(field) ? field : `_${field}`;
-}
+const traitOf = (/** @type {string} */ field) => (PUBLIC.includes(field) ? field : `_${field}`);
 
 /**
  * Keep the results as the channel lists them. An old result stays until all new ones are unpacked.
@@ -65,15 +62,9 @@ async function liveHost(view, channel, plotly, listen, signal) {
     live: true,
     catalog: channel.get("catalog"),
     state: /** @type {any} */ (Object.fromEntries(FIELDS.map((field) => [field, read(field)]))),
-    get layers() {
-      return channel.get("layers");
-    },
-    get notes() {
-      return channel.get("notes");
-    },
-    get status() {
-      return channel.get("status");
-    },
+    layers: [],
+    notes: {},
+    status: null,
     results: new ResultStore(),
     set(changes) {
       for (const [field, value] of Object.entries(changes)) {
@@ -93,7 +84,10 @@ async function liveHost(view, channel, plotly, listen, signal) {
   }
   const loadResults = resultLoader(host, channel);
   listen(channel, "change:results", loadResults);
-  listen(channel, "change:layers change:notes change:status", () => host.changed());
+  for (const name of /** @type {const} */ (["layers", "notes", "status"])) {
+    host[name] = channel.get(name);
+    listen(channel, `change:${name}`, () => Object.assign(host, { [name]: channel.get(name) }).changed());
+  }
   listen(view, "comm_live_update", () => host.changed());
   // Python cannot tell that a view inside another widget is displayed.
   view.set("_shown", true);
@@ -108,7 +102,7 @@ async function liveHost(view, channel, plotly, listen, signal) {
  * @param {"layer" | "method" | "color"} field
  * @param {Widget} picker
  * @param {Listen} listen
- * @returns {(scene: Scene) => void}
+ * @returns {Pick<Part, "update">}
  */
 function linkPicker(host, field, picker, listen) {
   const { methods, colors } = host.catalog;
@@ -121,11 +115,12 @@ function linkPicker(host, field, picker, listen) {
     else host.changed();
   });
   listen(picker, "change:_options_labels", () => host.changed());
-  return ({ state }) => {
-    const unit = field === "color" && unitOf(host.catalog, state.color) !== null;
-    const index = values().indexOf(unit ? "unit:0" : state[field]);
+  const update = () => {
+    const unit = field === "color" && unitOf(host.catalog, host.state.color) !== null;
+    const index = values().indexOf(unit ? "unit:0" : host.state[field]);
     if (index >= 0 && index !== picker.get("index")) picker.set_state({ index });
   };
+  return { update };
 }
 
 /**
@@ -134,7 +129,7 @@ function linkPicker(host, field, picker, listen) {
  * @returns {Promise<HTMLElement>}
  */
 function whenShown(el) {
-  const waiting = el.appendChild(h("div", { class: "xv-loading" }, "Loading the view…"));
+  const waiting = el.appendChild(div("xv-loading", "Loading the view…"));
   return new Promise((resolve) => {
     const observer = new ResizeObserver(() => {
       const root = el.isConnected && el.closest(".xv");
@@ -156,11 +151,11 @@ async function start(model, el, signal) {
   const links = model.get("links");
   const widget = async (/** @type {string} */ name) =>
     /** @type {Widget} */ (await model.widget_manager.get_model(links[name]));
-  const [root, view, channel, ...pickers] = await Promise.all([
+  const [root, view, channel, ...dropdowns] = await Promise.all([
     whenShown(el),
     widget("view"),
     widget("channel"),
-    ...["layer", "method", "color"].map(widget),
+    ...PICKED.map(widget),
   ]);
   /** @type {Listen} */
   const listen = (source, event, listener) => {
@@ -169,23 +164,18 @@ async function start(model, el, signal) {
     signal.addEventListener("abort", () => source.off(event, listener));
   };
   const host = await liveHost(view, channel, links.plotly, listen, signal);
-  const shows = /** @type {const} */ (["layer", "method", "color"]).map((field, i) =>
-    linkPicker(host, field, pickers[i], listen),
-  );
-  const showPickers = (/** @type {Scene} */ scene) => {
-    for (const show of shows) show(scene);
-  };
-  if (!signal.aborted) mount({ root, into: el, host, signal, showPickers });
+  const pickers = PICKED.map((field, i) => linkPicker(host, field, dropdowns[i], listen));
+  if (!signal.aborted) mount({ root, into: el, host, signal, pickers });
 }
 
 export default {
   /** @param {{ model: Model, el: HTMLElement }} props */
   render({ model, el }) {
-    const life = new AbortController();
+    const controller = new AbortController();
     // Not awaited: the element reaches the page only after this returns.
-    start(model, el, life.signal).catch((error) => {
-      el.replaceChildren(h("div", { class: "xv-loading" }, `The view could not start (${error}). Run the cell again.`));
+    start(model, el, controller.signal).catch((error) => {
+      el.replaceChildren(div("xv-loading", `The view could not start (${error}). Run the cell again.`));
     });
-    return () => life.abort();
+    return () => controller.abort();
   },
 };

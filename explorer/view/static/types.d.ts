@@ -1,12 +1,12 @@
-// The data that Python sends, and what the parts of the view hand each other.
+// The data that Python sends, and what the parts of the view hand each other. Every script sees these types.
 
 // biome-ignore lint/suspicious/noExplicitAny: its shape depends on a name that is known only when the code runs.
 type Open = any;
 
-export type Rgb = [number, number, number];
+type Rgb = [number, number, number];
 
 /** See catalog.py. */
-export interface Catalog {
+interface Catalog {
   title: string;
   rows: number;
   total: number | null;
@@ -26,7 +26,7 @@ export interface Catalog {
 }
 
 /** See atlas.py. */
-export interface Atlas {
+interface Atlas {
   width: number;
   height: number;
   across: number;
@@ -36,7 +36,7 @@ export interface Atlas {
   format: string;
 }
 
-export interface Layer {
+interface Layer {
   name: string;
   type: string;
   shape: number[];
@@ -44,7 +44,7 @@ export interface Layer {
   cached: boolean;
 }
 
-export interface Camera {
+interface Camera {
   x: number;
   y: number;
   zoom: number;
@@ -53,7 +53,7 @@ export interface Camera {
 }
 
 /** See state.py. */
-export interface State {
+interface State {
   layer: string;
   method: string;
   color: string;
@@ -70,7 +70,7 @@ export interface State {
 }
 
 /** See request.py. */
-export interface Address {
+interface Address {
   kind: string;
   checkpoint?: string | null;
   layer?: string;
@@ -82,13 +82,13 @@ export interface Address {
   number?: number | null;
 }
 
-export interface Entry {
+interface Entry {
   address: Address;
   result?: Open;
   failure?: string;
 }
 
-export interface Status {
+interface Status {
   task: string;
   stage: string;
   done: number;
@@ -96,7 +96,7 @@ export interface Status {
 }
 
 /** What stands behind the view: a kernel, or the file itself. */
-export interface Host {
+interface Host {
   live: boolean;
   catalog: Catalog;
   state: State;
@@ -113,7 +113,7 @@ export interface Host {
 }
 
 /** See columns.py. */
-export interface Categories {
+interface Categories {
   kind: "categories";
   names: string[];
   codes: Int32Array;
@@ -122,7 +122,7 @@ export interface Categories {
   members?: string[][] | null;
 }
 
-export interface Numbers {
+interface Numbers {
   kind: "numbers";
   values: Float32Array | Float64Array;
   dates?: boolean;
@@ -132,10 +132,10 @@ export interface Numbers {
   levels?: string[];
 }
 
-export type Column = Categories | Numbers;
-export type Table = Map<string, Column>;
+type Column = Categories | Numbers;
+type Table = Map<string, Column>;
 
-export interface Layout {
+interface GridLayout {
   /** An axis after another, from 0 to 65534. 65535 marks a row that is left out. */
   grid: Uint16Array;
   dimensions: number;
@@ -145,26 +145,26 @@ export interface Layout {
   variance?: number | null;
 }
 
-export interface Picture {
+interface Picture {
   address: Address;
-  layout: Layout;
+  layout: GridLayout;
 }
 
-export interface Scale {
+interface Scale {
   low: number;
   high: number;
   least: number;
   most: number;
 }
 
-export interface Paint {
+interface PointColors {
   /** Each row's color as the canvas stores it: 0xBBGGRR. */
   colors: Uint32Array;
   /** Marks the rows whose color is rare, which are drawn last. */
   rare: Uint8Array | null;
 }
 
-export interface PaneScene {
+interface PaneScene {
   wanted: Address;
   /** The wanted layout, or what stands in for it. */
   picture: Picture | null;
@@ -174,10 +174,10 @@ export interface PaneScene {
   settled: boolean;
   failure: string | null;
   column: Column | null;
-  paint: Paint;
+  paint: PointColors;
 }
 
-export interface Scene {
+interface Scene {
   state: State;
   panes: PaneScene[];
   /** The sample table at the checkpoint of the first pane's picture. */
@@ -196,11 +196,11 @@ export interface Scene {
   /** The focused row's neighbors in the first pane's layer, or null if they are not there. */
   neighbors: number[] | null;
   /** Marks the selected rows, the focused one and its neighbors, if there are any. */
-  lit: Uint8Array | null;
+  highlighted: Uint8Array | null;
   theme: Theme;
 }
 
-export interface Theme {
+interface Theme {
   dark: boolean;
   page: string;
   ink: string;
@@ -209,7 +209,7 @@ export interface Theme {
 }
 
 /** What every part of the view is built with. */
-export interface Context {
+interface Context {
   host: Host;
   root: HTMLElement;
   signal: AbortSignal;
@@ -219,7 +219,7 @@ export interface Context {
   hover(row: number, x?: number, y?: number, pane?: number): void;
 }
 
-export interface Part {
+interface Part {
   element: HTMLElement;
   update(scene: Scene): void;
 }

@@ -8,7 +8,6 @@ import { loadPlotly } from "./plotly.js";
  * @property {(name: string) => any} get
  * @property {(name: string, value: any) => void} set
  * @property {() => void} save_changes
- * @property {(content: any) => void} send
  * @property {(event: string, listener: (...args: any[]) => void) => void} on
  * @property {(event: string, listener: (...args: any[]) => void) => void} off
  * @property {{ get_model(id: string): Promise<Model> }} widget_manager

@@ -20,6 +20,21 @@ export function h(tag, attributes = {}, ...children) {
   return element;
 }
 
+/** @type {(className: string, ...children: Child[]) => HTMLDivElement} */
+export const div = (className, ...children) => h("div", { class: className }, ...children);
+
+/**
+ * Call `listener` whenever the element's size changes, until `signal` aborts.
+ * @param {Element} element
+ * @param {(size: DOMRectReadOnly) => void} listener
+ * @param {AbortSignal} signal
+ */
+export function watchSize(element, listener, signal) {
+  const observer = new ResizeObserver(([{ contentRect }]) => listener(contentRect));
+  observer.observe(element);
+  signal.addEventListener("abort", () => observer.disconnect());
+}
+
 /**
  * Replace an element's children.
  * @param {Element} element

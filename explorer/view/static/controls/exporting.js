@@ -1,23 +1,21 @@
 // The Export button: asks the kernel for the file, and hands it to the user when it comes.
 
 import { download, h } from "../../../web/static/dom.js";
-import { fileName, sentence } from "../words.js";
+import { fileName, sentence } from "../format.js";
 import { icon } from "./icons.js";
-
-/** @import { Context, Part } from "../types.js" */
 
 /**
  * @param {Context} context
- * @param {(message: string) => void} tell
+ * @param {(message: string) => void} showMessage
  * @returns {Part}
  */
-export function exportButton({ host }, tell) {
+export function exportButton({ host }, showMessage) {
   /** Names the press that this page awaits, so that neither a reload nor another tab downloads the file again. */
   let awaited = 0;
   const text = h("span");
   const press = () => {
     awaited = host.state.export ? 0 : 1 + Math.floor(Math.random() * 1e9);
-    tell("");
+    showMessage("");
     host.set({ export: awaited });
   };
   const title = "Download this view as one HTML file, with the main layers and the methods that you have used";
@@ -31,11 +29,8 @@ export function exportButton({ host }, tell) {
       if (!result && !failure) return;
       const name = fileName(host.catalog.title, "html");
       if (result) download(name, new Blob([result.file], { type: "text/html" }));
-      tell(
-        failure
-          ? `Export failed. ${sentence(failure)}`
-          : `Exported ${name} (${(result.file.length / 1e6).toFixed(1)} MB).`,
-      );
+      const size = result && (result.file.length / 1e6).toFixed(1);
+      showMessage(failure ? `Export failed. ${sentence(failure)}` : `Exported ${name} (${size} MB).`);
       awaited = 0;
       host.set({ export: 0 });
     },

@@ -1,22 +1,21 @@
 // The searchable list of layers, with each one's type and shape and whether it is cached.
 
-import { fill, h } from "../../../web/static/dom.js";
-import { count, layerText } from "../words.js";
-import { mainFirst } from "./choice.js";
-import { icon } from "./icons.js";
+import { div, fill, h } from "../../../web/static/dom.js";
+import { hint } from "../elements.js";
+import { andMore, layerText } from "../format.js";
+import { mainFirst } from "./fields.js";
+import { textButton } from "./icons.js";
 import { menu } from "./menu.js";
-
-/** @import { Context } from "../types.js" */
 
 const MOST_LISTED = 400;
 
 /** @param {Context} context */
 export function finder({ host, signal }) {
   const search = h("input", { type: "search", placeholder: "Name, type or shape", "aria-label": "Search the network" });
-  const list = h("div", { class: "xv-found" });
-  const button = h("button", { class: "xv-button", title: "Search all layers" }, icon("search"), "Find");
-  const sheet = h("div", { class: "xv-finder" }, search, list);
-  const { element, close } = menu(button, sheet, signal, () => {
+  const list = div("xv-found");
+  const button = textButton("Find", { icon: "search", title: "Search all layers" });
+  const popup = div("xv-finder xv-column", search, list);
+  const { element, close } = menu(button, popup, signal, () => {
     search.value = "";
     show();
     search.focus({ preventScroll: true });
@@ -29,29 +28,24 @@ export function finder({ host, signal }) {
       return words.every((word) => text.includes(word));
     });
     const items = found.slice(0, MOST_LISTED).flatMap((layer, i) => {
-      const pick = () => {
+      const onclick = () => {
         close();
         button.focus({ preventScroll: true });
         host.set({ layer: layer.name });
       };
       const cached = host.live && h("em", {}, layer.cached ? "cached" : "");
-      const attributes = {
-        onclick: pick,
-        title: layer.name,
-        "aria-current": layer.name === host.state.layer && "true",
-      };
+      const attributes = { onclick, title: layer.name, "aria-current": layer.name === host.state.layer && "true" };
       return [
         layer.main !== found[i - 1]?.main && h("h4", {}, layer.main ? "Main layers" : "Other layers"),
         h("button", attributes, h("span", {}, layer.name), " ", h("small", {}, layerText(layer)), " ", cached),
       ];
     });
-    const rest = found.length - MOST_LISTED;
-    const hint = found.length ? rest > 0 && `and ${count(rest)} more` : "No layer matches.";
-    fill(list, ...items, hint && h("p", { class: "xv-hint" }, hint));
+    const rest = found.length ? andMore(found.length - MOST_LISTED) : "No layer matches.";
+    fill(list, ...items, rest && hint(rest));
   }
 
   search.addEventListener("input", show);
-  sheet.addEventListener("keydown", (event) => {
+  popup.addEventListener("keydown", (event) => {
     /** @type {HTMLElement[]} */
     const stops = [search, ...list.querySelectorAll("button")];
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];

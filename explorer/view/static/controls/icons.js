@@ -42,3 +42,11 @@ export function icon(name) {
 export function iconButton(name, label, onclick) {
   return h("button", { class: "xv-square", "aria-label": label, title: label, onclick }, icon(name));
 }
+
+/**
+ * @param {string} text
+ * @param {{ icon?: keyof typeof PATHS, title?: string, onclick?: () => void }} options
+ */
+export function textButton(text, { icon: name, ...attributes }) {
+  return h("button", { class: "xv-button", ...attributes }, name && icon(name), text);
+}

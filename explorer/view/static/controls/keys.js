@@ -5,32 +5,31 @@ import { zoomed } from "../plot/gestures.js";
 import { HOME } from "../plot/motion.js";
 
 /**
- * @import { Context } from "../types.js"
- * @import { Rig } from "../plot/gestures.js"
+ * @import { Viewport } from "../plot/gestures.js"
  * @import { toolbar } from "./toolbar.js"
  */
 
 /**
  * @param {Context} context
  * @param {ReturnType<typeof toolbar>} steppers
- * @param {Rig} rig
+ * @param {Viewport} viewport
  */
-export function listenToKeys(context, { depth, training }, rig) {
+export function listenToKeys(context, { depth, training }, viewport) {
   /** @type {(x: number, y: number) => () => void} */
   const pan = (x, y) => () => {
-    const { camera } = rig;
-    if (rig.tool === "orbit") rig.look({ ...camera, yaw: camera.yaw + x, pitch: camera.pitch + y });
-    else rig.look({ ...camera, x: camera.x + x / camera.zoom, y: camera.y + y / camera.zoom });
+    const { camera } = viewport;
+    if (viewport.tool === "orbit") viewport.setCamera({ ...camera, yaw: camera.yaw + x, pitch: camera.pitch + y });
+    else viewport.setCamera({ ...camera, x: camera.x + x / camera.zoom, y: camera.y + y / camera.zoom });
   };
   /** @type {Record<string, (event: KeyboardEvent) => void>} */
   const actions = {
     ArrowLeft: ({ shiftKey }) => (shiftKey ? training : depth).step(-1),
     ArrowRight: ({ shiftKey }) => (shiftKey ? training : depth).step(1),
     " ": ({ shiftKey }) => (shiftKey ? training : depth).toggle(),
-    "+": () => rig.look(zoomed(rig.camera, 1.5)),
-    "=": () => rig.look(zoomed(rig.camera, 1.5)),
-    "-": () => rig.look(zoomed(rig.camera, 1 / 1.5)),
-    0: () => rig.look(HOME),
+    "+": () => viewport.setCamera(zoomed(viewport.camera, 1.5)),
+    "=": () => viewport.setCamera(zoomed(viewport.camera, 1.5)),
+    "-": () => viewport.setCamera(zoomed(viewport.camera, 1 / 1.5)),
+    0: () => viewport.setCamera(HOME),
     w: pan(0, -0.2),
     a: pan(-0.2, 0),
     s: pan(0, 0.2),
@@ -46,7 +45,7 @@ export function listenToKeys(context, { depth, training }, rig) {
     // JupyterLab would read plain keys as commands: X cuts the cell, and Enter edits it in place of pressing a button.
     event.stopPropagation();
     if (event.defaultPrevented || !Object.hasOwn(actions, key) || !(target instanceof Element)) return;
-    if (target.matches("input, select, .xv-sheet *")) return;
+    if (target.matches("input, select, .xv-popup *")) return;
     if ((key === " " || key === "Enter") && target.matches("button")) return;
     event.preventDefault();
     actions[key](event);

@@ -1,28 +1,28 @@
-import { h } from "../../../web/static/dom.js";
+import { div } from "../../../web/static/dom.js";
 
 /**
- * A button that opens a sheet under it, which Escape or a click elsewhere closes.
+ * A button that opens a popup under it, which Escape or a click elsewhere closes.
  * @param {HTMLElement} button
- * @param {HTMLElement} sheet
+ * @param {HTMLElement} popup
  * @param {AbortSignal} signal
  * @param {() => void} [opened]
  */
-export function menu(button, sheet, signal, opened) {
-  const element = h("div", { class: "xv-menu" }, button, sheet);
+export function menu(button, popup, signal, opened) {
+  const element = div("xv-menu", button, popup);
   const show = (/** @type {boolean} */ open) => {
-    sheet.hidden = !open;
+    popup.hidden = !open;
     button.ariaExpanded = String(open);
     if (!open) return;
-    sheet.style.translate = "";
-    const [own, around] = [sheet, element.closest(".xv") ?? document.body].map((each) => each.getBoundingClientRect());
-    sheet.style.translate = `${Math.max(around.left + 6 - own.left, Math.min(0, around.right - 6 - own.right))}px`;
+    popup.style.translate = "";
+    const [own, around] = [popup, element.closest(".xv") ?? document.body].map((each) => each.getBoundingClientRect());
+    popup.style.translate = `${Math.max(around.left + 6 - own.left, Math.min(0, around.right - 6 - own.right))}px`;
     opened?.();
   };
-  sheet.classList.add("xv-sheet");
+  popup.classList.add("xv-popup");
   show(false);
-  button.addEventListener("click", () => show(Boolean(sheet.hidden)));
+  button.addEventListener("click", () => show(Boolean(popup.hidden)));
   element.addEventListener("keydown", (event) => {
-    if (event.key !== "Escape" || sheet.hidden) return;
+    if (event.key !== "Escape" || popup.hidden) return;
     event.stopPropagation();
     show(false);
     button.focus();

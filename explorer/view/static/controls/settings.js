@@ -1,11 +1,10 @@
-// The sheet of projection settings. Each needs new computation, so only a live view has it.
+// The popup of projection settings. Each needs new computation, so only a live view has it.
 
-import { h } from "../../../web/static/dom.js";
-import { choice, labelled } from "./choice.js";
+import { choice } from "../../../web/static/choice.js";
+import { div, h } from "../../../web/static/dom.js";
+import { labelled } from "./fields.js";
 import { iconButton } from "./icons.js";
 import { menu } from "./menu.js";
-
-/** @import { Context, Part, State } from "../types.js" */
 
 const BOTH = ["umap", "tsne"];
 
@@ -52,10 +51,7 @@ export function settings({ host, signal }) {
     });
     const show = (/** @type {State} */ state) => {
       const offered = [...new Set([...options, read(state)])];
-      select.show(
-        offered.map((value) => [value, name === "n_components" ? `${value}D` : value]),
-        read(state),
-      );
+      select.show(name === "n_components" ? offered.map((value) => [value, `${value}D`]) : offered, read(state));
     };
     return { group: methods?.length === 1 ? methods[0] : "", element: labelled(label, select.element), show };
   });
@@ -66,7 +62,7 @@ export function settings({ host, signal }) {
   ]);
   const button = iconButton("settings", "Settings", () => {});
   button.classList.add("xv-button");
-  const { element } = menu(button, h("div", { class: "xv-settings" }, ...items), signal);
+  const { element } = menu(button, div("xv-settings", ...items), signal);
   return {
     element,
     update({ state }) {

@@ -1,9 +1,7 @@
 // A slider with back, forward and play, for going through layers or checkpoints.
 
-import { fill, h } from "../../../web/static/dom.js";
+import { div, fill, h } from "../../../web/static/dom.js";
 import { icon, iconButton } from "./icons.js";
-
-/** @import { Context, Scene } from "../types.js" */
 
 const DWELL_MS = 1200;
 
@@ -45,13 +43,11 @@ export function stepper({ host, signal, scene }, { field, labels, stops, describ
 
   const slider = h("input", { type: "range", min: 0, "aria-label": labels.slider, title: labels.slider });
   slider.addEventListener("input", () => step(slider.valueAsNumber - place()));
-  const [back, forward] = [
-    iconButton("back", labels.back, () => step(-1)),
-    iconButton("forward", labels.forward, () => step(1)),
-  ];
+  const back = iconButton("back", labels.back, () => step(-1));
+  const forward = iconButton("forward", labels.forward, () => step(1));
   const playButton = iconButton("play", labels.play, toggle);
-  const text = h("span", { class: "xv-where" });
-  const element = h("div", { class: "xv-stepper" }, back, slider, forward, playButton, text);
+  const text = h("span", { class: "xv-where xv-clip" });
+  const element = div("xv-stepper xv-row", back, slider, forward, playButton, text);
   signal.addEventListener("abort", () => play(false));
 
   return {

@@ -1,17 +1,15 @@
 // The two rows of controls above the plot, apart from the three pickers.
 
-import { h } from "../../../web/static/dom.js";
+import { div, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
 import { unitOf } from "../data/addresses.js";
-import { changes } from "../memo.js";
-import { layerText } from "../words.js";
-import { labelled } from "./choice.js";
+import { layerText } from "../format.js";
 import { exportButton } from "./exporting.js";
+import { labelled } from "./fields.js";
 import { finder } from "./finder.js";
-import { icon } from "./icons.js";
+import { textButton } from "./icons.js";
 import { settings } from "./settings.js";
 import { stepper } from "./stepper.js";
-
-/** @import { Context, Scene } from "../types.js" */
 
 const FILTER_HELP = [
   "label:3,5 keeps classes",
@@ -22,17 +20,14 @@ const FILTER_HELP = [
 
 /**
  * @param {Context} context
- * @param {(message: string) => void} tell
+ * @param {(message: string) => void} showMessage
  */
-export function toolbar(context, tell) {
+export function toolbar(context, showMessage) {
   const { host } = context;
   const { catalog } = host;
 
   const unit = h("input", { type: "number", min: 0, step: 1 });
-  unit.addEventListener(
-    "input",
-    () => /^\d{1,9}$/.test(unit.value) && host.set({ color: `unit:${Number(unit.value)}` }),
-  );
+  unit.oninput = () => /^\d{1,9}$/.test(unit.value) && host.set({ color: `unit:${Number(unit.value)}` });
   const unitField = labelled("Unit", unit, "xv-field xv-unit");
 
   const example = catalog.colors.includes("confidence") ? "label:3 confidence<0.9" : "words, column:value, column<2";
@@ -67,23 +62,16 @@ export function toolbar(context, tell) {
     const otherMethod = Object.keys(catalog.methods).find((each) => each !== method) ?? method;
     host.set({ compare: compare ? null : [other ?? layer, other ? method : otherMethod] });
   }
-  const compare = h(
-    "button",
-    { class: "xv-button", title: "Show a second, linked pane", onclick: split },
-    icon("split"),
-    "Compare",
-  );
+  const compare = textButton("Compare", { icon: "split", title: "Show a second, linked pane", onclick: split });
 
-  const parts = [...(host.live ? [settings(context)] : []), ...(catalog.exports ? [exportButton(context, tell)] : [])];
+  const parts = [
+    ...(host.live ? [settings(context)] : []),
+    ...(catalog.exports ? [exportButton(context, showMessage)] : []),
+  ];
   const elements = [
     unitField,
-    h(
-      "div",
-      { class: "xv-actions" },
-      labelled("Filter", filter, "xv-field xv-filter"),
-      ...parts.map((part) => part.element),
-    ),
-    h("div", { class: "xv-steps" }, finder(context), depth.element, training.element, compare),
+    div("xv-actions", labelled("Filter", filter, "xv-field xv-filter"), ...parts.map((part) => part.element)),
+    div("xv-steps xv-row", finder(context), depth.element, training.element, compare),
   ];
 
   return {

@@ -1,7 +1,5 @@
 // The names of results, as state.py forms them.
 
-/** @import { Address, Catalog, State } from "../types.js" */
-
 /**
  * One text for equal addresses, whatever the order of their fields.
  * @param {Address} address

@@ -1,8 +1,6 @@
 // Rows of the sample table as a CSV file.
 
-import { numberText } from "../words.js";
-
-/** @import { Column, Scene } from "../types.js" */
+import { numberText } from "../format.js";
 
 /** @param {string} text */
 function cell(text) {

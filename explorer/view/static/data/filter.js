@@ -1,7 +1,6 @@
 // The filter box's language: `label:3,5 confidence<0.9 -split:train "some words"`. Every term must hold.
 
 /**
- * @import { Categories, Numbers, Table } from "../types.js"
  * @typedef {{ text: string, not: boolean, column: string | null, operator: string, values: string[] }} Term
  * @typedef {(row: number) => boolean} Test
  */

@@ -1,14 +1,12 @@
 // From a column to each row's color.
 
-/** @import { Catalog, Categories, Column, Paint, Rgb, Scale } from "../types.js" */
-
 const SAMPLED = 20_000;
 const CLIPPED_SHARE = 0.005;
 const RARE_DISTANCE = 0.35;
 
 /** @param {ArrayLike<number>} rgb */
-export function packed(rgb) {
-  return rgb[0] | (rgb[1] << 8) | (rgb[2] << 16);
+export function packed(rgb, start = 0) {
+  return rgb[start] | (rgb[start + 1] << 8) | (rgb[start + 2] << 16);
 }
 
 /** @param {number} color As `packed` gives it. */
@@ -22,9 +20,7 @@ export function cssOf(color) {
  * @param {number} code
  */
 export function categoryColor(palette, { colors }, code) {
-  return code < 0
-    ? packed(palette.missing)
-    : colors[3 * code] | (colors[3 * code + 1] << 8) | (colors[3 * code + 2] << 16);
+  return code < 0 ? packed(palette.missing) : packed(colors, 3 * code);
 }
 
 /**
@@ -62,8 +58,8 @@ export function scaleOf(...columns) {
   let [low, high, least, most] = [Infinity, -Infinity, Infinity, -Infinity];
   for (const column of columns) {
     if (column?.kind !== "numbers") continue;
-    if (column.range)
-      return { low: column.range[0], least: column.range[0], high: column.range[1], most: column.range[1] };
+    const { range } = column;
+    if (range) return { low: range[0], least: range[0], high: range[1], most: range[1] };
     for (const value of column.values) {
       if (value < least && value > -Infinity) least = value;
       if (value > most && value < Infinity) most = value;
@@ -86,9 +82,9 @@ export function scaleOf(...columns) {
  * @param {Scale | null} scale
  * @param {boolean} unknown Whether the chosen color's values are not there.
  * @param {boolean} secondIsRare
- * @returns {Paint}
+ * @returns {PointColors}
  */
-export function paintOf({ rows, palette }, column, scale, unknown, secondIsRare) {
+export function pointColors({ rows, palette }, column, scale, unknown, secondIsRare) {
   const colors = new Uint32Array(rows).fill(packed(column || unknown ? palette.missing : palette.plain));
   if (column?.kind === "categories") {
     for (let row = 0; row < rows; row++) colors[row] = categoryColor(palette, column, column.codes[row]);

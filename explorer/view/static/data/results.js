@@ -1,7 +1,5 @@
 import { keyOf } from "./addresses.js";
 
-/** @import { Address, Entry } from "../types.js" */
-
 /** The results that the browser has, and the failures that came instead of some. */
 export class ResultStore {
   /** @type {Map<string, Entry>} */

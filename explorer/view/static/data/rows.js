@@ -4,7 +4,7 @@ import { fromBase64 } from "../../../web/static/packing.js";
 
 const LONG_LIST = 50_000;
 
-/** @typedef {ArrayLike<number> & Iterable<number>} Rows */
+/** @typedef {ArrayLike<number> & Iterable<number>} RowList */
 
 /**
  * @param {number} count
@@ -19,7 +19,7 @@ export function rowsWhere(count, test) {
 
 /**
  * @param {number} count
- * @param {Rows[]} lists
+ * @param {RowList[]} lists
  */
 export function maskOf(count, ...lists) {
   const mask = new Uint8Array(count);
@@ -34,7 +34,7 @@ export function rowsFromWire(wire) {
   return rowsWhere(bits.length * 8, (row) => bits[row >> 3] & (1 << (row & 7)));
 }
 
-/** @param {Rows} rows */
+/** @param {RowList} rows */
 export function rowsToWire(rows) {
   const list = Array.from(rows);
   if (list.length <= LONG_LIST || list.some((row, i) => row < list[i - 1])) return list;

@@ -3,13 +3,11 @@
 // Whatever is shown with a picture (colors, predictions, neighbors) is looked up by that picture's own address, so an
 // old picture that stays on screen never shows a new one's values.
 
-import { memo } from "../memo.js";
+import { memo } from "../../../web/static/memo.js";
 import { addressOf, keyOf, layoutAddress, neighborsAddress, unitOf } from "./addresses.js";
 import { applyFilter } from "./filter.js";
-import { paintOf, scaleOf } from "./paint.js";
+import { pointColors, scaleOf } from "./paint.js";
 import { maskOf } from "./rows.js";
-
-/** @import { Address, Catalog, Column, Host, Picture, Scene, State, Table, Theme } from "../types.js" */
 
 const ABSENT = "This file does not hold that.";
 
@@ -87,6 +85,10 @@ function neighborsOf(result, row) {
   return [...result.rows.subarray(start, start + result.each)].filter((other) => other !== row);
 }
 
+/** @type {(rows: number, selection: State["selection"], focus: number | null, near: number[] | null) => Scene["highlighted"]} */
+const highlightedOf = (rows, selection, focus, near) =>
+  selection.length || focus !== null ? maskOf(rows, selection, focus === null ? [] : [focus], near ?? []) : null;
+
 /**
  * @param {Host} host
  * @returns {(theme: Theme) => Scene}
@@ -97,19 +99,13 @@ export function sceneMaker(host) {
   const withColor = memo((/** @type {Table} */ own, /** @type {string} */ name, /** @type {Column | null} */ column) =>
     column && !own.has(name) ? new Map([...own, [name, column]]) : own,
   );
-  const lit = memo(
-    (
-      /** @type {State["selection"]} */ rows,
-      /** @type {number | null} */ focus,
-      /** @type {number[] | null} */ near,
-    ) => (rows.length || focus !== null ? maskOf(catalog.rows, rows, focus === null ? [] : [focus], near ?? []) : null),
-  );
+  const highlighted = memo(highlightedOf);
   const slots = [0, 1].map(() => ({
     last: /** @type {Picture | null} */ (null),
     finished: /** @type {Picture | null} */ (null),
     table: memo(tableOf),
     column: memo(computedColumn),
-    paint: memo(paintOf),
+    paint: memo(pointColors),
   }));
 
   return (theme) => {
@@ -118,26 +114,25 @@ export function sceneMaker(host) {
     const predictionsAt = (/** @type {Address} */ { checkpoint }) => results.get({ kind: "predictions", checkpoint });
     if (!state.compare) slots[1].last = null;
 
-    const drafts = [[state.layer, state.method], ...(state.compare ? [state.compare] : [])].map(
-      ([layer, method], i) => {
-        const slot = slots[i];
-        const wanted = layoutAddress(state, layer, method);
-        const retuned = !results.get(wanted) && slot.finished && differInSettings(slot.finished.address, wanted);
-        const found = retuned ? slot.finished : pictureOf(host, layer, method);
-        if (found && !found.layout.forming) slot.finished = found;
-        slot.last = found ?? slot.last;
-        const address = slot.last?.address ?? wanted;
-        const own = slot.table(samples, predictionsAt(address)).get(state.color);
-        const source = own ? null : colorAddress(catalog, state.color, address);
-        const column = own ?? slot.column(source && results.get(source));
-        const finished = results.get(wanted)?.forming === false;
-        const failure = results.failure(wanted) ?? (host.live || found ? null : ABSENT);
-        const unknown = !column && state.color !== "none";
-        const colorFailure = unknown && source ? (results.failure(source) ?? (host.live ? null : ABSENT)) : null;
-        const settled = finished || failure !== null || !host.live;
-        return { wanted, picture: slot.last, current: found !== null, settled, failure, column, unknown, colorFailure };
-      },
-    );
+    const asked = [[state.layer, state.method], ...(state.compare ? [state.compare] : [])];
+    const drafts = asked.map(([layer, method], i) => {
+      const slot = slots[i];
+      const wanted = layoutAddress(state, layer, method);
+      const retuned = !results.get(wanted) && slot.finished && differInSettings(slot.finished.address, wanted);
+      const found = retuned ? slot.finished : pictureOf(host, layer, method);
+      if (found && !found.layout.forming) slot.finished = found;
+      slot.last = found ?? slot.last;
+      const address = slot.last?.address ?? wanted;
+      const own = slot.table(samples, predictionsAt(address)).get(state.color);
+      const source = own ? null : colorAddress(catalog, state.color, address);
+      const column = own ?? slot.column(source && results.get(source));
+      const finished = results.get(wanted)?.forming === false;
+      const failure = results.failure(wanted) ?? (host.live || found ? null : ABSENT);
+      const unknown = !column && state.color !== "none";
+      const colorFailure = unknown && source ? (results.failure(source) ?? (host.live ? null : ABSENT)) : null;
+      const settled = finished || failure !== null || !host.live;
+      return { wanted, picture: slot.last, current: found !== null, settled, failure, column, unknown, colorFailure };
+    });
 
     const shared = scale(...drafts.map(({ column }) => column));
     const mistakes = state.color === "correct" && !catalog.metadata.includes("correct");
@@ -151,10 +146,8 @@ export function sceneMaker(host) {
     const columns = withColor(own, state.color, panes[0].column);
     const filter = filtered(samples ? state.filter : "", columns, catalog.rows);
     const graph = neighborsAddress(state, address);
-    const near =
-      state.focus === null
-        ? null
-        : neighbors(results.get(graph) ?? results.get({ ...graph, number: state.focus }), state.focus);
+    const found = results.get(graph) ?? results.get({ ...graph, number: state.focus });
+    const near = state.focus === null ? null : neighbors(found, state.focus);
 
     return {
       state,
@@ -170,7 +163,7 @@ export function sceneMaker(host) {
       passingCount: filter.count,
       filterProblem: filter.problem,
       neighbors: near,
-      lit: lit(state.selection, state.focus, near),
+      highlighted: highlighted(catalog.rows, state.selection, state.focus, near),
       theme,
     };
   };

@@ -2,10 +2,7 @@
 
 import { maskOf, rowsWhere } from "./rows.js";
 
-/**
- * @import { Context } from "../types.js"
- * @import { Rows } from "./rows.js"
- */
+/** @import { RowList } from "./rows.js" */
 
 /**
  * Select the rows that pass both `test` and the filter.
@@ -42,7 +39,7 @@ export function clearSelection({ host }) {
 
 /**
  * A name that the same rows always get, so that their layouts are found again.
- * @param {Rows} rows
+ * @param {RowList} rows
  */
 export function nameOfRows(rows) {
   let [a, b] = [0x811c9dc5, 0x9e3779b9];

@@ -1,7 +1,4 @@
-/**
- * @import { Atlas } from "../types.js"
- * @import { ResultStore } from "./results.js"
- */
+/** @import { ResultStore } from "./results.js" */
 
 const DECODED_PIXELS = 16e6;
 const CUT_TILES = 3000;
@@ -41,7 +38,7 @@ export class Thumbnails {
   }
 
   /** Decode every page ahead of the pointer, if they all fit in memory. */
-  async warm() {
+  async preload() {
     const { pages = 0, per_page = 0 } = this.atlas ?? {};
     for (let page = 0; page < pages && pages <= this.#mostPages; page++) await this.#page(page * per_page);
   }

@@ -1,19 +1,16 @@
 // What an exported file holds, and what it does not.
 
-import { h } from "../../../web/static/dom.js";
-import { icon } from "../controls/icons.js";
+import { div, h } from "../../../web/static/dom.js";
+import { textButton } from "../controls/icons.js";
 import { menu } from "../controls/menu.js";
-import { count, counted, sentence } from "../words.js";
-
-/** @import { Host } from "../types.js" */
+import { count, counted, sentence } from "../format.js";
 
 /** @param {Host} host */
 export function summary({ catalog, layers }) {
   const { rows, methods, checkpoints } = catalog;
   const epochs = checkpoints.length > 1 ? [counted(checkpoints.length, "checkpoint")] : checkpoints;
-  return [counted(rows, "row"), counted(layers.length, "layer"), Object.values(methods).join(", "), ...epochs].join(
-    " · ",
-  );
+  const counts = [counted(rows, "row"), counted(layers.length, "layer")];
+  return [...counts, Object.values(methods).join(", "), ...epochs].join(" · ");
 }
 
 /**
@@ -48,6 +45,6 @@ export function about({ catalog, layers, results, state }, version, signal) {
     "Made with": `layer-explorer ${version}. This file makes no network request.`,
   };
   const lines = Object.entries(facts).flatMap(([name, text]) => (text ? [h("dt", {}, name), h("dd", {}, text)] : []));
-  const button = h("button", { class: "xv-button" }, icon("info"), "About this file");
-  return menu(button, h("div", { class: "xv-about" }, h("dl", {}, ...lines)), signal).element;
+  const button = textButton("About this file", { icon: "info" });
+  return menu(button, div("xv-about", h("dl", {}, ...lines)), signal).element;
 }

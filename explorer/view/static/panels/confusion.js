@@ -1,16 +1,15 @@
 // The confusion matrix, whose cells select their rows.
 
-import { fill, h } from "../../../web/static/dom.js";
-import { choice, labelled } from "../controls/choice.js";
+import { choice } from "../../../web/static/choice.js";
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes, memo } from "../../../web/static/memo.js";
+import { labelled } from "../controls/fields.js";
 import { selectWhere } from "../data/selecting.js";
-import { changes, memo } from "../memo.js";
-import { count, counted, percent } from "../words.js";
+import { clipped, hint } from "../elements.js";
+import { count, counted, percent } from "../format.js";
 import { heatmap } from "./heatmap.js";
 import { selectedRows } from "./selection.js";
-import { addTab } from "./side.js";
-import { hint } from "./waiting.js";
-
-/** @import { Categories, Context, Part, Scene } from "../types.js" */
+import { addTab } from "./tabs.js";
 
 const FEW = 20;
 const MOST = 1500;
@@ -46,7 +45,7 @@ function confusionOf(label, prediction, passing) {
  */
 function confusionPanel(context) {
   const map = heatmap(context);
-  const below = h("div", { class: "xv-below" });
+  const below = div("xv-below xv-column");
   const confusion = memo(confusionOf);
   const [mapDiffers, belowDiffers] = [changes(), changes()];
   let most = FEW;
@@ -66,23 +65,15 @@ function confusionPanel(context) {
     const { names } = label;
     /** @type {(is: number, said: number, add: boolean) => void} */
     const choose = (is, said, add) => {
-      selectWhere(context, (row) => label.codes[row] === is && prediction.codes[row] === said, {
-        add,
-        panel: "confusion",
-      });
+      const inCell = (/** @type {number} */ row) => label.codes[row] === is && prediction.codes[row] === said;
+      selectWhere(context, inCell, { add, panel: "confusion" });
     };
 
     if (mapDiffers(found, theme, most)) {
       const all = worstFirst.length;
       sizeField.hidden = all <= FEW;
       const larger = all > MOST ? `the ${count(MOST)} most confused` : `all ${count(all)} (drag to zoom)`;
-      size.show(
-        [
-          [String(FEW), `the ${FEW} most confused`],
-          [String(MOST), larger],
-        ],
-        String(most),
-      );
+      size.show(Object.entries({ [FEW]: `the ${FEW} most confused`, [MOST]: larger }), String(most));
       const shown = worstFirst.slice(0, most).sort((a, b) => a - b);
       // Mistakes get a scale of their own, or the diagonal would leave them all one shade.
       const shade = (/** @type {number} */ is, /** @type {number} */ said) =>
@@ -115,18 +106,13 @@ function confusionPanel(context) {
     if (!belowDiffers(found, state.selection)) return;
     const pairs = mistakes.slice(0, LISTED_PAIRS).map(({ is, said, rows }) => {
       const onclick = (/** @type {MouseEvent} */ event) => choose(is, said, event.shiftKey);
+      const tally = h("small", {}, count(rows));
       const text = `${names[is]} → ${names[said]}`;
-      return h(
-        "button",
-        { class: "xv-chip", title: text, onclick },
-        h("span", {}, text),
-        " ",
-        h("small", {}, count(rows)),
-      );
+      return h("button", { class: "xv-chip xv-row", title: text, onclick }, clipped(text), " ", tally);
     });
     if (state.selection.length)
       fill(below, h("h4", {}, `${count(state.selection.length)} selected`), ...selectedRows(context, scene));
-    else if (pairs.length) fill(below, h("h4", {}, "Most confused"), h("div", { class: "xv-buttons" }, ...pairs));
+    else if (pairs.length) fill(below, h("h4", {}, "Most confused"), div("xv-buttons", ...pairs));
     else fill(below, hint("There are no mistakes among these rows."));
   }
 

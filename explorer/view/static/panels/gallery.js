@@ -1,11 +1,9 @@
 // Rows as pages of thumbnails, or as lines of text where there are no pictures.
 
-import { fill, h } from "../../../web/static/dom.js";
+import { div, fill, h } from "../../../web/static/dom.js";
 import { iconButton } from "../controls/icons.js";
 import { categoryColor, cssOf } from "../data/paint.js";
-import { count, valueText } from "../words.js";
-
-/** @import { Context, Scene } from "../types.js" */
+import { count, valueText } from "../format.js";
 
 const PAGE = 48;
 
@@ -14,7 +12,7 @@ const PAGE = 48;
  * @param {Scene} scene
  * @param {number} row
  */
-export function answerText({ table, correct }, row) {
+export function labelText({ table, correct }, row) {
   const [label, prediction] = [table.get("label"), table.get("prediction")];
   if (label && prediction && correct?.codes[row] === 1)
     return `${valueText(label, row)} → ${valueText(prediction, row)}`;
@@ -57,7 +55,7 @@ export function tile(context, row, caption) {
       onblur: hide,
     },
     canvas ?? h("span", {}, text ? valueText(text, row).slice(0, 200) : `row ${row}`),
-    h("small", {}, caption),
+    h("small", { class: "xv-clip" }, caption),
   );
   return element;
 }
@@ -69,7 +67,7 @@ export function tile(context, row, caption) {
  * @param {number} [perPage]
  */
 export function gallery({ thumbnails }, length, item, perPage = PAGE) {
-  const grid = h("div", { class: `xv-gallery${thumbnails.atlas ? "" : " xv-lines"}` });
+  const grid = div(`xv-gallery${thumbnails.atlas ? "" : " xv-lines"}`);
   const where = h("span");
   let start = 0;
   const turn = (/** @type {number} */ by) => {
@@ -84,5 +82,5 @@ export function gallery({ thumbnails }, length, item, perPage = PAGE) {
   const back = iconButton("back", "Previous page", () => turn(-perPage));
   const forward = iconButton("forward", "Next page", () => turn(perPage));
   turn(0);
-  return [grid, length > perPage && h("div", { class: "xv-pager" }, back, where, forward)];
+  return [grid, length > perPage && div("xv-pager xv-row", back, where, forward)];
 }

@@ -1,10 +1,9 @@
 // A square plotly heat map whose cells can be pointed at and clicked.
 
-import { h } from "../../../web/static/dom.js";
+import { div, fill, h, watchSize } from "../../../web/static/dom.js";
 import { PLOTLY_CONFIG, plotlyText } from "../../../web/static/plotly.js";
 
 /**
- * @import { Context, Theme } from "../types.js"
  * @typedef {object} Cells
  * @property {string[]} names Of the rows, and of the columns.
  * @property {(number | null)[][]} shades
@@ -23,19 +22,15 @@ const TICK_LETTERS = 13;
 /** @param {Context} context */
 export function heatmap({ host, signal }) {
   /** @type {any} */
-  const chart = h("div", { class: "xv-heatmap" });
+  const chart = div("xv-heatmap");
   const caption = h("p", { class: "xv-hint xv-pointed", "aria-live": "polite" });
   /** @type {Cells} */
   let cells;
   /** @type {any} */
   let plotly;
 
-  const observer = new ResizeObserver(() => chart.data && chart.offsetWidth && plotly.Plots.resize(chart));
-  observer.observe(chart);
-  signal.addEventListener("abort", () => {
-    observer.disconnect();
-    plotly?.purge(chart);
-  });
+  watchSize(chart, ({ width }) => chart.data && width && plotly.Plots.resize(chart), signal);
+  signal.addEventListener("abort", () => plotly?.purge(chart));
 
   /**
    * @param {Cells} next
@@ -74,14 +69,10 @@ export function heatmap({ host, signal }) {
     const written = texts ? { text: texts, texttemplate: "%{text}" } : {};
     await plotly.react(chart, [{ ...trace, ...marks, ...written }], layout, { ...PLOTLY_CONFIG, showTips: false });
     if (!first) return;
-    chart.on("plotly_hover", (/** @type {any} */ { points: [{ x, y }] }) => {
-      caption.textContent = cells.describe(y, x);
-    });
-    chart.on("plotly_unhover", () => {
-      caption.textContent = cells.caption;
-    });
+    chart.on("plotly_hover", (/** @type {any} */ { points: [{ x, y }] }) => fill(caption, cells.describe(y, x)));
+    chart.on("plotly_unhover", () => fill(caption, cells.caption));
     chart.on("plotly_click", (/** @type {any} */ { points: [{ x, y }], event }) => cells.choose(y, x, event.shiftKey));
   }
 
-  return { element: h("div", { class: "xv-chart" }, chart, caption), show };
+  return { element: div("xv-chart", chart, caption), show };
 }

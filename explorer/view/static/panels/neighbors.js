@@ -1,14 +1,13 @@
 // The rows nearest to the clicked one, in the layer's full space.
 
-import { fill, h } from "../../../web/static/dom.js";
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { textButton } from "../controls/icons.js";
 import { neighborsAddress } from "../data/addresses.js";
-import { changes } from "../memo.js";
-import { counted } from "../words.js";
-import { answerText, gallery, tile } from "./gallery.js";
-import { addTab } from "./side.js";
-import { hint, lacking } from "./waiting.js";
-
-/** @import { Context, Part } from "../types.js" */
+import { hint, missingResult } from "../elements.js";
+import { counted } from "../format.js";
+import { gallery, labelText, tile } from "./gallery.js";
+import { addTab } from "./tabs.js";
 
 /**
  * @param {Context} context
@@ -35,22 +34,14 @@ function neighborsPanel(context) {
           ? ` ${neighbors.filter((row) => label.codes[row] === label.codes[focus]).length} of ${neighbors.length} share its label.`
           : "";
       const where = `${counted(picture.layout.features, "feature")} of ${address.layer}`;
-      const about = h(
-        "div",
-        {},
-        h("h3", {}, `Row ${focus}`),
-        hint(`Nearest first, by ${address.metric} distance in the ${where}.${alike}`),
-      );
-      const head = h("div", { class: "xv-subject" }, tile(context, focus, answerText(scene, focus)), about);
-      if (!neighbors) return fill(element, head, lacking(host, address, "neighbors"));
+      const about = hint(`Nearest first, by ${address.metric} distance in the ${where}.${alike}`);
+      const heading = h("div", {}, h("h3", {}, `Row ${focus}`), about);
+      const head = div("xv-subject", tile(context, focus, labelText(scene, focus)), heading);
+      if (!neighbors) return fill(element, head, missingResult(host, address, "neighbors"));
       if (!neighbors.length) return fill(element, head, hint("This row has no neighbors here."));
-      const item = (/** @type {number} */ i) => tile(context, neighbors[i], answerText(scene, neighbors[i]));
+      const item = (/** @type {number} */ i) => tile(context, neighbors[i], labelText(scene, neighbors[i]));
       const select = () => host.set({ selection: [focus, ...neighbors], focus: null, panel: "selection" });
-      const actions = h(
-        "div",
-        { class: "xv-buttons" },
-        h("button", { class: "xv-button", onclick: select }, "Select these"),
-      );
+      const actions = div("xv-buttons", textButton("Select these", { onclick: select }));
       fill(element, head, actions, ...gallery(context, neighbors.length, item));
     },
   };

@@ -1,12 +1,10 @@
 // Linear CKA between layers. A click compares the two.
 
-import { fill, h } from "../../../web/static/dom.js";
-import { changes } from "../memo.js";
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { hint, missingResult } from "../elements.js";
 import { heatmap } from "./heatmap.js";
-import { addTab } from "./side.js";
-import { hint, lacking } from "./waiting.js";
-
-/** @import { Context, Part } from "../types.js" */
+import { addTab } from "./tabs.js";
 
 const WRITTEN = 8;
 
@@ -21,7 +19,7 @@ function similarityPanel(context) {
   const notes = h("div");
   const differs = changes();
   const gradient = `background: linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})`;
-  const key = h("div", { class: "xv-key" }, "0 unrelated", h("i", { style: gradient }), "1 the same");
+  const key = div("xv-key xv-row", "0 unrelated", h("i", { style: gradient }), "1 the same");
   return {
     element: h("div", {}, map.element, notes),
     update({ state, theme }) {
@@ -29,7 +27,7 @@ function similarityPanel(context) {
       const result = host.results.get(address);
       if (!differs(result, host.results.failure(address), theme)) return;
       map.element.hidden = !result;
-      if (!result) return fill(notes, lacking(host, address, "the layers’ similarity"));
+      if (!result) return fill(notes, missingResult(host, address, "the layers’ similarity"));
       /** @type {{ layers: string[], values: Float32Array, note: string }} */
       const { layers, values, note } = result;
       const shades = layers.map((_, y) => Array.from(values.subarray(y * layers.length, (y + 1) * layers.length)));

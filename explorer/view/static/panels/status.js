@@ -1,11 +1,9 @@
 // The last lines: what is computing, what the picture is made of, and what must be known to read it rightly.
 
-import { fill, h } from "../../../web/static/dom.js";
-import { changes } from "../memo.js";
-import { poseOf } from "../plot/motion.js";
-import { count, counted, percent } from "../words.js";
-
-/** @import { Context, Host, Scene } from "../types.js" */
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { count, counted, percent } from "../format.js";
+import { axesOf } from "../plot/motion.js";
 
 const TRUST = "Of each point’s 15 nearest rows in the layer, the share that are also its nearest in this picture.";
 
@@ -25,13 +23,13 @@ function activity(host, { panes, colorPending, state }) {
 /**
  * @param {Host} host
  * @param {Scene} scene
+ * @param {number | null} trust
  */
-function facts({ catalog, results }, { panes: [{ picture }], passing, passingCount }) {
+function facts({ catalog }, { panes: [{ picture }], passing, passingCount }, trust) {
   if (!picture) return [];
   const { rows, total } = catalog;
-  const { layout, address } = picture;
-  const { drawn } = poseOf(layout);
-  const trust = results.get({ ...address, kind: "trust" })?.mean;
+  const { layout } = picture;
+  const { drawn } = axesOf(layout);
   return [
     drawn < rows ? `${count(drawn)} of ${counted(rows, "point")}` : counted(rows, "point"),
     total === null ? "the first of a longer stream" : total > rows && `sampled from ${count(total)}`,
@@ -49,17 +47,17 @@ function paragraphs(texts) {
 
 /** @param {Context} context */
 export function status({ host }) {
-  const doing = h("span", { class: "xv-doing", role: "status" });
+  const doing = h("span", { class: "xv-doing xv-clip", role: "status" });
   const bar = h("progress", { max: 1, "aria-label": "Progress" });
   const figures = h("span", { class: "xv-facts" });
-  const notes = h("div", { class: "xv-notes" });
+  const notes = div("xv-notes");
   const warnings = h("div", { class: "xv-warnings", role: "note", "aria-label": "Warnings" });
   const [doingDiffers, factsDiffer, notesDiffer, warningsDiffer] = [changes(), changes(), changes(), changes()];
   let message = "";
   return {
-    element: h("div", { class: "xv-status", "data-testid": "status" }, warnings, bar, doing, notes, figures),
+    element: h("div", { class: "xv-status xv-row", "data-testid": "status" }, warnings, bar, doing, notes, figures),
     /** @param {string} text Stays until the next one. */
-    tell(text) {
+    showMessage(text) {
       message = text;
     },
     /** @param {Scene} scene */
@@ -68,9 +66,10 @@ export function status({ host }) {
       if (doingDiffers(text)) doing.textContent = text;
       bar.hidden = !host.status || host.status.idle || !host.connected();
       bar.value = host.status?.done || 0;
-      const known = facts(host, scene).join(" · ");
-      if (factsDiffer(known))
-        Object.assign(figures, { textContent: known, title: known.includes("trust") ? TRUST : "" });
+      const { picture } = scene.panes[0];
+      const trust = picture && host.results.get({ ...picture.address, kind: "trust" })?.mean;
+      const known = facts(host, scene, trust).join(" · ");
+      if (factsDiffer(known)) Object.assign(figures, { textContent: known, title: trust == null ? "" : TRUST });
       const remarks = [
         message,
         scene.filterProblem,
@@ -79,7 +78,7 @@ export function status({ host }) {
       ];
       if (notesDiffer(...remarks)) fill(notes, ...paragraphs(remarks));
       // While another checkpoint loads, the picture on screen is still of the previous one.
-      const { checkpoint } = scene.panes[0].picture?.address ?? scene.state;
+      const { checkpoint } = picture?.address ?? scene.state;
       const own = host.notes[checkpoint ?? ""] ?? [];
       if (warningsDiffer(...own)) fill(warnings, ...paragraphs(own));
     },

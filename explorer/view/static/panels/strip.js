@@ -1,11 +1,9 @@
 // The strip under the plot: a score for each layer, in running order. A click goes to that layer.
 
-import { fill, h } from "../../../web/static/dom.js";
-import { choice } from "../controls/choice.js";
-import { changes } from "../memo.js";
-import { count, percent } from "../words.js";
-
-/** @import { Context, Entry, Part, Scene } from "../types.js" */
+import { choice } from "../../../web/static/choice.js";
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { count, percent } from "../format.js";
 
 const SHORT_NAME = 13;
 const KEPT_END = 4;
@@ -82,14 +80,10 @@ export function strip(context) {
     picker.show(offered, score);
     const names = layers.map(({ name }) => name);
     if (layersDiffer(...names)) {
-      const buttons = layers.map(({ name }) => {
-        const column = h("span", {}, h("i", {}, h("b")));
-        return h(
-          "button",
-          { onclick: () => host.set({ layer: name }), "data-name": name },
-          column,
-          h("small", {}, ...halves(name, names).map((half) => h("bdi", {}, half))),
-        );
+      const buttons = names.map((name) => {
+        const label = h("small", {}, ...halves(name, names).map((half) => h("bdi", {}, half)));
+        const bar = h("span", {}, h("i", {}, h("b")));
+        return h("button", { onclick: () => host.set({ layer: name }), "data-name": name }, bar, label);
       });
       fill(bars, ...buttons);
     }
@@ -116,5 +110,5 @@ export function strip(context) {
     note.textContent = remarks.filter(Boolean).join(", ") || "click a layer to go there";
   }
 
-  return { element: h("div", { class: "xv-strip" }, h("div", {}, picker.element, note), bars), update };
+  return { element: div("xv-strip xv-row", h("div", {}, picker.element, note), bars), update };
 }

@@ -1,11 +1,10 @@
 // The card that shows the row under the pointer.
 
 import { fill, h } from "../../../web/static/dom.js";
-import { categoryColor, cssOf } from "../data/paint.js";
-import { changes } from "../memo.js";
-import { percent, valueText } from "../words.js";
-
-/** @import { Column, Context, Scene } from "../types.js" */
+import { changes } from "../../../web/static/memo.js";
+import { categoryColor } from "../data/paint.js";
+import { swatch } from "../elements.js";
+import { andMore, percent, valueText } from "../format.js";
 
 const PICTURE_SIDE = 112;
 const GAP = 14;
@@ -49,17 +48,17 @@ export function hoverCard({ host, root, thumbnails }) {
   function field(scene, name, column, row) {
     const own = !metadata.includes(name);
     const classed = own && column.kind === "categories" && (name === "label" || name === "prediction");
-    const color = classed && cssOf(categoryColor(palette, column, column.codes[row]));
+    const color = classed && swatch(categoryColor(palette, column, column.codes[row]));
     const share = own && name === "confidence" && column.kind === "numbers" ? column.values[row] : NaN;
     const wrong = name === "prediction" && scene.correct?.codes[row] === 1;
     const value = h(
       "dd",
       {},
-      color && h("i", { class: "xv-swatch", style: `background: ${color}` }),
+      color,
       Number.isNaN(share) ? valueText(column, row).slice(0, 300) : percent(share, 1),
       wrong && h("b", { class: "xv-wrong" }, " wrong"),
     );
-    return [h("dt", {}, name), " ", value, " "];
+    return [h("dt", { class: "xv-clip" }, name), " ", value, " "];
   }
 
   return {
@@ -91,12 +90,13 @@ export function hoverCard({ host, root, thumbnails }) {
           ([name, column]) => /** @type {const} */ ([name, name === scene.state.color && colored ? colored : column]),
         );
       const listed = shown.filter(([name], i) => i < MOST_FIELDS || name === scene.state.color);
+      const rest = shown.length - listed.length;
       fill(
         details,
         h("header", {}, `row ${row}`, scene.items && ` · item ${scene.items[row]}`, " "),
         text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
         h("dl", {}, ...listed.flatMap(([name, column]) => field(scene, name, column, row))),
-        listed.length < shown.length && h("footer", {}, `and ${shown.length - listed.length} more columns`),
+        rest > 0 && h("footer", { class: "xv-clip" }, `${andMore(rest)} columns`),
       );
       element.dataset.row = String(row);
       element.togglePopover(true);

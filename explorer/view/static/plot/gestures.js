@@ -5,10 +5,9 @@ import { HOME } from "./motion.js";
 import { insideTest } from "./outline.js";
 
 /**
- * @import { Camera, Context } from "../types.js"
  * @import { Pane } from "./pane.js"
  * @typedef {"lasso" | "box" | "pan" | "orbit"} Tool
- * @typedef {{ camera: Camera, tool: Tool, look(camera: Camera): void }} Rig The camera and tool that panes share.
+ * @typedef {{ camera: Camera, tool: Tool, setCamera(camera: Camera): void }} Viewport The camera and tool that panes share.
  */
 
 const CLICK_SLACK = 4;
@@ -29,9 +28,9 @@ export function zoomed(camera, factor, x = 0, y = 0) {
 /**
  * @param {Context} context
  * @param {Pane} pane
- * @param {Rig} rig
+ * @param {Viewport} viewport
  */
-export function listenToGestures(context, pane, rig) {
+export function listenToGestures(context, pane, viewport) {
   const { surface } = pane;
   const { signal } = context;
   /** @type {{ tool: Tool, path: [number, number][], camera: Camera, moved: boolean } | null} */
@@ -56,8 +55,8 @@ export function listenToGestures(context, pane, rig) {
   surface.addEventListener("pointerdown", (event) => {
     if (event.button > 1 || !event.isPrimary) return;
     surface.setPointerCapture(event.pointerId);
-    const tool = event.button === 1 || event.altKey ? "pan" : rig.tool;
-    drag = { tool, path: [spot(event)], camera: rig.camera, moved: false };
+    const tool = event.button === 1 || event.altKey ? "pan" : viewport.tool;
+    drag = { tool, path: [spot(event)], camera: viewport.camera, moved: false };
   });
   surface.addEventListener("mousedown", (event) => {
     // Otherwise a Shift-drag selects text or cells, and the middle button scrolls.
@@ -66,10 +65,8 @@ export function listenToGestures(context, pane, rig) {
     surface.focus({ preventScroll: true });
   });
   // Where it exists, this comes before the next frame and not with it, which leaves time to decode a thumbnail.
-  surface.addEventListener(
-    "pointerrawupdate",
-    (event) => drag || pane.point(spot(/** @type {PointerEvent} */ (event))),
-  );
+  const hover = (/** @type {Event} */ event) => drag || pane.point(spot(/** @type {PointerEvent} */ (event)));
+  surface.addEventListener("pointerrawupdate", hover);
   surface.addEventListener("pointermove", (event) => {
     const here = spot(event);
     if (!drag) return pane.point(here);
@@ -80,10 +77,10 @@ export function listenToGestures(context, pane, rig) {
     const { camera, tool, path } = drag;
     if (tool === "pan") {
       const [x, y] = [(2 * right) / pane.width / camera.zoom, (2 * down) / pane.height / camera.zoom];
-      rig.look({ ...camera, x: camera.x - x, y: camera.y - y });
+      viewport.setCamera({ ...camera, x: camera.x - x, y: camera.y - y });
     } else if (tool === "orbit") {
       const pitch = Math.min(Math.PI / 2, Math.max(-Math.PI / 2, camera.pitch + down / 150));
-      rig.look({ ...camera, yaw: camera.yaw + right / 150, pitch });
+      viewport.setCamera({ ...camera, yaw: camera.yaw + right / 150, pitch });
     } else {
       path.push(here);
       pane.outline(outline(path, tool));
@@ -99,13 +96,13 @@ export function listenToGestures(context, pane, rig) {
       else if (!event.shiftKey) clearSelection(context);
     } else if (moved && (tool === "lasso" || tool === "box")) {
       const inside = insideTest(outline(path, tool));
-      const { x, y } = pane.places;
+      const { x, y } = pane.positions;
       selectWhere(context, (row) => inside(x[row], y[row]), { add: event.shiftKey });
     }
   });
   surface.addEventListener("pointercancel", endDrag);
   surface.addEventListener("pointerleave", () => pane.point(null));
-  surface.addEventListener("dblclick", () => rig.look(HOME));
+  surface.addEventListener("dblclick", () => viewport.setCamera(HOME));
 
   // A wheel that is scrolling the notebook goes on scrolling it when the plot slides under the pointer.
   const noteScroll = (/** @type {WheelEvent} */ event) => {
@@ -117,7 +114,9 @@ export function listenToGestures(context, pane, rig) {
     event.preventDefault();
     const [x, y] = spot(event);
     const pixels = event.deltaY * (event.deltaMode ? 30 : 1) * (event.ctrlKey && Math.abs(event.deltaY) < 50 ? 5 : 1);
-    rig.look(zoomed(rig.camera, 2 ** (-pixels / 300), (2 * x) / pane.width - 1, (2 * y) / pane.height - 1));
+    viewport.setCamera(
+      zoomed(viewport.camera, 2 ** (-pixels / 300), (2 * x) / pane.width - 1, (2 * y) / pane.height - 1),
+    );
   };
   surface.addEventListener("wheel", zoom, { passive: false });
 }

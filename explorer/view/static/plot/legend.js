@@ -1,15 +1,14 @@
 // Says what the colors mean. A click selects a class, and its funnel filters by it.
 
 import { fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
 import { iconButton } from "../controls/icons.js";
 import { filterValues, withValues } from "../data/filter.js";
-import { categoryColor, cssOf, packed, tally } from "../data/paint.js";
+import { categoryColor, packed, tally } from "../data/paint.js";
 import { selectWhere } from "../data/selecting.js";
-import { changes } from "../memo.js";
-import { count } from "../words.js";
+import { clipped, swatch } from "../elements.js";
+import { andMore, count } from "../format.js";
 import { rampLegend } from "./ramp.js";
-
-/** @import { Categories, Context, Part } from "../types.js" */
 
 const IN_OWN_ORDER = 20;
 const MOST_LISTED = 100;
@@ -21,7 +20,7 @@ const MOST_LISTED = 100;
 export function legend(context) {
   const { host } = context;
   const { palette } = host.catalog;
-  const element = h("div", { class: "xv-legend", role: "group", "aria-label": "Legend" });
+  const element = h("div", { class: "xv-legend xv-column", role: "group", "aria-label": "Legend" });
   const differs = changes();
   const filterDiffers = changes();
   let showFilter = () => {};
@@ -40,19 +39,9 @@ export function legend(context) {
       const values = kept.includes(name) ? kept.filter((each) => each !== name) : [...kept, name];
       host.set({ filter: withValues(host.state.filter, column, values) });
     };
-    return h(
-      "li",
-      { "data-name": name },
-      h(
-        "button",
-        { class: "xv-entry", title: `Select ${name}. Shift adds to the selection.`, onclick: select },
-        h("i", { class: "xv-swatch", style: `background: ${cssOf(color)}` }),
-        h("span", {}, name),
-        " ",
-        h("small", {}, count(rows)),
-      ),
-      iconButton("funnel", `Show only ${name}`, toggle),
-    );
+    const button = { class: "xv-entry xv-row", title: `Select ${name}. Shift adds to the selection.`, onclick: select };
+    const label = h("button", button, swatch(color), clipped(name), " ", h("small", {}, count(rows)));
+    return h("li", { "data-name": name }, label, iconButton("funnel", `Show only ${name}`, toggle));
   }
 
   function markFiltered() {
@@ -71,14 +60,14 @@ export function legend(context) {
     if (many) found.sort((a, b) => Number(b.code < 0) - Number(a.code < 0) || b.rows - a.rows);
     const nameOf = (/** @type {number} */ code) => column.names[code] ?? "missing";
     const list = h("ul");
-    const rest = h("p", { class: "xv-hint" });
+    const rest = h("p", { class: "xv-hint xv-clip" });
     const show = (text = "") => {
       const matching = text ? found.filter(({ code }) => nameOf(code).toLowerCase().includes(text)) : found;
       const entries = matching.slice(0, MOST_LISTED).map(({ code, rows }) => {
         return entry(nameOf(code), categoryColor(palette, column, code), rows, (row) => column.codes[row] === code);
       });
       fill(list, ...entries);
-      fill(rest, matching.length > MOST_LISTED && `and ${count(matching.length - MOST_LISTED)} more`);
+      fill(rest, andMore(matching.length - MOST_LISTED));
       markFiltered();
     };
     show();
@@ -93,7 +82,7 @@ export function legend(context) {
     update({ panes, scale, state, colorPending }) {
       const { column } = panes[0];
       if (differs(column, scale, state.color, colorPending)) {
-        const title = h("h4", { title: state.color }, state.color);
+        const title = h("h4", { class: "xv-clip", title: state.color }, state.color);
         showFilter = () => {};
         if (column?.kind === "categories") fill(element, title, ...categories(column));
         else if (column) {
@@ -103,7 +92,8 @@ export function legend(context) {
           const list = h("ul", {}, missing > 0 && entry("missing", packed(palette.missing), missing, absent));
           fill(element, title, ramp?.element, list);
           if (ramp) showFilter = ramp.showFilter;
-        } else fill(element, title, h("p", { class: "xv-hint" }, colorPending ? "Computing…" : "Not available"));
+        } else
+          fill(element, title, h("p", { class: "xv-hint xv-clip" }, colorPending ? "Computing…" : "Not available"));
         element.hidden = state.color === "none" && !column;
       }
       if (filterDiffers(state.filter, column, scale)) {

@@ -3,10 +3,7 @@
 import { cssOf } from "../data/paint.js";
 import { FILTERED } from "./points.js";
 
-/**
- * @import { Categories, Theme } from "../types.js"
- * @import { Places } from "./motion.js"
- */
+/** @import { Positions } from "./motion.js" */
 
 const CELL = 40;
 const MOST_NAMES = 24;
@@ -19,7 +16,7 @@ const LEAST_SHARE = 0.2;
  * No reader then depends on telling colors apart.
  * @param {CanvasRenderingContext2D} context
  * @param {Categories} column
- * @param {Places} places
+ * @param {Positions} positions
  * @param {{ order: Uint32Array, levels: Uint8Array, width: number, height: number, theme: Theme }} view
  */
 export function drawNames(context, { names, codes }, { x, y }, { order, levels, width, height, theme }) {
@@ -69,7 +66,7 @@ export function drawNames(context, { names, codes }, { x, y }, { order, levels, 
  * @param {CanvasRenderingContext2D} context
  * @param {number} focus
  * @param {number[]} neighbors
- * @param {Places} places
+ * @param {Positions} positions
  * @param {{ colors: Uint32Array, theme: Theme }} look
  */
 export function drawNeighbors(context, focus, neighbors, { x, y }, { colors, theme }) {

@@ -1,7 +1,5 @@
 // Where each point is on the screen: between two layouts, as the camera sees it.
 
-/** @import { Camera, Layout } from "../types.js" */
-
 export const HOME = { x: 0, y: 0, zoom: 1, yaw: 0.5, pitch: 0.35 };
 export const LEFT_OUT = 65535;
 const MIDDLE = 32767;
@@ -9,15 +7,15 @@ const MARGIN = 26;
 
 /**
  * A layout's axes, and how far it reaches: along the first two, or from its middle in three dimensions.
- * @typedef {{ x: Uint16Array, y: Uint16Array, z: Uint16Array | null, wide: number, tall: number, drawn: number }} Pose
+ * @typedef {{ x: Uint16Array, y: Uint16Array, z: Uint16Array | null, wide: number, tall: number, drawn: number }} Axes
  */
 
-/** @type {WeakMap<Layout, Pose>} */
-const poses = new WeakMap();
+/** @type {WeakMap<GridLayout, Axes>} */
+const knownAxes = new WeakMap();
 
-/** @param {Layout} layout */
-export function poseOf(layout) {
-  const known = poses.get(layout);
+/** @param {GridLayout} layout */
+export function axesOf(layout) {
+  const known = knownAxes.get(layout);
   if (known) return known;
   const rows = layout.grid.length / layout.dimensions;
   const [x, y, z = null] = Array.from({ length: layout.dimensions }, (_, i) =>
@@ -34,20 +32,20 @@ export function poseOf(layout) {
     tall = Math.max(tall, z ? wide : b * b);
     drawn++;
   }
-  const pose = { x: across, y: up, z, wide: Math.sqrt(wide), tall: Math.sqrt(tall), drawn };
-  poses.set(layout, pose);
-  return pose;
+  const axes = { x: across, y: up, z, wide: Math.sqrt(wide), tall: Math.sqrt(tall), drawn };
+  knownAxes.set(layout, axes);
+  return axes;
 }
 
 /** @type {(a: number, b: number, share: number) => number} */
 const mix = (a, b, share) => a + (b - a) * share;
 
 /**
- * The pose part of the way from one to another, which is where a morph that cuts another short begins.
- * @param {Pose} from
- * @param {Pose} to
+ * The axes part of the way from one layout to another, which is where a morph that cuts another short begins.
+ * @param {Axes} from
+ * @param {Axes} to
  * @param {number} share
- * @returns {Pose}
+ * @returns {Axes}
  */
 export function between(from, to, share) {
   /** @type {(a: Uint16Array | null, b: Uint16Array) => Uint16Array} */
@@ -63,7 +61,7 @@ export function between(from, to, share) {
 }
 
 /** Each row's place in CSS pixels, NaN where it has none, and in three dimensions its nearness from 0 to 255. */
-export class Places {
+export class Positions {
   /** @param {number} rows */
   constructor(rows) {
     this.x = new Float32Array(rows).fill(NaN);
@@ -76,8 +74,8 @@ export class Places {
 
   /**
    * The camera's x and y are in halves of the pane, so linked panes agree whatever their layouts' sizes.
-   * @param {Pose} from
-   * @param {Pose} to
+   * @param {Axes} from
+   * @param {Axes} to
    * @param {number} share
    * @param {Camera} camera
    * @param {number} width
@@ -85,8 +83,8 @@ export class Places {
    */
   project(from, to, share, camera, width, height) {
     const { x, y } = this;
-    const fit = (/** @type {Pose} */ pose) =>
-      Math.min((width / 2 - MARGIN) / pose.wide, (height / 2 - MARGIN) / pose.tall);
+    const fit = (/** @type {Axes} */ axes) =>
+      Math.min((width / 2 - MARGIN) / axes.wide, (height / 2 - MARGIN) / axes.tall);
     const [before, after] = [fit(from) * (1 - share) * camera.zoom, fit(to) * share * camera.zoom];
     const [left, top] = [(width / 2) * (1 - camera.x * camera.zoom), (height / 2) * (1 - camera.y * camera.zoom)];
     const [cosYaw, sinYaw] = [Math.cos(camera.yaw), Math.sin(camera.yaw)];

@@ -1,17 +1,16 @@
-import { h } from "../../../web/static/dom.js";
+import { h, watchSize } from "../../../web/static/dom.js";
+import { changes, memo } from "../../../web/static/memo.js";
 import { packed } from "../data/paint.js";
-import { changes, memo } from "../memo.js";
-import { counted, pictureText } from "../words.js";
+import { counted, pictureText } from "../format.js";
 import { listenToGestures } from "./gestures.js";
 import { drawNames, drawNeighbors } from "./marks.js";
-import { between, Places, poseOf } from "./motion.js";
+import { axesOf, between, Positions } from "./motion.js";
 import { DIMMED, drawingOrder, FILTERED, PointCanvas, RAISED, USUAL } from "./points.js";
 import { chooseTiles, drawTiles, NO_TILES, tileAt } from "./tiles.js";
 
 /**
- * @import { Context, Scene } from "../types.js"
- * @import { Rig } from "./gestures.js"
- * @import { Pose } from "./motion.js"
+ * @import { Viewport } from "./gestures.js"
+ * @import { Axes } from "./motion.js"
  * @import { Tiling } from "./tiles.js"
  */
 
@@ -23,15 +22,15 @@ const SVG = "http://www.w3.org/2000/svg";
 /**
  * @param {number} rows
  * @param {Uint8Array | null} passing
- * @param {Uint8Array | null} lit
+ * @param {Uint8Array | null} highlighted
  * @param {Uint8Array | null} rare
  */
-function levelsOf(rows, passing, lit, rare) {
+function levelsOf(rows, passing, highlighted, rare) {
   const levels = new Uint8Array(rows);
   let raised = 0;
   for (let row = 0; row < rows; row++) {
     if (passing && !passing[row]) levels[row] = FILTERED;
-    else if (lit) levels[row] = lit[row] ? RAISED : DIMMED;
+    else if (highlighted) levels[row] = highlighted[row] ? RAISED : DIMMED;
     else levels[row] = passing || rare?.[row] ? RAISED : USUAL;
     if (levels[row] === RAISED) raised++;
   }
@@ -44,14 +43,14 @@ export class Pane {
   height = 0;
   #context;
   #index;
-  #rig;
+  #viewport;
   #canvas;
   #ring = h("div", { class: "xv-ring", hidden: true });
   #outline = document.createElementNS(SVG, "polygon");
   #levels = memo(levelsOf);
   #flatOrder = memo(drawingOrder);
   #looksDifferent = changes();
-  /** @type {{ from: Pose, to: Pose, began: number, lasts: number, share: number } | null} */
+  /** @type {{ from: Axes, to: Axes, began: number, lasts: number, share: number } | null} */
   #morph = null;
   /** @type {Tiling} */
   #tiles = NO_TILES;
@@ -62,26 +61,22 @@ export class Pane {
   /**
    * @param {Context} context
    * @param {number} index Its place in the scene's panes.
-   * @param {Rig} rig
+   * @param {Viewport} viewport
    */
-  constructor(context, index, rig) {
+  constructor(context, index, viewport) {
     this.#context = context;
     this.#index = index;
-    this.#rig = rig;
-    this.places = new Places(context.host.catalog.rows);
+    this.#viewport = viewport;
+    this.positions = new Positions(context.host.catalog.rows);
     this.canvas = h("canvas");
     this.#canvas = new PointCanvas(this.canvas);
     const overlay = document.createElementNS(SVG, "svg");
     overlay.append(this.#outline);
     const marks = { "data-testid": index ? "second-plot" : "plot", role: "application", tabindex: 0 };
     this.surface = h("div", { class: "xv-surface", ...marks }, this.canvas, overlay, this.#ring);
-    listenToGestures(context, this, rig);
-    const observer = new ResizeObserver(([{ contentRect }]) => {
-      [this.width, this.height] = [contentRect.width, contentRect.height];
-      this.#draw();
-    });
-    observer.observe(this.surface);
-    context.signal.addEventListener("abort", () => observer.disconnect());
+    listenToGestures(context, this, viewport);
+    const resize = (/** @type {DOMRectReadOnly} */ { width, height }) => Object.assign(this, { width, height }).#draw();
+    watchSize(this.surface, resize, context.signal);
   }
 
   get moving() {
@@ -92,15 +87,16 @@ export class Pane {
   update(scene) {
     const { picture, paint, settled } = scene.panes[this.#index];
     if (!picture) return;
-    const to = poseOf(picture.layout);
+    const to = axesOf(picture.layout);
     const last = this.#morph;
     if (last?.to !== to) {
-      const still = !last || !this.width || matchMedia("(prefers-reduced-motion: reduce)").matches;
-      const from = still ? to : last.share < 1 ? between(last.from, last.to, last.share) : last.to;
+      const instant = !last || !this.width || matchMedia("(prefers-reduced-motion: reduce)").matches;
+      const from = instant ? to : last.share < 1 ? between(last.from, last.to, last.share) : last.to;
       const lasts = picture.layout.forming ? FORMING_MS : MORPH_MS;
-      this.#morph = { from, to, began: performance.now(), lasts, share: still ? 1 : 0 };
+      this.#morph = { from, to, began: performance.now(), lasts, share: instant ? 1 : 0 };
     }
-    if (this.#looksDifferent(to, paint, scene.lit, scene.passing, scene.theme, scene.neighbors, settled)) this.redraw();
+    if (this.#looksDifferent(to, paint, scene.highlighted, scene.passing, scene.theme, scene.neighbors, settled))
+      this.redraw();
   }
 
   redraw() {
@@ -117,19 +113,19 @@ export class Pane {
     this.#pointer = spot;
     const row = spot ? this.rowAt(spot) : -1;
     const { left, top } = this.surface.getBoundingClientRect();
-    this.#context.hover(row, left + this.places.x[row], top + this.places.y[row], this.#index);
+    this.#context.hover(row, left + this.positions.x[row], top + this.positions.y[row], this.#index);
     this.surface.classList.toggle("xv-pointing", row >= 0);
   }
 
   /** @param {[number, number]} spot */
   rowAt([x, y]) {
-    const tile = tileAt(this.#tiles, this.places, x, y);
+    const tile = tileAt(this.#tiles, this.positions, x, y);
     return tile >= 0 ? tile : this.#canvas.rowAt(x, y, HOVER_REACH);
   }
 
   /** @param {number} row */
   ring(row) {
-    const [x, y] = [this.places.x[row], this.places.y[row]];
+    const [x, y] = [this.positions.x[row], this.positions.y[row]];
     this.#ring.hidden = !(x >= 0 && y >= 0);
     this.#ring.style.transform = `translate(${x}px, ${y}px)`;
   }
@@ -144,11 +140,11 @@ export class Pane {
     this.#frame = 0;
     const scene = this.#context.scene();
     const own = scene.panes[this.#index];
-    const { width, height, places } = this;
+    const { width, height, positions } = this;
     const morph = this.#morph;
     if (!morph || !own?.picture || !width || !height || this.#context.signal.aborted) return;
     const { host, thumbnails, root } = this.#context;
-    const { camera } = this.#rig;
+    const { camera } = this.#viewport;
     const { theme } = scene;
     const { colors, rare } = own.paint;
 
@@ -156,27 +152,27 @@ export class Pane {
     const elapsed = Math.min(1, (performance.now() - morph.began + 8) / morph.lasts);
     morph.share = morph.share === 1 || elapsed === 1 ? 1 : Math.sin((elapsed * Math.PI) / 2);
     if (morph.share === 1) morph.from = morph.to;
-    places.project(morph.from, morph.to, morph.share, camera, width, height);
+    positions.project(morph.from, morph.to, morph.share, camera, width, height);
 
-    const { levels, raised } = this.#levels(host.catalog.rows, scene.passing, scene.lit, rare);
-    const order = places.nearness ? drawingOrder(levels, places.nearness) : this.#flatOrder(levels, null);
+    const { levels, raised } = this.#levels(host.catalog.rows, scene.passing, scene.highlighted, rare);
+    const order = positions.nearness ? drawingOrder(levels, positions.nearness) : this.#flatOrder(levels, null);
     const sized = (/** @type {number} */ rows) => 0.26 * Math.sqrt((width * height) / rows) * camera.zoom ** 0.5;
     const radius = Math.min(4.5, Math.max(morph.to.drawn > 200_000 ? 0.5 : 0.9, sized(morph.to.drawn)));
     const top = Math.max(radius, Math.min(Math.max(radius * 1.3, 2.6), sized(raised * 4)));
     const page = packed([1, 3, 5].map((at) => Number.parseInt(theme.page.slice(at, at + 2), 16)));
     const view = { order, levels, colors, radius, raised: top, page, zoom: camera.zoom, width, height, theme };
     this.#canvas.resize(width, height);
-    this.#canvas.draw(places, view);
+    this.#canvas.draw(positions, view);
 
     const { context } = this.#canvas;
-    const tiling = this.moving ? NO_TILES : chooseTiles(host.catalog.atlas, places, view);
-    this.#tiles = drawTiles(context, thumbnails, tiling, places, view);
+    const tiling = this.moving ? NO_TILES : chooseTiles(host.catalog.atlas, positions, view);
+    this.#tiles = drawTiles(context, thumbnails, tiling, positions, view);
     const cutting = this.#tiles.rows.length < tiling.rows.length;
     if (cutting) thumbnails.cut(tiling.rows).then((any) => any && this.redraw());
-    if (!this.moving && !tiling.rows.length && !scene.lit && !rare && own.column?.kind === "categories") {
-      drawNames(context, own.column, places, view);
+    if (!this.moving && !tiling.rows.length && !scene.highlighted && !rare && own.column?.kind === "categories") {
+      drawNames(context, own.column, positions, view);
     }
-    if (scene.state.focus !== null) drawNeighbors(context, scene.state.focus, scene.neighbors ?? [], places, view);
+    if (scene.state.focus !== null) drawNeighbors(context, scene.state.focus, scene.neighbors ?? [], positions, view);
 
     const { address } = own.picture;
     const marks = { layer: address.layer, method: address.method, tiles: this.#tiles.rows.length };

@@ -1,7 +1,7 @@
 // Draws points into a 2D canvas, pixel by pixel. That needs no WebGL, of which a page gets only a few contexts, and
 // it leaves a map of which row lies where, so a hover costs the same for any number of points.
 
-/** @import { Places } from "./motion.js" */
+/** @import { Positions } from "./motion.js" */
 
 /** How a row is drawn, and in what order. */
 export const FILTERED = 0;
@@ -96,7 +96,7 @@ export class PointCanvas {
   }
 
   /**
-   * @param {Places} places
+   * @param {Positions} positions
    * @param {{ order: Uint32Array, levels: Uint8Array, colors: Uint32Array, radius: number, raised: number, page: number }} look
    *   `radius` and `raised`, the radius of the top level, are in CSS pixels, at most 7.
    */

@@ -1,11 +1,9 @@
 // The legend of a continuous color: a histogram in the scale's colors, with two handles that filter by range.
 
-import { h } from "../../../web/static/dom.js";
+import { div, h } from "../../../web/static/dom.js";
 import { boundOf, filterValues, withValues } from "../data/filter.js";
 import { cssOf, rampColor, shareOf } from "../data/paint.js";
-import { numberText } from "../words.js";
-
-/** @import { Host, Numbers, Scale } from "../types.js" */
+import { numberText } from "../format.js";
 
 const BINS = 20;
 const STEPS = 100;
@@ -68,12 +66,11 @@ export function rampLegend(host, column, scale) {
   }
 
   const gradient = `background: linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})`;
-  const element = h(
-    "div",
-    { class: "xv-ramp" },
-    h("div", { class: "xv-histogram" }, ...bars),
+  const element = div(
+    "xv-ramp",
+    div("xv-histogram", ...bars),
     h("div", { class: "xv-range", style: gradient }, ...(scale.high > scale.low ? handles : [])),
-    h("div", { class: "xv-ends" }, ...endsOf(column, scale).map((text) => h("span", { title: text }, text))),
+    div("xv-ends", ...endsOf(column, scale).map((text) => h("span", { class: "xv-clip", title: text }, text))),
   );
   return { element, showFilter };
 }

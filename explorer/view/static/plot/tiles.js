@@ -4,9 +4,8 @@ import { cssOf } from "../data/paint.js";
 import { DIMMED, FILTERED } from "./points.js";
 
 /**
- * @import { Atlas } from "../types.js"
  * @import { Thumbnails } from "../data/thumbnails.js"
- * @import { Places } from "./motion.js"
+ * @import { Positions } from "./motion.js"
  * @typedef {{ rows: number[], width: number, height: number }} Tiling
  */
 
@@ -17,7 +16,7 @@ const MOST_CROWDED = 3;
 /**
  * The rows that get a tile: the topmost first, and none that would cover another.
  * @param {Atlas | null} atlas
- * @param {Places} places
+ * @param {Positions} positions
  * @param {{ order: Uint32Array, levels: Uint8Array, zoom: number, width: number, height: number }} view
  * @returns {Tiling}
  */
@@ -25,10 +24,7 @@ export function chooseTiles(atlas, { x, y, inside }, { order, levels, zoom, widt
   if (!atlas || zoom < LEAST_ZOOM) return NO_TILES;
   const side = Math.max(26, Math.min(56, 0.42 * Math.sqrt((width * height) / Math.max(1, inside))));
   const perPixel = side / Math.max(atlas.width, atlas.height);
-  const [wide, tall] = [
-    Math.max(8, Math.round(atlas.width * perPixel)),
-    Math.max(8, Math.round(atlas.height * perPixel)),
-  ];
+  const [wide, tall] = [atlas.width, atlas.height].map((pixels) => Math.max(8, Math.round(pixels * perPixel)));
   if (inside * side * side > MOST_CROWDED * width * height) return NO_TILES;
   const [stepX, stepY] = [wide + 4, tall + 4];
   const across = Math.ceil(width / stepX) + 2;
@@ -55,7 +51,7 @@ export function chooseTiles(atlas, { x, y, inside }, { order, levels, zoom, widt
  * @param {CanvasRenderingContext2D} context
  * @param {Thumbnails} thumbnails
  * @param {Tiling} tiling
- * @param {Places} places
+ * @param {Positions} positions
  * @param {{ levels: Uint8Array, colors: Uint32Array }} look
  * @returns {Tiling}
  */
@@ -77,7 +73,7 @@ export function drawTiles(context, thumbnails, { rows, width, height }, { x, y }
 
 /**
  * @param {Tiling} tiling
- * @param {Places} places
+ * @param {Positions} positions
  * @param {number} across
  * @param {number} down
  */

@@ -1,9 +1,8 @@
 // The tabs beside the plot. A panel that does not apply has no tab.
 
-import { h } from "../../../web/static/dom.js";
+import { div, h } from "../../../web/static/dom.js";
 
 /**
- * @import { Context, Host, Part } from "../types.js"
  * @typedef {object} Tab
  * @property {number} position Tabs are sorted by it.
  * @property {Record<string, string>} panels The titles of its panels, by name. It opens at the first that applies.
@@ -26,13 +25,13 @@ export function addTab(tab) {
  * @param {Context} context
  * @returns {Part}
  */
-export function side(context) {
+export function sideTabs(context) {
   const { host } = context;
   const panels = TABS.toSorted((a, b) => a.position - b.position).flatMap(({ panels: titles, build, applies }) => {
     const [name, title] = Object.entries(titles).find(([each]) => host.catalog.applies[each] !== false) ?? [];
     if (!name || applies?.(host) === false) return [];
     const part = build(context);
-    Object.assign(part.element, { className: "xv-panel", role: "tabpanel", ariaLabel: title });
+    Object.assign(part.element, { className: "xv-panel xv-column", role: "tabpanel", ariaLabel: title });
     return { titles, part, tab: h("button", { role: "tab", onclick: () => host.set({ panel: name }) }, title) };
   });
 
@@ -48,7 +47,7 @@ export function side(context) {
 
   const tabs = h("div", { class: "xv-tabs", role: "tablist", onkeydown }, ...panels.map(({ tab }) => tab));
   return {
-    element: h("div", { class: "xv-side" }, tabs, ...panels.map(({ part }) => part.element)),
+    element: div("xv-side xv-column", tabs, ...panels.map(({ part }) => part.element)),
     update(scene) {
       const { panel } = scene.state;
       const open = panels.find(({ titles }) => panel in titles) ?? panels[0];

@@ -1,13 +1,10 @@
 // The panes, their captions and the legend as one PNG.
 
 import { categoryColor, cssOf, tally } from "../data/paint.js";
-import { count, pictureText } from "../words.js";
+import { andMore, pictureText } from "../format.js";
 import { endsOf } from "./ramp.js";
 
-/**
- * @import { Catalog, Scene } from "../types.js"
- * @import { Pane } from "./pane.js"
- */
+/** @import { Pane } from "./pane.js" */
 
 const HEADER = 30;
 const LEGEND = 170;
@@ -19,7 +16,7 @@ const LINE = 20;
  * @param {Pane[]} panes
  * @returns {Promise<Blob | null>}
  */
-export function snapshot(catalog, { theme, state, scale, panes: shown }, panes) {
+export function pngOf(catalog, { theme, state, scale, panes: shown }, panes) {
   const { column } = shown[0];
   const ratio = panes[0].canvas.width / panes[0].width;
   const width = panes.reduce((sum, pane) => sum + pane.width, column ? LEGEND : 0);
@@ -53,8 +50,7 @@ export function snapshot(catalog, { theme, state, scale, panes: shown }, panes) 
       Object.assign(context, { fillStyle: cssOf(categoryColor(catalog.palette, column, code)) }).fill();
       write(column.names[code] ?? "missing", left + 16, y, LEGEND - 26);
     });
-    if (found.length > room)
-      write(`and ${count(found.length - room)} more`, left, HEADER + (room + 0.5) * LINE, LEGEND);
+    write(andMore(found.length - room), left, HEADER + (room + 0.5) * LINE, LEGEND);
   } else if (column && scale) {
     const { ramp } = catalog.palette;
     const gradient = context.createLinearGradient(0, HEADER + 160, 0, HEADER);

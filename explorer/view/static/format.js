@@ -1,7 +1,5 @@
 // Numbers and values as the user reads them.
 
-/** @import { Address, Catalog, Column, Layer, Numbers } from "./types.js" */
-
 /** @param {number} value */
 export function count(value) {
   return value.toLocaleString("en-US");
@@ -14,6 +12,9 @@ export function count(value) {
 export function counted(value, noun) {
   return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 }
+
+/** What ends a list that leaves some out. Empty if it leaves none. */
+export const andMore = (/** @type {number} */ rest) => (rest > 0 ? `and ${count(rest)} more` : "");
 
 /**
  * Never rounds to all or none what is not.
@@ -82,10 +83,6 @@ export function pictureText(catalog, address) {
  * @param {string} extension
  */
 export function fileName(name, extension) {
-  return `${
-    name
-      .replace(/[^\p{L}\p{N}_.=]+/gu, "-")
-      .replace(/^[-.=]+|-+$/g, "")
-      .slice(0, 80) || "explorer"
-  }.${extension}`;
+  const safe = name.replace(/[^\p{L}\p{N}_.=]+/gu, "-").replace(/^[-.=]+|-+$/g, "");
+  return `${safe.slice(0, 80) || "explorer"}.${extension}`;
 }

@@ -1,20 +1,19 @@
 // The one or two panes, with their shared camera, their captions and their tools.
 
-import { download, fill, h } from "../../../web/static/dom.js";
-import { choice, layerChoices } from "../controls/choice.js";
+import { choice } from "../../../web/static/choice.js";
+import { div, download, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { mainFirst } from "../controls/fields.js";
 import { iconButton } from "../controls/icons.js";
 import { keyOf } from "../data/addresses.js";
-import { changes } from "../memo.js";
-import { fileName, pictureText, sentence } from "../words.js";
+import { clipped } from "../elements.js";
+import { fileName, pictureText, sentence } from "../format.js";
 import { zoomed } from "./gestures.js";
 import { HOME } from "./motion.js";
 import { Pane } from "./pane.js";
-import { snapshot } from "./snapshot.js";
+import { pngOf } from "./png.js";
 
-/**
- * @import { Context, Host, PaneScene, Scene } from "../types.js"
- * @import { Rig, Tool } from "./gestures.js"
- */
+/** @import { Viewport, Tool } from "./gestures.js" */
 
 /** @type {Record<Tool, string>} */
 const TOOLS = { lasso: "Lasso", box: "Box", pan: "Pan (or drag with Alt)", orbit: "Orbit" };
@@ -36,15 +35,15 @@ function caveat({ catalog, live }, { picture, wanted, current, failure }) {
 }
 
 /** @param {Context} context */
-export function stage(context) {
+export function plotArea(context) {
   const { host } = context;
   let pause = 0;
-  /** @type {Rig} */
-  const rig = {
+  /** @type {Viewport} */
+  const viewport = {
     camera: { ...HOME, ...host.state.camera },
     tool: "lasso",
-    look(camera) {
-      rig.camera = camera;
+    setCamera(camera) {
+      viewport.camera = camera;
       for (const { pane } of frames) pane.redraw();
       clearTimeout(pause);
       pause = setTimeout(() => host.set({ camera }), CAMERA_PAUSE);
@@ -53,9 +52,9 @@ export function stage(context) {
 
   /** @param {number} index */
   function frame(index) {
-    const pane = new Pane(context, index, rig);
-    const caption = h("div", { class: "xv-caption" });
-    return { pane, caption, differs: changes(), element: h("div", { class: "xv-pane" }, pane.surface, caption) };
+    const pane = new Pane(context, index, viewport);
+    const caption = div("xv-caption");
+    return { pane, caption, differs: changes(), element: div("xv-pane", pane.surface, caption) };
   }
 
   const frames = [frame(0)];
@@ -65,13 +64,8 @@ export function stage(context) {
   };
   const otherLayer = choice("Compare with", (layer) => compared(0, layer));
   const otherMethod = choice("Compare by", (method) => compared(1, method));
-  const other = h(
-    "div",
-    { class: "xv-other" },
-    otherLayer.element,
-    otherMethod.element,
-    iconButton("close", "Close the second pane", () => host.set({ compare: null })),
-  );
+  const close = iconButton("close", "Close the second pane", () => host.set({ compare: null }));
+  const other = div("xv-other", otherLayer.element, otherMethod.element, close);
 
   const buttons = /** @type {[Tool, string][]} */ (Object.entries(TOOLS)).map(([tool, name]) => ({
     tool,
@@ -79,39 +73,36 @@ export function stage(context) {
   }));
   /** @param {Tool} chosen */
   function use(chosen) {
-    rig.tool = chosen;
+    viewport.tool = chosen;
     element.dataset.tool = chosen;
     for (const { tool, button } of buttons) button.ariaPressed = String(tool === chosen);
   }
   async function save() {
     const scene = context.scene();
-    const blob = await snapshot(
-      host.catalog,
-      scene,
-      frames.slice(0, scene.panes.length).map(({ pane }) => pane),
-    );
+    const shown = scene.panes.map((_, i) => frames[i].pane);
+    const blob = await pngOf(host.catalog, scene, shown);
     const { layer, method } = scene.panes[0].picture?.address ?? {};
     if (blob) download(fileName(`${layer}-${method}`, "png"), blob);
   }
   const tools = h(
     "div",
-    { class: "xv-tools", role: "toolbar", "aria-label": "Tools", "aria-orientation": "vertical" },
+    { class: "xv-tools xv-column", role: "toolbar", "aria-label": "Tools", "aria-orientation": "vertical" },
     ...buttons.map(({ button }) => button),
     h("hr"),
-    iconButton("plus", "Zoom in", () => rig.look(zoomed(rig.camera, 2))),
-    iconButton("minus", "Zoom out", () => rig.look(zoomed(rig.camera, 1 / 2))),
-    iconButton("home", "Reset the zoom", () => rig.look(HOME)),
+    iconButton("plus", "Zoom in", () => viewport.setCamera(zoomed(viewport.camera, 2))),
+    iconButton("minus", "Zoom out", () => viewport.setCamera(zoomed(viewport.camera, 1 / 2))),
+    iconButton("home", "Reset the zoom", () => viewport.setCamera(HOME)),
     iconButton("camera", "Save as PNG", save),
   );
   const alert = h("div", { class: "xv-alert", role: "alert", hidden: true });
-  const panes = h("div", { class: "xv-panes" }, frames[0].element, alert);
-  const element = h("div", { class: "xv-stage" }, tools, panes);
+  const panes = div("xv-panes", frames[0].element, alert);
+  const element = div("xv-plot-area", tools, panes);
   const [dimensionsDiffer, rowsDiffer, alertDiffers] = [changes(), changes(), changes()];
   let opened = false;
 
   return {
     element,
-    rig,
+    viewport,
     /** @param {number} row */
     ring(row) {
       for (const { pane } of frames) pane.ring(row);
@@ -122,26 +113,27 @@ export function stage(context) {
       if (compare) {
         frames[1] ??= frame(1);
         if (!frames[1].element.parentNode) panes.appendChild(frames[1].element).append(other);
-        otherLayer.show(layerChoices(host.layers), compare[0]);
+        const layers = mainFirst(host.layers).map(({ name }) => name);
+        otherLayer.show(layers, compare[0]);
         otherMethod.show(Object.entries(host.catalog.methods), compare[1]);
       } else frames[1]?.element.remove();
 
       scene.panes.forEach((own, i) => {
         const { pane, caption, differs, element } = frames[i];
         const [text, note] = [own.picture ? pictureText(host.catalog, own.picture.address) : "", caveat(host, own)];
-        if (differs(text, note)) fill(caption, h("b", { title: text }, text), note && h("span", {}, note));
+        if (differs(text, note)) fill(caption, h("b", { class: "xv-clip", title: text }, text), note && clipped(note));
         element.classList.toggle("xv-stale", !own.current);
         pane.update(scene);
       });
 
       const { picture } = scene.panes[0];
-      const solid = picture?.layout.dimensions === 3;
-      if (dimensionsDiffer(solid)) {
-        use(solid ? "orbit" : "lasso");
-        for (const { tool, button } of buttons) button.hidden = tool === "orbit" && !solid;
+      const in3d = picture?.layout.dimensions === 3;
+      if (dimensionsDiffer(in3d)) {
+        use(in3d ? "orbit" : "lasso");
+        for (const { tool, button } of buttons) button.hidden = tool === "orbit" && !in3d;
       }
       // A zoom into one picture means nothing in a picture of other rows.
-      if (picture && rowsDiffer(solid, picture.address.subset ?? null) && opened) rig.look(HOME);
+      if (picture && rowsDiffer(in3d, picture.address.subset ?? null) && opened) viewport.setCamera(HOME);
       opened ||= picture !== null;
 
       const failure = scene.panes.find((own) => own.failure)?.failure ?? scene.colorFailure;

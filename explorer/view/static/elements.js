@@ -1,0 +1,38 @@
+// The small elements that panels and the legend are made of.
+
+import { h } from "../../web/static/dom.js";
+import { cssOf } from "./data/paint.js";
+import { sentence } from "./format.js";
+
+/** @param {...(string | Node | false)} content */
+export function hint(...content) {
+  return h("p", { class: "xv-hint" }, ...content);
+}
+
+/** @type {(text: string, onclick: () => void) => HTMLElement} */
+export const link = (text, onclick) => h("button", { class: "xv-link", onclick }, text);
+
+/** Text that is cut with an ellipsis where there is no room. */
+export const clipped = (/** @type {string} */ text) => h("span", { class: "xv-clip" }, text);
+
+/** @type {(color: number) => HTMLElement} */
+export const swatch = (color) => h("i", { class: "xv-swatch", style: `background: ${cssOf(color)}` });
+
+/**
+ * What a panel says while it has no result. A file points to a layer that has one.
+ * @param {Host} host
+ * @param {Address} address
+ * @param {string} what
+ */
+export function missingResult(host, address, what) {
+  const failure = host.results.failure(address);
+  if (failure) return hint(sentence(failure));
+  if (host.live) return hint(`Finding ${what}…`);
+  const held = host.results.all(address.kind).filter(({ result }) => result);
+  const other = (held.find((each) => each.address.checkpoint === (address.checkpoint ?? undefined)) ?? held[0])
+    ?.address;
+  if (!other?.layer) return hint(`This file does not hold ${what}.`);
+  const go = () => host.set({ layer: other.layer, checkpoint: other.checkpoint ?? null });
+  const at = other.checkpoint === (address.checkpoint ?? undefined) ? "" : ` at ${other.checkpoint}`;
+  return hint(`This file does not hold ${what} here. `, link(`Go to ${other.layer}${at}`, go));
+}

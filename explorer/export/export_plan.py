@@ -1,7 +1,5 @@
 """What an HTML export is to hold, and how large that will be."""
 
-from __future__ import annotations
-
 import gzip
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace

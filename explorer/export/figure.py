@@ -1,7 +1,5 @@
 """One layout as a plain plotly figure, for papers and for styling by hand."""
 
-from __future__ import annotations
-
 import html
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The view as one HTML file that needs neither a kernel nor a network."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +14,7 @@ from explorer.base.errors import ExplorerError
 from explorer.base.progress import Progress, shown
 from explorer.export.export_plan import ExportPlan, check_size, listed, make_plan
 from explorer.scores import Study
-from explorer.view import View, ViewSnapshot, catalog, colors
+from explorer.view import View, catalog, colors
 from explorer.view.assets import script, stylesheet
 from explorer.view.backend import Backend
 from explorer.view.kinds.score_colors import UNIT
@@ -63,7 +61,7 @@ def export_html(
     snapshot = view.snapshot() if view is not None and view.comm is not None else None
     if snapshot and snapshot.study is not study:  # A view from before `refresh` shows other rows.
         snapshot = None
-    state = _opening_state(study, snapshot, layer, method, methods, color, options)
+    state = _opening_state(study, snapshot.state if snapshot else None, layer, method, methods, color, options)
     backend = Backend(study, snapshot.custom_pool if snapshot and not options else options.get("pool"), for_file=True)
     backend.aligner.landmarks.update(snapshot.landmarks if snapshot else {})
     backend.note_subset(state)
@@ -84,14 +82,14 @@ def export_html(
 
 def _opening_state(
     study: Study,
-    snapshot: ViewSnapshot | None,
+    seen: State | None,
     layer: str | None,
     method: str | None,
     methods: list[str] | None,
     color: str | None,
     options: Mapping[str, Any],
 ) -> State:
-    seen = snapshot.state if snapshot else None
+    """The state that the view had, if there is one, overruled by the other arguments."""
     if method is None:
         usual = seen.method if seen else "umap"
         method = usual if not methods or usual in methods else methods[0]

@@ -153,7 +153,7 @@ def _write_asset(folder: Path, kind: str, extension: str, write: Callable[[Path]
     try:
         write(draft)
         with draft.open("rb") as file:
-            digest = hashlib.file_digest(file, xxhash.xxh3_64)  # type: ignore[arg-type]
+            digest = hashlib.file_digest(file, xxhash.xxh3_64)
         path = f"{_ASSETS}/{kind}-{digest.hexdigest()}{extension}"
         draft.replace(folder / path)
     finally:

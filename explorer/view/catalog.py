@@ -1,7 +1,5 @@
 """What there is to choose from: layers, colors and panels. None of it needs a pass over the activations."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any

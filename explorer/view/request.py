@@ -1,7 +1,5 @@
 """The name of one thing that the browser draws from."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, fields
 from typing import Any

@@ -1,7 +1,5 @@
 """What is being looked at, and the requests that name its parts."""
 
-from __future__ import annotations
-
 import base64
 import json
 from collections.abc import Mapping, Sequence

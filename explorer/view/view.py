@@ -1,7 +1,5 @@
 """The live view: traits that say what to look at, and a worker that sends the browser what they need."""
 
-from __future__ import annotations
-
 import tempfile
 import threading
 from collections.abc import Callable, Mapping

@@ -1,10 +1,12 @@
-"""A color that is only listed in the registry is offered, computed, exported and painted."""
+"""A color or panel that is only listed in the registry is offered, computed, exported and drawn."""
+
+import shutil
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from explorer.view import palette
+from explorer.view import assets, columns, palette
 from explorer.view.kinds import KINDS
 from explorer.view.kinds.kind import RequestKind
 from tests.view.results import sent
@@ -46,3 +48,61 @@ def test_a_new_color_is_painted_in_an_exported_file(session, lengths, open_file,
     assert np.corrcoef(steps, lengths[rows])[0, 1] > 0.95
     assert screen.hover(spots[rows[0]]) == rows[0]
     expect(screen.card).to_contain_text(f"length {lengths[rows[0]]:.4g}")
+
+
+@pytest.mark.browser
+def test_a_new_color_can_be_classes(session, open_file, tmp_path):
+    def compute(job):
+        codes = (job.study.source.activations(job.layer, job.pool)[:, 0] > 0).astype(np.int32)
+        return vars(columns.Categories(["off", "on"], codes, palette.category_colors(2)))
+
+    on = (session.activations("second")[:, 0] > 0).sum()
+    KINDS.append(RequestKind("sign", "Reading {layer}", compute, shown_as="color"))
+    try:
+        path = session.export_html(tmp_path / "view.html", layers="second", methods="pca", color="sign")
+        assert len(session.figure("second", "pca", color="sign").data[-1].x) == on
+    finally:
+        KINDS.pop()
+    expect(open_file(path).legend).to_contain_text(f"on {on}")
+
+
+PANEL = """
+import { div } from "../../../web/static/dom.js";
+import { addressOf } from "../data/addresses.js";
+import { addTab } from "./tabs.js";
+
+function build({ host }) {
+  const element = div("");
+  const update = (scene) => {
+    element.textContent = host.results.get(addressOf(host.catalog, "peak", scene.panes[0].requested))?.peak.toFixed(3);
+  };
+  return { element, update };
+}
+
+addTab({ position: 6, panels: { peak: "Peak" }, build });
+"""
+
+
+@pytest.mark.browser
+def test_a_new_panel_is_one_script_and_one_entry(session, open_file, tmp_path, monkeypatch):
+    for package in ("view", "web"):
+        shutil.copytree(assets._STATIC.parents[1] / package / "static", tmp_path / package / "static")
+    (tmp_path / "view/static/panels/peak.js").write_text(PANEL)
+    monkeypatch.setattr(assets, "_STATIC", tmp_path / "view/static")
+
+    def compute(job):
+        return {"peak": job.study.source.activations(job.layer, job.pool).max()}
+
+    KINDS.append(RequestKind("peak", "Reading {layer}", compute, shown_as="panel"))
+    try:
+        view = session.view("fc", "pca")
+        view._panel = "peak"
+        view.wait()
+        assert sent(view, "peak", layer="fc") == [{"peak": session.activations("fc").max()}]
+        view.close()
+        path = session.export_html(tmp_path / "view.html", layers="fc", methods="pca")
+    finally:
+        KINDS.pop()
+    screen = open_file(path)
+    screen.tab("Peak")
+    expect(screen.panel).to_have_text(f"{session.activations('fc').max():.3f}")

@@ -13,7 +13,7 @@ from explorer.view.atlas import Atlas
 from explorer.view.request import Request
 
 Result = dict[str, Any]
-"""Plain data and arrays. A color's has the fields of `Numbers` or of `Categories` in static/types.d.ts."""
+"""Plain data and arrays. A color gives `{"values": floats}`, or for classes `vars(columns.Categories(...))`."""
 Preview = Callable[[Callable[[], Result]], None]
 """Is handed a function that gives an unfinished result, and calls it if it is time to show one."""
 

@@ -22,7 +22,7 @@ def _trust_as_bytes(result: Result) -> Result:
     return {"values": steps, "divisor": _TRUST_STEPS, "range": [0, 1], "mean": known.mean() if len(known) else None}
 
 
-def _prediction_depth(job: Job) -> Result:
+def _depth(job: Job) -> Result:
     depths = job.study.prediction_depth(job.layers, job.progress)
     return {"values": depths, "range": [0, len(job.layers)], "levels": [*job.layers, "never"]}
 
@@ -36,7 +36,7 @@ def _unit(job: Job) -> Result:
 
 TRUST = RequestKind("trust", "Measuring trust", _trust, "color", PROJECTION, encode=_trust_as_bytes, bytes_per_row=0.5)
 PREDICTION_DEPTH = RequestKind(
-    "prediction_depth", "Measuring prediction depth", _prediction_depth, "color", CHECKPOINT, "main layers"
+    "prediction_depth", "Measuring prediction depth", _depth, "color", CHECKPOINT, "main layers", bytes_per_row=0.5
 )
 UNIT = RequestKind("unit", "Reading a unit of {layer}", _unit, "color")
 """The one color that takes a number, as in "unit:7"."""

@@ -165,12 +165,12 @@ interface PointColors {
 }
 
 interface PaneScene {
-  wanted: Address;
-  /** The wanted layout, or what stands in for it. */
+  requested: Address;
+  /** The requested layout, or what stands in for it. */
   picture: Picture | null;
-  /** Whether the picture is of the wanted rows, perhaps by another method or still forming. */
+  /** Whether the picture is of the requested rows, perhaps by another method or still forming. */
   current: boolean;
-  /** Whether the wanted layout is there and finished, or will never be. */
+  /** Whether the requested layout is there and finished, or will never be. */
   settled: boolean;
   failure: string | null;
   column: Column | null;

@@ -12,7 +12,7 @@ import { maskOf } from "./rows.js";
 const ABSENT = "This file does not hold that.";
 
 /**
- * The wanted layout, or else another of the same rows.
+ * The requested layout, or else another of the same rows.
  * @param {Host} host
  * @param {string} layer
  * @param {string} method
@@ -117,21 +117,31 @@ export function sceneMaker(host) {
     const asked = [[state.layer, state.method], ...(state.compare ? [state.compare] : [])];
     const drafts = asked.map(([layer, method], i) => {
       const slot = slots[i];
-      const wanted = layoutAddress(state, layer, method);
-      const retuned = !results.get(wanted) && slot.finished && differInSettings(slot.finished.address, wanted);
-      const found = retuned ? slot.finished : pictureOf(host, layer, method);
+      const requested = layoutAddress(state, layer, method);
+      const newSettings =
+        !results.get(requested) && slot.finished && differInSettings(slot.finished.address, requested);
+      const found = newSettings ? slot.finished : pictureOf(host, layer, method);
       if (found && !found.layout.forming) slot.finished = found;
       slot.last = found ?? slot.last;
-      const address = slot.last?.address ?? wanted;
+      const address = slot.last?.address ?? requested;
       const own = slot.table(samples, predictionsAt(address)).get(state.color);
       const source = own ? null : colorAddress(catalog, state.color, address);
       const column = own ?? slot.column(source && results.get(source));
-      const finished = results.get(wanted)?.forming === false;
-      const failure = results.failure(wanted) ?? (host.live || found ? null : ABSENT);
+      const finished = results.get(requested)?.forming === false;
+      const failure = results.failure(requested) ?? (host.live || found ? null : ABSENT);
       const unknown = !column && state.color !== "none";
       const colorFailure = unknown && source ? (results.failure(source) ?? (host.live ? null : ABSENT)) : null;
       const settled = finished || failure !== null || !host.live;
-      return { wanted, picture: slot.last, current: found !== null, settled, failure, column, unknown, colorFailure };
+      return {
+        requested,
+        picture: slot.last,
+        current: found !== null,
+        settled,
+        failure,
+        column,
+        unknown,
+        colorFailure,
+      };
     });
 
     const shared = scale(...drafts.map(({ column }) => column));
@@ -140,7 +150,7 @@ export function sceneMaker(host) {
       ...draft,
       paint: slots[i].paint(catalog, draft.column, shared, draft.unknown, mistakes),
     }));
-    const address = panes[0].picture?.address ?? panes[0].wanted;
+    const address = panes[0].picture?.address ?? panes[0].requested;
     const predictions = predictionsAt(address);
     const own = table(samples, predictions);
     const columns = withColor(own, state.color, panes[0].column);

@@ -31,7 +31,7 @@ function rankingsPanel(context) {
     element: h("div", {}, div("xv-switch", ...switches), body),
     update(scene) {
       const { panel: kind, layer, settings } = scene.state;
-      const address = addressOf(host.catalog, kind, scene.panes[0].wanted);
+      const address = addressOf(host.catalog, kind, scene.panes[0].requested);
       const result = host.results.get(address);
       if (!differs(kind, layer, result, host.results.failure(address), scene.table, settings.pool)) return;
       for (const [i, button] of switches.entries()) button.ariaPressed = String(kinds[i] === kind);

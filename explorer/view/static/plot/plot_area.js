@@ -24,13 +24,13 @@ const CAMERA_PAUSE = 300;
  * @param {Host} host
  * @param {PaneScene} pane
  */
-function caveat({ catalog, live }, { picture, wanted, current, failure }) {
+function caveat({ catalog, live }, { picture, requested, current, failure }) {
   if (!picture) return "";
   if (picture.layout.forming && current) return "forming…";
-  if (keyOf(picture.address) === keyOf(wanted)) return "";
+  if (keyOf(picture.address) === keyOf(requested)) return "";
   if (!current || failure) return failure ? "the last good picture" : "the previous picture";
-  const method = catalog.methods[wanted.method ?? ""];
-  if (picture.address.method === wanted.method) return live ? "with the previous settings" : "all rows";
+  const method = catalog.methods[requested.method ?? ""];
+  if (picture.address.method === requested.method) return live ? "with the previous settings" : "all rows";
   return live ? `while ${method} computes` : `this file has no ${method} here`;
 }
 

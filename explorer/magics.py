@@ -15,7 +15,7 @@ from explorer.base.errors import ExplorerError
 from explorer.base.wording import did_you_mean
 from explorer.modules.layers import POOLS
 
-_WORDS = ("layer", "method", "color", "name")
+_WORDS = ("layer", "method", "color", "name", "metadata_key")
 _WORDS_OR_EXPRESSIONS = {
     "checkpoint": (),
     "cache": (),
@@ -53,6 +53,7 @@ class ExplorerMagics(Magics):
         --layers A,B        Capture these first, instead of the main layers.
         --pool, --task, --device, --cache, --metadata
                             Session's options, as a word, a path or an expression.
+        --metadata-key NAME The metadata's column of file names, to join on.
         --forward, --labels, --images, --class-names, --batch-size
                             Session's options, as an expression.
 
@@ -136,6 +137,8 @@ def _two_expressions(words: list[str]) -> tuple[str, str]:
 def _value(name: str, text: str, scope: dict[str, Any]) -> Any:
     if name in _EXPRESSIONS:
         return _evaluate(text, scope)
+    if (name, text) == ("metadata_key", "False"):
+        return False
     quoted = re.fullmatch(r""""([^"]*)"|'([^']*)'""", text)
     # Unquoted as a shell would, so that the backslashes of a Windows path stay.
     word = _fill(text[1:-1] if quoted else text, scope)

@@ -19,7 +19,8 @@ from explorer.export.saving import save_source
 from explorer.modules.layers import find_checkpoint
 from explorer.projection import Settings
 from explorer.scores import Study
-from explorer.sources.arrays import ArraySource
+from explorer.sources.arrays import from_arrays
+from explorer.sources.projector import is_projector, open_projector
 from explorer.sources.saved import open_saved
 from explorer.sources.source import Source
 from explorer.store import Cache
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
     from explorer.checkpoints import Report
     from explorer.data.labels import ClassNames
+    from explorer.data.metadata import MetadataKey
     from explorer.modules.layers import Pool
     from explorer.modules.selectors import Selectors
     from explorer.view import View
@@ -66,7 +68,9 @@ class Session:
         images: What a hover shows, given in the same way: pictures, their paths, or texts.
         task: "multiclass", "multilabel", "regression", or None for no predictions. "auto" goes by the labels.
         class_names: A list in class order, or a dict by label. By default, the data set's.
-        metadata: More columns, with an entry for each item: a DataFrame, a dict, or a CSV, TSV or Parquet file.
+        metadata: More columns: a DataFrame, a dict, or a CSV, TSV, JSON Lines, .xlsx or Parquet file.
+        metadata_key: The metadata's column of file names, to join on. By default it is found, and a table with none is
+            matched by position. False always matches by position.
         batch_size: By default the loader's, or else chosen by the size of an item.
         device: Where the model runs. By default where it is, or with `checkpoint` the best device there is.
         tokenizer: The model's Hugging Face tokenizer, for data that is text. A SentenceTransformer needs none.
@@ -93,6 +97,7 @@ class Session:
         task: str | None = "auto",
         class_names: ClassNames | None = None,
         metadata: Any = None,
+        metadata_key: MetadataKey = None,
         batch_size: int | None = None,
         device: str | torch.device | None = None,
         tokenizer: Any = None,
@@ -115,18 +120,20 @@ class Session:
             device,
             cache,
             tokenizer,
+            metadata_key,
         )
         start = functools.partial(start_source, model, data, options, checkpoint)
         self._begin(start(), functools.partial(start, fresh=True))
 
     @classmethod
     def open(cls, folder: _Path, *, cache: _Path | None = None) -> Self:
-        """Open a saved session. It needs no model, data or torch.
+        """Open a saved session, or TensorBoard's embeddings. It needs no model, data or torch.
 
             session = explorer.Session.open("runs/digits")
 
         Args:
-            folder: What `save`, `explorer.capture` or the Lightning callback wrote.
+            folder: What `save`, `explorer.capture` or the Lightning callback wrote, or a log folder with a
+                `projector_config.pbtxt`, whose tags become layers and whose steps become checkpoints.
             cache: Where layouts and scores are kept, as for `Session`.
 
         Returns:
@@ -135,7 +142,7 @@ class Session:
         folder = Path(folder).expanduser().absolute()
 
         def read(at: str | None) -> Source:
-            source = open_saved(folder, Cache(cache))
+            source = (open_projector if is_projector(folder) else open_saved)(folder, Cache(cache))
             return source.at(at) if at is not None and at in source.checkpoints else source
 
         return cls.__new__(cls)._begin(read(None), read)
@@ -148,6 +155,7 @@ class Session:
         labels: Any = None,
         images: Any = None,
         metadata: Any = None,
+        metadata_key: MetadataKey = None,
         class_names: ClassNames | None = None,
         cache: _Path | None = None,
     ) -> Self:
@@ -156,10 +164,12 @@ class Session:
             session = explorer.Session.from_arrays({"clip": embeddings}, labels=labels, images=paths)
 
         Args:
-            arrays: For each layer's name, an array with a row for each item.
+            arrays: For each layer's name, an array with a row for each item, or a table's column of vectors, as lists
+                or as their text.
             labels: A label for each item.
             images: A picture, a picture's path or a text for each item.
-            metadata: More columns: a DataFrame, a dict, or a CSV, TSV or Parquet file.
+            metadata: More columns: a DataFrame, a dict, or a CSV, TSV, JSON Lines, .xlsx or Parquet file.
+            metadata_key: The metadata's column of file names, to join on the paths in `images`, as for `Session`.
             class_names: A list in class order, or a dict by label.
             cache: Where layouts and scores are kept, as for `Session`.
 
@@ -168,7 +178,7 @@ class Session:
         """
 
         def read(at: str | None) -> Source:
-            return ArraySource(arrays, labels, images, metadata, class_names, Cache(cache))
+            return from_arrays(arrays, labels, images, metadata, metadata_key, class_names, Cache(cache))
 
         return cls.__new__(cls)._begin(read(None), read)
 
@@ -179,8 +189,8 @@ class Session:
 
     @property
     def samples(self) -> pd.DataFrame:
-        """A table by row. It has `item`, the row's index in the data set, and where they apply `label`, `label_name`,
-        `prediction`, `prediction_name`, `confidence`, `loss`, `text` and the metadata.
+        """A table by row. It has `item`, the row's index in the data set, and where they apply `path` (the item's
+        file), `label`, `label_name`, `prediction`, `prediction_name`, `confidence`, `loss`, `text` and the metadata.
 
         If there are no predictions, `samples.attrs["note"]` says why.
         """
@@ -372,7 +382,7 @@ class Session:
         Returns:
             A table by row of `score` (above 0.5, another class has more support), `label`, `suggested_label` and
             `neighbor_agreement`. With class names it has `label_name` and `suggested_name`, and with predictions
-            `prediction` and `label_probability`.
+            `prediction` and `label_probability`. `item` and `path` say where the row is in the data set.
         """
         return self._study.suspects(self._default_or(layer))
 
@@ -386,6 +396,7 @@ class Session:
 
         Returns:
             A table by row of `distance`, the mean distance to its 10 nearest, and `score`, that over the median.
+            `item` and `path` say where the row is in the data set.
         """
         return self._study.outliers(self._default_or(layer))
 
@@ -399,7 +410,8 @@ class Session:
 
         Returns:
             A table by the later row of `duplicate_of`, `distance`, `relative_distance` (over the median distance from a
-            row to its nearest), and with labels `label` and `other_label`.
+            row to its nearest), and with labels `label` and `other_label`. `item` and `path` say where the row is in
+            the data set, and `other_item` and `other_path` where the earlier one is.
         """
         return self._study.duplicates(self._default_or(layer))
 

@@ -15,6 +15,7 @@ from explorer.data import hints
 from explorer.data.batch import Batch
 from explorer.data.batch_roles import main_input
 from explorer.data.feed import Feed
+from explorer.data.item_paths import paths_in_batch
 from explorer.data.labels import as_array
 from explorer.data.texts import texts_of_batch, texts_of_columns, texts_of_tokens
 from explorer.data.thumbnails import ThumbnailMaker
@@ -31,6 +32,7 @@ class RowDetails:
     labels: NDArray[Any] | None
     thumbnails: NDArray[np.uint8] | None
     texts: Sequence[str] | None
+    paths: Sequence[str | None] | None = None
 
 
 class DetailReader:
@@ -62,7 +64,7 @@ class DetailReader:
 
     def read(self, batch: Batch) -> RowDetails:
         thumbnails = None if self._thumbnail_maker is None else self._thumbnail_maker.paint(self._pictures(batch))
-        return RowDetails(self._read_labels(batch), thumbnails, self._texts(batch))
+        return RowDetails(self._read_labels(batch), thumbnails, self._texts(batch), paths_in_batch(batch))
 
     def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
         if callable(self._labels):

@@ -1,6 +1,6 @@
 """The table of rows: items, labels, predictions and metadata, side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import DataError
 from explorer.base.hashing import digest
+from explorer.base.notes import Note
 from explorer.data.class_order import ClassOrder, match_classes
 from explorer.data.labels import ClassNames, Labels, Task, name_classes, read_labels
 from explorer.data.predictions import NoPredictions, Outputs, Predictions, WrongWidth, predict
@@ -23,8 +24,9 @@ class Samples:
     """What is known of each row besides its activations."""
 
     table: pd.DataFrame
-    """Indexed by row. Always has `item`; where they apply, `label`, `label_name`, `prediction`, `prediction_name`,
-    `confidence`, `loss` and `text`; then the metadata. A multi-label row holds a tuple of class numbers."""
+    """Indexed by row. Always has `item`; where they apply, `path`, `label`, `label_name`, `prediction`,
+    `prediction_name`, `confidence`, `loss` and `text`; then the metadata. A multi-label row holds a tuple of class
+    numbers. Without files, `path` may be one of the `metadata_columns`."""
     label_kind: Task | None
     """What the labels are, or None without labels."""
     task: Task | None
@@ -57,6 +59,8 @@ class RowData:
     texts: Sequence[str] | None = None
     note: str = ""
     """Why there are no outputs or no labels."""
+    paths: Sequence[str | None] | None = None
+    """The file names that came in the batches."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +72,15 @@ class Annotations:
     found_names: ClassNames | None = None
     """The data set's own class names, dropped if they do not fit."""
     metadata: pd.DataFrame | None = None
-    """An entry for each item of the data set."""
+    """Indexed by item."""
     model_names: Sequence[str] | None = None
     """What the model calls its outputs."""
     model_task: Task | None = None
     """What the model says that its outputs are, which counts where there are no labels to tell."""
+    paths: pd.Series | None = None
+    """The items' files, indexed by item."""
+    notes: Sequence[Note] = ()
+    """On how the metadata was read and matched to the items."""
 
     @property
     def class_order(self) -> ClassOrder:
@@ -123,7 +131,9 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     content = digest({name: np.asarray(column) for name, column in columns.items()}, classes, named)
     if rows.texts is not None:
         columns["text"] = list(rows.texts)
-    metadata = _metadata_columns(annotations.metadata, rows.items, has_text=rows.texts is not None)
+    if annotations.paths is not None:
+        columns = {"item": columns["item"], "path": annotations.paths.loc[rows.items].tolist()} | columns
+    metadata = _metadata_columns(annotations.metadata, rows.items, columns)
     table = pd.DataFrame(columns | metadata).rename_axis("row")
 
     return Samples(
@@ -172,15 +182,15 @@ def _column(kind: str, values: NDArray[Any], classes: Sequence[Any]) -> Any:
     return known.reindex(values).reset_index(drop=True)
 
 
-def _metadata_columns(metadata: pd.DataFrame | None, items: NDArray[np.int64], *, has_text: bool) -> dict[str, Any]:
+def _metadata_columns(metadata: pd.DataFrame | None, items: NDArray[np.int64], own: Collection[str]) -> dict[str, Any]:
     if metadata is None:
         return {}
     columns = {}
-    for name, column in metadata.iloc[items].reset_index(drop=True).items():
+    for name, column in metadata.loc[items].reset_index(drop=True).items():
         title = str(name)
-        if title == "text" and not has_text:
+        if title == "text" and title not in own:
             column = column.astype(object).fillna("").astype(str)
-        elif title in _OWN_COLUMNS:
+        elif title in _OWN_COLUMNS or title in own:
             while title in _OWN_COLUMNS or title in metadata.columns:
                 title = f"metadata_{title}"
         columns[title] = column

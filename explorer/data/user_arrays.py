@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from explorer.base.errors import DataError
+from explorer.data.file_names import Paths, as_paths, is_file_name
 from explorer.data.metadata import check_count
 
 
@@ -24,6 +25,13 @@ def check_given(option: str, values: Any, size: int | None) -> None:
         raise DataError(f"{option}= cannot be a {type(values).__name__}. Pass an array, or a function of a batch.")
     if size is not None:
         check_count(f"{option}=", len(values), size)
+
+
+def image_paths(images: Any) -> Paths | None:
+    """The entries of `images=`, if they are all paths."""
+    if images is None or callable(images) or getattr(images, "ndim", 1) != 1 or not len(images):
+        return None
+    return as_paths(images) if all(map(is_file_name, images)) else None
 
 
 def take(images: Any, items: NDArray[np.int64]) -> Any:

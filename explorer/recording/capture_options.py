@@ -8,13 +8,15 @@ import pandas as pd
 import torch
 
 from explorer.base.errors import DataError, ExplorerError
+from explorer.base.notes import Note
 from explorer.base.wording import did_you_mean
 from explorer.data import hints
 from explorer.data.feed import Feed
+from explorer.data.item_paths import find_files, paths_in_batch
 from explorer.data.kinds import open_feed
 from explorer.data.labels import ClassNames
-from explorer.data.metadata import read_metadata
-from explorer.data.samples import Annotations
+from explorer.data.metadata import MetadataKey, NeedsFiles, check_key, read_metadata
+from explorer.data.samples import Annotations, RowData
 from explorer.data.user_arrays import check_given
 from explorer.modules.layers import Pool
 from explorer.modules.selectors import Selectors
@@ -40,6 +42,7 @@ class CaptureOptions:
     device: Any = None
     cache: Any = None
     tokenizer: Any = None
+    metadata_key: MetadataKey = None
 
     @classmethod
     def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
@@ -58,6 +61,7 @@ class CaptureOptions:
     def __post_init__(self) -> None:
         check_pool(self.pool)
         check_tokenizer(self.tokenizer)
+        check_key(self.metadata_key, self.metadata)
         Annotations(self.task, self.class_names)
         if self.forward is not None and not callable(self.forward):
             raise DataError("forward= takes a function, such as lambda model, batch: model(batch[0]).")
@@ -73,8 +77,8 @@ class CaptureOptions:
                 f"a live model runs where it is, on {actual}, and not on {self.device}. Move it, or leave device= out."
             )
 
-    def annotations(self, feed: Feed, total: int) -> Annotations:
-        """Also checks that whatever was given by item has `total` entries."""
+    def annotations(self, feed: Feed, total: int, rows: RowData | None = None) -> Annotations:
+        """Also checks that whatever was given by item has `total` entries. `rows` are known once a pass is done."""
         check_given("labels", self.labels, total)
         check_given("images", self.images, total)
         by_item = [self.metadata, *(given for given in (self.labels, self.images) if not callable(given))]
@@ -84,7 +88,15 @@ class CaptureOptions:
                 "the wrong rows. Pass the loader itself."
             )
         found = hints.find_class_names(feed.origin) if self.labels is None else None
-        return Annotations(self.task, self.class_names, found, read_metadata(self.metadata, total))
+        files, notes = find_files(feed, self.images, rows), list[Note]()
+        try:
+            metadata = read_metadata(self.metadata, total, files, self.metadata_key, notes.extend)
+        except NeedsFiles:
+            if files or rows or self.metadata_key is False or paths_in_batch(feed.sample()[0]) is None:
+                raise
+            metadata = None  # The batches carry the file names, so the join has to wait for the pass.
+        paths = None if files is None else files.paths
+        return Annotations(self.task, self.class_names, found, metadata, paths=paths, notes=notes)
 
     @property
     def pool_name(self) -> str:

@@ -36,6 +36,7 @@ class CapturePlan:
 
     def __init__(self, runner: Runner, feed: Feed, options: CaptureOptions, causal: set[str] | None = None) -> None:
         self.feed, self.options = feed, options
+        self.metadata_notes: Sequence[Note] = ()
         check_given("labels", options.labels, feed.total)
         check_given("images", options.images, feed.total)
         self.title = type_name(runner.layers[""])
@@ -102,7 +103,10 @@ class CapturePlan:
 
     def samples(self, rows: RowData, annotations: Annotations | None) -> Samples:
         """`annotations` are those made before the pass, where the number of items was known then."""
-        annotations = annotations or self.options.annotations(self.feed, rows.total)
+        waiting = annotations is not None and annotations.metadata is None and self.options.metadata is not None
+        if annotations is None or waiting or rows.paths is not None:
+            annotations = self.options.annotations(self.feed, rows.total, rows)
+        self.metadata_notes = annotations.notes
         if self.options.labels is not None and not callable(self.options.labels):
             rows = dataclasses.replace(rows, labels=as_array(self.options.labels)[rows.items])
         return make_samples(
@@ -110,9 +114,9 @@ class CapturePlan:
         )
 
     def notes(self, samples: Samples) -> list[Note]:
-        """On how the batches and the classes were read."""
+        """On how the batches, the classes and the metadata were read."""
         matched = self.class_annotations().class_order.note if samples.task not in (None, "regression") else ""
-        return [*self._notes, *([Note(matched)] if matched else [])]
+        return [*self._notes, *([Note(matched)] if matched else []), *self.metadata_notes]
 
     def resolve(self, name: str) -> str:
         full = resolve(name, self._types, self.survey.absent)

@@ -41,6 +41,7 @@ class PassWriter:
         self._items: list[NDArray[np.int64]] = []
         self._labels: list[NDArray[Any]] = []
         self._texts: list[str] = []
+        self._paths: list[str | None] = []
 
     @contextlib.contextmanager
     def showing_progress(self, device: torch.device, progress: Progress | None) -> Iterator[None]:
@@ -57,6 +58,7 @@ class PassWriter:
         self._items.append(chunk.items)
         self._labels += [] if chunk.details.labels is None else [chunk.details.labels]
         self._texts += chunk.details.texts or ()
+        self._paths += chunk.details.paths or ()
         self._score_widths.add(chunk.width)
         arrays = {staged_name(name): chunk.recording.rows[name] for name in self.layers}
         others = {"thumbnails": chunk.details.thumbnails, "outputs": chunk.scores if self.width else None}
@@ -88,6 +90,7 @@ class PassWriter:
             labels=labels,
             outputs=as_outputs(self.staging.array("outputs"), self.width) if outputs and self.width else None,
             texts=self._texts if len(self._texts) == self.count else None,
+            paths=self._paths if len(self._paths) == self.count else None,
             note=self._plan.note or ("" if self.width else "the model's output changes size from item to item"),
         )
 

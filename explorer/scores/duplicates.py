@@ -9,7 +9,7 @@ from explorer.data.samples import Samples
 from explorer.projection.rows import RowNumbers
 from explorer.scores.distances import median_distance
 from explorer.scores.spaces import OpenLayer
-from explorer.scores.tables import described, noted
+from explorer.scores.tables import described, items_last, noted
 
 NEIGHBORS = 10
 
@@ -43,6 +43,6 @@ def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFram
     frame.insert(0, "duplicate_of", partners)
     frame.insert(1, "distance", distances)
     frame.insert(2, "relative_distance", distances / median_distance(graph.distances[:, 0]))
-    if "label" in frame:
-        frame["other_label"] = samples.table["label"].iloc[partners].array
-    return noted(frame, [layer.left_out_note], layer=layer.name)
+    for name, column in described(samples, partners, "label").items():
+        frame[f"other_{name}"] = column.array
+    return noted(items_last(frame), [layer.left_out_note], layer=layer.name)

@@ -50,10 +50,17 @@ def rows_note(rows: RowNumbers, remark: str) -> str | None:
 
 
 def described(samples: Samples, rows: RowNumbers, *columns: str) -> pd.DataFrame:
-    """These rows of the sample table, in those of the columns that it has."""
-    own = [name for name in columns if name in samples.table and name not in samples.metadata_columns]
+    """These rows of the sample table, in those of the columns that it has, and with the item that each stands for."""
+    wanted = (*columns, "item", "path")
+    own = [name for name in wanted if name in samples.table and name not in samples.metadata_columns]
     return samples.table[own].iloc[rows].rename_axis("row")
 
 
 def ranked(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.sort_values("score", ascending=False, kind="stable")
+    return items_last(frame).sort_values("score", ascending=False, kind="stable")
+
+
+def items_last(frame: pd.DataFrame) -> pd.DataFrame:
+    """The scores stay in view, since a path can be long."""
+    last = [name for name in ("item", "other_item", "path", "other_path") if name in frame]
+    return frame[[*frame.columns.drop(last), *last]]

@@ -1,5 +1,6 @@
 """The source behind `Session.from_arrays`: embeddings that were made elsewhere."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,55 +10,44 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import DataError
 from explorer.base.hashing import array_digest
+from explorer.base.notes import Note, announce
 from explorer.base.progress import Progress
+from explorer.data.joining import ItemFiles
 from explorer.data.labels import ClassNames, as_array
-from explorer.data.metadata import read_metadata
-from explorer.data.samples import Annotations, RowData, make_samples
+from explorer.data.metadata import MetadataKey, read_metadata
+from explorer.data.samples import Annotations, RowData, Samples, make_samples
 from explorer.data.thumbnails import ThumbnailMaker
-from explorer.data.user_arrays import check_given, take
+from explorer.data.user_arrays import check_given, image_paths, take
+from explorer.data.vectors import column_of_vectors
 from explorer.modules.layers import Layer, Pool, find_checkpoint
 from explorer.sources.fixed import FixedLayers
 from explorer.store import Cache, CacheMemo
 
+NO_MODEL = "there is no model"
 _SLAB = 1024
 
 
 class ArraySource(FixedLayers):
+    """`arrays` are read-only, and have a row for each of the samples."""
+
     title = "Embeddings"
-    checkpoint = None
+    checkpoint: str | None = None
     checkpoints: Sequence[str] = ()
-    notes: Sequence[str] = ()
 
     def __init__(
         self,
-        arrays: Mapping[str, Any],
-        labels: Any,
-        images: Any,
-        metadata: Any,
-        class_names: ClassNames | None,
+        arrays: Mapping[str, NDArray[np.float32]],
+        samples: Samples,
+        thumbnails: NDArray[np.uint8] | None,
+        notes: Sequence[Note],
         cache: Cache,
     ) -> None:
-        if not isinstance(arrays, Mapping) or not arrays:
-            raise DataError('from_arrays takes a dict with at least one array, such as {"embedding": array}.')
-        self._arrays = {str(name): _as_rows(str(name), array) for name, array in arrays.items()}
-        counts = {name: len(array) for name, array in self._arrays.items()}
-        if len(set(counts.values())) > 1:
-            raise DataError(f"the arrays have different numbers of rows: {counts}. Give each a row for every item.")
-        layers = [Layer(name, "array", array.shape[1:], main=True) for name, array in self._arrays.items()]
-        super().__init__(layers, "auto", {(name, "auto") for name in self._arrays}, {})
+        layers = [Layer(name, "array", array.shape[1:], main=True) for name, array in arrays.items()]
+        super().__init__(layers, "auto", {(name, "auto") for name in arrays}, {})
         self.default_layer = layers[-1].name
-        self._cache = cache
-        self._digests = {name: array_digest(array) for name, array in self._arrays.items()}
-
-        count = counts[self.default_layer]
-        for option, values in (("labels", labels), ("images", images)):
-            if callable(values):
-                raise DataError(f"from_arrays has no batches to call {option}= on. Pass an array.")
-            check_given(option, values, count)
-        items = np.arange(count)
-        self.thumbnails, texts = (None, None) if images is None else _details(images, items)
-        rows = RowData(items, count, None if labels is None else as_array(labels), None, texts, "there is no model")
-        self.samples = make_samples(rows, Annotations("auto", class_names, None, read_metadata(metadata, count)))
+        self.samples, self.thumbnails, self.notes = samples, thumbnails, notes
+        self._arrays, self._cache = arrays, cache
+        self._digests = {name: array_digest(array) for name, array in arrays.items()}
 
     def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
         return self._arrays[self._key(layer, pool)[0]]
@@ -76,10 +66,44 @@ class ArraySource(FixedLayers):
         )
 
 
+def from_arrays(
+    arrays: Mapping[str, Any],
+    labels: Any,
+    images: Any,
+    metadata: Any,
+    metadata_key: MetadataKey,
+    class_names: ClassNames | None,
+    cache: Cache,
+) -> ArraySource:
+    if not isinstance(arrays, Mapping) or not arrays:
+        raise DataError('from_arrays takes a dict with at least one array, such as {"embedding": array}.')
+    arrays = {str(name): _as_rows(str(name), array) for name, array in arrays.items()}
+    counts = {name: len(array) for name, array in arrays.items()}
+    if len(set(counts.values())) > 1:
+        raise DataError(f"the arrays have different numbers of rows: {counts}. Give each a row for every item.")
+    count = next(iter(counts.values()))
+    for option, values in (("labels", labels), ("images", images)):
+        if callable(values):
+            raise DataError(f"from_arrays has no batches to call {option}= on. Pass an array.")
+        check_given(option, values, count)
+    items, notes = np.arange(count), list[Note]()
+    paths = None if (listed := image_paths(images)) is None else pd.Series(listed, dtype=object)
+    table = read_metadata(
+        metadata, count, None if paths is None else ItemFiles(paths, items), metadata_key, notes.extend
+    )
+    thumbnails, texts = (None, None) if images is None else thumbnails_or_texts(images, items)
+    rows = RowData(items, count, None if labels is None else as_array(labels), None, texts, NO_MODEL)
+    samples = make_samples(rows, Annotations("auto", class_names, None, table, paths=paths))
+    announce(notes)
+    return ArraySource(arrays, samples, thumbnails, notes, cache)
+
+
 def _as_rows(name: str, array: Any) -> NDArray[np.float32]:
     """A copy, since the user may go on to change her array."""
     if hasattr(array, "toarray"):
         array = array.toarray()
+    if (vectors := column_of_vectors(name, array)) is not None:
+        array = vectors
     try:
         with np.errstate(over="ignore"):
             rows = np.array(as_array(array) if hasattr(array, "detach") else array, dtype=np.float32, order="C")
@@ -94,9 +118,9 @@ def _as_rows(name: str, array: Any) -> NDArray[np.float32]:
     return rows
 
 
-def _details(images: Any, items: NDArray[np.int64]) -> tuple[NDArray[np.uint8] | None, list[str] | None]:
+def thumbnails_or_texts(images: Any, items: NDArray[np.int64]) -> tuple[NDArray[np.uint8] | None, list[str] | None]:
     sample = take(images, items[:: max(1, len(items) // 256)])
-    if isinstance(sample[0], str):
+    if isinstance(sample[0], str | os.PathLike):
         return None, [str(text) for text in images]
     maker = ThumbnailMaker.fit(sample)
     thumbnails = np.empty((len(items), *maker.shape), np.uint8)

@@ -3,5 +3,6 @@
 from explorer.data.tables.files import FORMATS, read_table
 from explorer.data.tables.json_lines import from_records
 from explorer.data.tables.table import Table
+from explorer.data.tables.values import printed_values
 
-__all__ = ["FORMATS", "Table", "from_records", "read_table"]
+__all__ = ["FORMATS", "Table", "from_records", "printed_values", "read_table"]

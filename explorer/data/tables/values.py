@@ -20,6 +20,7 @@ _NUMBER = {
 }
 _IDENTIFIER = r"^(0\d|[+-]?\d{19,}$)"  # These keep their leading zeros and all their digits.
 _LIST_OF_NUMBERS = r"^\d+(,(0|[1-9]\d*))?$"
+_PRINTED_NUMBER = r"^(-?(\d+\.?\d*(e[+-]?\d+)?|inf)|nan|None|)$"
 _FIRST_LOOK = 50
 _EXACT_WHOLE = 2**53
 
@@ -83,6 +84,14 @@ def typed_columns(
         for at, column in enumerate(columns)
     }
     return pd.DataFrame(values).set_axis(list(names), axis=1), notes
+
+
+def printed_values(cells: Sequence[str]) -> Any:
+    """A column that Python printed: numbers have a decimal point and no grouping, and text keeps its spaces."""
+    column = pa.array(cells, pa.large_string())
+    if _all_match(column, _PRINTED_NUMBER) and (found := _numerals(column)):
+        return _numbers(found.cells, ".")
+    return pc.if_else(pc.equal(column, ""), None, column).to_pandas()
 
 
 def whole_numbers(numbers: pa.Array) -> Any:

@@ -35,7 +35,8 @@ class FirstPass:
         labels = arrays.get("labels") if lists["labels"] is None else as_array(lists["labels"])
         facts = record.facts
         outputs = as_outputs(arrays["outputs"], facts["width"]) if "outputs" in arrays else None
-        return cls(record, RowData(arrays["items"], facts["total"], labels, outputs, lists["texts"], facts["note"]))
+        texts, paths = lists["texts"], lists.get("paths")
+        return cls(record, RowData(arrays["items"], facts["total"], labels, outputs, texts, facts["note"], paths))
 
     @classmethod
     def publish(
@@ -46,7 +47,8 @@ class FirstPass:
         listed = rows.labels.tolist() if rows.labels is not None and rows.labels.dtype == object else None
         if rows.labels is not None and listed is None:
             staging.append("labels", rows.labels)
-        staging.write_bytes("lists", json.dumps({"labels": listed, "texts": rows.texts}).encode(), ".json")
+        lists = {"labels": listed, "texts": rows.texts, "paths": rows.paths}
+        staging.write_bytes("lists", json.dumps(lists).encode(), ".json")
         staging.append("items", rows.items)
         staging.append("digests", np.array(digests, dtype="S32"))
         staging.append("probe", np.concatenate([seen.sample_values for seen in survey.probed.values()]))

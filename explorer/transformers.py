@@ -50,6 +50,9 @@ class ExplorerCallback(TrainingCapture, TrainerCallback):
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         if self._options.tokenizer is None and hasattr(tokenizer, "decode"):
             self._options = dataclasses.replace(self._options, tokenizer=tokenizer)
+        # Asked now, since TensorBoard's callback has closed its writer by the time that ours hears of the end.
+        writers = (getattr(callback, "tb_writer", None) for callback in trainer.callback_handler.callbacks)
+        self._tensorboard_folders = [writer.get_logdir() for writer in writers if writer is not None]
         self._start(self._run(trainer), _epoch(state.epoch), args.output_dir, lambda: _evaluation_data(trainer))
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
@@ -66,7 +69,6 @@ class ExplorerCallback(TrainingCapture, TrainerCallback):
         self._finish(run)
 
     def _run(self, trainer: Any) -> TrainingRun:
-        writers = (getattr(callback, "tb_writer", None) for callback in trainer.callback_handler.callbacks)
         return TrainingRun(
             model=trainer.model,
             make_runner=lambda: RankRunner(trainer.model, self._options),
@@ -75,7 +77,7 @@ class ExplorerCallback(TrainingCapture, TrainerCallback):
             world_size=trainer.args.world_size,
             is_rank_zero=trainer.is_world_process_zero(),
             progress=silent if trainer.args.disable_tqdm else None,
-            tensorboard_folders=[writer.get_logdir() for writer in writers if writer is not None],
+            tensorboard_folders=self._tensorboard_folders,
         )
 
 

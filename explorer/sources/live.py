@@ -85,8 +85,9 @@ class LiveSource:
         self._announce(captured=not self.was_cached and progress is None)
 
     @property
-    def notes(self) -> list[str]:
-        return [note.text for note in self._all_notes()]
+    def notes(self) -> list[Note]:
+        recorded = [note for record in (self._first.record, *list(self._records.values())) for note in notes_of(record)]
+        return sorted(dict.fromkeys([*self._notes, *recorded]), key=lambda note: not note.warning)
 
     @property
     def thumbnails(self) -> NDArray[np.uint8] | None:
@@ -200,15 +201,11 @@ class LiveSource:
         same = first.matches_probe(self._plan.survey) and self._shared.data.matches(first, progress)
         return first if same else None
 
-    def _all_notes(self) -> list[Note]:
-        recorded = [note for record in (self._first.record, *list(self._records.values())) for note in notes_of(record)]
-        return sorted(dict.fromkeys([*self._notes, *recorded]), key=lambda note: not note.warning)
-
     def _announce(self, *, captured: bool) -> None:
-        """Each warning once. The other notes are on how rows were made, and are printed only if they just were."""
-        new = [note for note in self._all_notes() if note not in self._shared.announced]
+        """Each warning once. Notes on how rows were made are printed only if they just were. Metadata always is."""
+        new = [note for note in self.notes if note not in self._shared.announced]
         self._shared.announced.update(new)
-        announce(note for note in new if note.warning or captured)
+        announce(note for note in new if note.warning or captured or note in self._plan.metadata_notes)
 
     def _complete_main_layers(self, progress: Progress | None) -> None:
         """Capture the main layers that the cache lacks. One that we chose may be one that cannot be pooled."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.base.notes import Note
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
 from explorer.modules.layers import Layer, Pool
@@ -45,7 +46,7 @@ class Source(Protocol):
     def samples(self) -> Samples: ...
 
     @property
-    def notes(self) -> Sequence[str]:
+    def notes(self) -> Sequence[Note]:
         """What must be known to read the rows rightly, such as weights that the checkpoint left unfilled."""
 
     @property

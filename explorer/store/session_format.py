@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from explorer.base.notes import Note
 from explorer.data.samples import Samples
 from explorer.modules.layers import RECEIVED, Layer
 from explorer.store.record import Record
@@ -65,7 +66,7 @@ class SessionContents:
     held: Sequence[SavedArray]
     samples: Samples
     summary: pd.DataFrame
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     origin: Origin | None = None
     unsaved: Sequence[str] = ()
     """The model's other layers. `publish_session` works them out."""
@@ -89,6 +90,8 @@ def publish_session(staging: Staging, folder: Path, contents: SessionContents) -
     facts["layers"] = [dataclasses.asdict(layer) | {"main": layer.name in main} for layer in layers]
     facts["unsaved"] = [name for name in known if name not in widths]
     facts["default_layer"] = contents.default_layer if contents.default_layer in pooled else pooled[-1]
+    facts["notes"] = [note.text for note in contents.notes]
+    facts["warnings"] = [note.text for note in contents.notes if note.warning]
     facts["origin"] = contents.origin and dataclasses.asdict(contents.origin)
     facts["held"] = [dataclasses.asdict(held) for held in contents.held]
     facts["summary"] = _stage_table(staging, "summary", contents.summary)
@@ -119,7 +122,7 @@ def read_session(record: Record) -> SessionContents:
         held=[SavedArray(**held) for held in facts["held"]],
         samples=Samples(**samples),
         summary=_read_table(record, "summary", facts["summary"]),
-        notes=facts.get("notes", ()),
+        notes=[Note(text, text in facts.get("warnings", ())) for text in facts.get("notes", ())],
         origin=Origin(**facts["origin"]) if facts.get("origin") else None,
     )
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from explorer.base.progress import Progress
 from explorer.modules.layers import Pool
@@ -30,7 +31,7 @@ class Backend:
         self.aligner = Aligner(study.source, step=4 if for_file else 1)
         self.compared = main_layers(study.source)
         """The layers of the similarity map."""
-        self.notes = {study.source.checkpoint or "": list(study.source.notes)}
+        self.notes = _notes(study)
         """Of each checkpoint that has been opened."""
         self.export: Callable[[Progress], Result] = lambda _: {}
         """Answers the Export button of a live view."""
@@ -67,7 +68,7 @@ class Backend:
         pool = self.pool(request.pool)
         if layers := list(dict.fromkeys([*self._layers(request), *also])):
             study.source.capture(layers, pool, progress)
-        self.notes = self.notes | {study.source.checkpoint or "": list(study.source.notes)}
+        self.notes = self.notes | _notes(study)
 
     def captured(self, checkpoint: str | None, pool: str | None) -> list[str]:
         study = self.opened(checkpoint)
@@ -106,3 +107,7 @@ class Backend:
         if reads == "its layer":
             return [] if request.layer is None else [request.layer]
         return self.compared if reads == "compared layers" else main_layers(self.study.source)
+
+
+def _notes(study: Study) -> dict[str, list[dict[str, Any]]]:
+    return {study.source.checkpoint or "": [vars(note) for note in study.source.notes]}

@@ -85,7 +85,7 @@ class ResultChannel(ipywidgets.Widget):
             self._reported = now
             self.status = None if task is None else {"task": task, "stage": stage, "done": float(done), "idle": idle}
 
-    def list_layers(self, layers: list[dict[str, Any]], notes: dict[str, list[str]]) -> None:
+    def list_layers(self, layers: list[dict[str, Any]], notes: dict[str, list[dict[str, Any]]]) -> None:
         with self._lock:
             self.layers, self.notes = layers, notes
 

@@ -104,7 +104,7 @@ def test_a_partial_load_warns_and_keeps_its_report_and_its_note(tmp_path):
             session = Session(mlp(), X, checkpoint=Checkpoint(tmp_path / "body.pt", strict=False))
     assert session.load_report.missing == ("2.weight", "2.bias")
     opened = Session.open(session.save(tmp_path / "saved"))
-    assert "unfilled" in opened._source.notes[0]
+    assert "unfilled" in opened._source.notes[0].text
     assert opened.load_report is Session(mlp(), X).load_report is None
 
 

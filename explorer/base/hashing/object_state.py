@@ -15,6 +15,8 @@ _MODULE_STATE = ("_parameters", "_buffers", "_modules")
 _NOT_THE_MODEL = frozenset({"_trainer", "_fabric", "_compiled_call_impl", "_flat_weight_refs"})
 _STATELESS_PACKAGES = ("_thread", "threading", "logging", "tqdm", "filelock", "torch._C._distributed", "_abc")
 """Their objects have no say in what a model or a data set computes."""
+_OBSERVERS = ("explorer.", "transformers.utils.output_capturing")
+"""transformers adds hooks for good the first time that a model is asked for its hidden states."""
 _PICKLE_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__")
 
 
@@ -51,9 +53,9 @@ def state_of(value: Any) -> dict[str, Any]:
 
 
 def forward_hooks(module: Any) -> list[Any]:
-    """A module's forward hooks and pre-hooks, but for explorer's own, which only look."""
+    """A module's forward hooks and pre-hooks, but for those that are known only to look."""
     hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
-    return [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith("explorer.")]
+    return [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith(_OBSERVERS)]
 
 
 def is_only_read_by_name(value: Any) -> bool:

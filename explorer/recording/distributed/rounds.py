@@ -85,7 +85,7 @@ class Rounds:
             held = [SavedArray(name, pool, staged_name(name)) for name in writer.layers]
             notes = [*plan.notes(samples), *writer.notes_on(*writer.layers, SCORES)]
             about = plan.title, plan.layers, plan.default_layer, pool, checkpoint
-            publish_session(staging, folder, SessionContents(*about, held, samples, summary, [n.text for n in notes]))
+            publish_session(staging, folder, SessionContents(*about, held, samples, summary, notes))
         announce(notes)
 
     def _run(self, writer: PassWriter | None) -> None:

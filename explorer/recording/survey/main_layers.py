@@ -93,7 +93,7 @@ def _blocks(survey: Survey, largest: float, too_wide: int | None) -> list[int]:
 def _names_it_better(outer: LayerCall, inner: LayerCall, distance: int) -> bool:
     """`layer1.1` says more than `layer1`, but `block` says more than `block.relu`."""
     numbered_block = inner.inside > 0 and inner.name.rpartition(".")[2].isdigit()
-    is_head = inner.has_weights and inner.type == "Linear" and outer.inside > 1
+    is_head = inner.has_weights and (inner.type == "Linear" or inner.inside > 0) and outer.inside > inner.inside + 1
     return distance <= outer.inside and inner.name != INPUT and not numbered_block and not is_head
 
 
@@ -124,7 +124,10 @@ def _head(survey: Survey) -> int | None:
     """The position of the linear layer that the model ends in, if it gives scores for each item or for each token."""
     calls, output = survey.calls, survey.layouts.get(OUTPUT)
     head = max((at for at, call in enumerate(calls) if call.has_weights), default=None)
-    if head is None or output is None or "Linear" not in calls[head].type:
+    if head is None or output is None:
+        return None
+    # PEFT wraps a head that it trains in a module of another type.
+    if not any("Linear" in call.type for call in calls[head - calls[head].inside : head + 1]):
         return None
     layout = survey.layouts.get(calls[head].name)
     if layout is None or not layout.shape or layout.shape[-1] not in (*output.shape[-1:], 1):

@@ -102,7 +102,7 @@ interface Host {
   state: State;
   layers: Layer[];
   /** What must be known to read the rows rightly, by checkpoint, or under "" without one. */
-  notes: Record<string, string[]>;
+  notes: Record<string, { text: string; warning: boolean }[]>;
   status: Status | null;
   results: import("./data/results.js").ResultStore;
   set(changes: Partial<State>): void;
@@ -140,6 +140,8 @@ interface GridLayout {
   grid: Uint16Array;
   dimensions: number;
   features: number;
+  /** How the layer was made into rows. Empty for one that is a vector already. */
+  pooling: string;
   forming: boolean;
   note?: string;
   variance?: number | null;

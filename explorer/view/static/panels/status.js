@@ -35,6 +35,7 @@ function facts({ catalog }, { panes: [{ picture }], passing, passingCount }, tru
     total === null ? "the first of a longer stream" : total > rows && `sampled from ${count(total)}`,
     passing && `${count(passingCount)} pass the filter`,
     counted(layout.features, "feature"),
+    layout.pooling && `pooling: ${layout.pooling}`,
     layout.variance ? `${percent(layout.variance)} of the variance` : "",
     trust != null && `trust ${percent(trust)}`,
   ].filter((fact) => typeof fact === "string" && fact !== "");
@@ -70,17 +71,19 @@ export function status({ host }) {
       const trust = picture && host.results.get({ ...picture.address, kind: "trust" })?.mean;
       const known = facts(host, scene, trust).join(" · ");
       if (factsDiffer(known)) Object.assign(figures, { textContent: known, title: trust == null ? "" : TRUST });
+      // While another checkpoint loads, the picture on screen is still of the previous one.
+      const { checkpoint } = picture?.address ?? scene.state;
+      const own = (/** @type {boolean} */ warning) =>
+        (host.notes[checkpoint ?? ""] ?? []).flatMap((note) => (note.warning === warning ? [note.text] : []));
       const remarks = [
         message,
         scene.filterProblem,
         ...scene.panes.map(({ picture }) => picture?.layout.note),
         host.catalog.note,
+        ...own(false),
       ];
       if (notesDiffer(...remarks)) fill(notes, ...paragraphs(remarks));
-      // While another checkpoint loads, the picture on screen is still of the previous one.
-      const { checkpoint } = picture?.address ?? scene.state;
-      const own = host.notes[checkpoint ?? ""] ?? [];
-      if (warningsDiffer(...own)) fill(warnings, ...paragraphs(own));
+      if (warningsDiffer(...own(true))) fill(warnings, ...paragraphs(own(true)));
     },
   };
 }

@@ -126,7 +126,7 @@ def _run_hooks(fit: Fit, name: str, module: nn.Module, targets: list[Target], op
         for inner, target in own.items()
         if inner in fit.mismatched and (entry := fit.match.pairs[inner]).tensor.shape != target.value.shape
     }
-    if not state and not reshaped:
+    if not state and not reshaped and fit.translation.optional.issuperset(own):
         return set()
     load = HookedLoad(name, module, state | reshaped, _saved_metadata(name, fit.match, opened))
     keeps_versions = "torch.save" in opened.contents.layout
@@ -138,6 +138,8 @@ def _run_hooks(fit: Fit, name: str, module: nn.Module, targets: list[Target], op
                 raise
             outcome = try_load(replace(load, state=state), keeps_versions=keeps_versions)
     except HookFailure as failure:
+        if not state:  # Its weights are reported as missing or mismatched.
+            return set()
         raise refusal(load, failure, opened.path) from failure
 
     for inner, target in own.items():

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from explorer.base.errors import CheckpointError
+from explorer.base.wording import some
 from explorer.checkpoints.files import Reader
 from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.trial import on_trial
@@ -106,7 +107,7 @@ def try_load(load: HookedLoad, *, keeps_versions: bool) -> Outcome:
         f"weights. It was taken for {'the current' if best.load is current else 'the oldest'} version. "
         "torch.save(model.state_dict()) keeps the versions."
     )
-    return replace(best, warnings=(warning,))
+    return replace(best, warnings=(*best.warnings, warning))
 
 
 def refusal(load: HookedLoad, failure: HookFailure, where: object) -> CheckpointError:
@@ -117,16 +118,33 @@ def refusal(load: HookedLoad, failure: HookFailure, where: object) -> Checkpoint
 
 
 def _try(load: HookedLoad) -> Outcome:
-    with Reader() as reader, on_trial(load.module):
+    own = load.in_place().state_dict(keep_vars=True)
+    values: dict[str, LazyTensor] = {}
+    skipped = []
+    with Reader() as reader, torch.inference_mode(False), on_trial(load.module):
+        before = {name: _writes(value) for name, value in load.in_place().state_dict(keep_vars=True).items()}
         missing, unexpected = load.run(reader)
-        values: dict[str, LazyTensor] = {}
-        for name, result in load.in_place().state_dict().items():
+        for name, result in load.in_place().state_dict(keep_vars=True).items():
             saved = load.state.get(name)
             if saved is not None and (not isinstance(result, torch.Tensor) or _equal(saved.read(reader), result)):
                 values[name] = saved
-            elif name not in missing and isinstance(result, torch.Tensor):
-                values[name] = InMemory(tuple(result.shape), result.dtype, id(result), result)
-    return Outcome(load, values, missing, unexpected)
+            elif name in missing or not isinstance(result, torch.Tensor):
+                continue
+            elif _writes(result) != before.get(name) or not _is_as_before(own[name], result):
+                values[name] = InMemory(tuple(result.shape), result.dtype, id(result), result.detach())
+            elif result.requires_grad:
+                skipped.append(name)
+    warning = f"The model's loading code goes without {some(skipped)}. They keep the values they had."
+    return Outcome(load, values, missing, unexpected, (warning,) if skipped else ())
+
+
+def _writes(value: Any) -> tuple[int, int]:
+    return id(value), 0 if nn.parameter.is_lazy(value) else getattr(value, "_version", 0)
+
+
+def _is_as_before(original: torch.Tensor, result: torch.Tensor) -> bool:
+    """A write through `.data` shows only in the values."""
+    return not result.any() if original.is_meta else _equal(original.detach().cpu(), result)
 
 
 def _misfits(outcome: Outcome) -> int:

@@ -224,5 +224,8 @@ def _mismatch_error(opened: OpenedCheckpoint, fit: Fit, *, is_little: bool) -> C
         lines.append("If the checkpoint's tensors are the shorter ones, the last rank's file is missing.")
     advice = "Check that this is the model that was trained. key= picks a part of the checkpoint, rename= maps names"
     # Names that are missing while others are unexpected are likely the same weights, which skipping would lose.
-    may_skip = is_little and not (missing and unexpected) and len(unexpected) <= len(fit.sources)
+    may_skip = is_little and not (missing and unexpected) and len(unexpected) <= max(4, _SMALL_SHARE * len(fit.sources))
+    if any("lora_" in name for name in (*missing, *unexpected, *mismatched)):  # Part of an adapter is another model.
+        lines.append("An adapter's model is built by peft.PeftModel.from_pretrained(base_model, path).")
+        may_skip = False
     return CheckpointError("\n".join([*lines, advice + (", and strict=False loads what fits." if may_skip else ".")]))

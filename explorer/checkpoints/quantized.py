@@ -1,7 +1,7 @@
 """Weights that mean nothing without their scales. They are multiplied out or refused, and never merely cast."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -60,14 +60,17 @@ def apply_scales(entries: Sequence[Entry], targets: Sequence[Target], config: di
     )
 
 
-def refuse_unscaled(placed: Iterable[tuple[Target, Entry]], entries: Sequence[Entry], where: str) -> None:
+def refuse_unscaled(placed: Sequence[tuple[Target, Entry]], entries: Sequence[Entry], where: str) -> None:
     """Even a load that is not strict must neither cast a quantized weight nor go on without it."""
     by_name = {entry.parts: entry for entry in entries}
+    loaded = {entry for _, entry in placed}
     for target, entry in placed:
-        if not isinstance(target.value, torch.Tensor) or target.value.dtype == entry.tensor.dtype:
+        if not isinstance(target.value, torch.Tensor):
             continue
         saved, wanted = entry.tensor.dtype, target.value.dtype
-        if is_float8(wanted):
+        if saved == wanted and (not is_float8(saved) or loaded.issuperset(_beside(entry, _SCALES, by_name))):
+            continue
+        if is_float8(wanted) and saved != wanted:
             raise CheckpointError(
                 f"The model holds {target.names[0]} as {dtype_name(wanted)} and {where} as {dtype_name(saved)}, so "
                 "the model's scales would not fit it. Build the model without quantization."

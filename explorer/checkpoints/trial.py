@@ -1,6 +1,7 @@
 """Let a model's own loading code run, and then undo whatever it did."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -16,7 +17,7 @@ def restoring_attributes(model: nn.Module) -> Iterator[None]:
         for module in list(model.modules()):
             attributes = vars(module)
             for container in (attributes, *attributes.values()):
-                if isinstance(container, dict | list | set):
+                if type(container) in (dict, OrderedDict, list, set):  # A subclass may be frozen.
                     stack.callback(_refill, container, copy.copy(container))
         yield
 

@@ -1,4 +1,4 @@
-"""What has to be known of sharded models: FSDP's units, in both of its generations, and DTensors."""
+"""What has to be known of sharded models: FSDP's units, in both of its generations, DTensors and ZeRO 3."""
 
 import types
 from collections.abc import Callable
@@ -22,10 +22,15 @@ def is_dtensor(tensor: object) -> bool:
     return _is_a(tensor, "DTensor")
 
 
+def is_zero3(tensor: object) -> bool:
+    """Whether DeepSpeed ZeRO 3 has partitioned this parameter. It is empty but while its module runs."""
+    return hasattr(tensor, "ds_id")
+
+
 def is_sharded(model: nn.Module) -> bool:
     """Whether this process holds only its own part of the weights."""
     return any(is_fsdp1(module) or is_fsdp2(module) or _has_flat_weights(module) for module in model.modules()) or any(
-        is_dtensor(weight) or _is_a(weight, "ShardedTensor") for weight in model.parameters()
+        is_dtensor(weight) or is_zero3(weight) or _is_a(weight, "ShardedTensor") for weight in model.parameters()
     )
 
 
@@ -41,7 +46,12 @@ def local(tensor: Any) -> Tensor:
 
 
 def whole_tensor(tensor: Any) -> Tensor:
-    """A DTensor gathered from all its ranks, which must all call this. Anything else as it is."""
+    """A DTensor or ZeRO 3's parameter gathered from all its ranks, which must all call this. Anything else as it is."""
+    if is_zero3(tensor):
+        import deepspeed
+
+        with deepspeed.zero.GatheredParameters([tensor]):
+            return tensor.detach().clone()
     # Under CPU offloading the shards are not on the device that their group communicates from.
     return tensor.to(tensor.device_mesh.device_type).full_tensor() if is_dtensor(tensor) else tensor
 

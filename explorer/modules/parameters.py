@@ -90,5 +90,5 @@ def count_parameters(module: nn.Module, found: Mapping[nn.Module, Mapping[str, P
             if isinstance(parameter, FlatSlice):
                 sizes[parameter] = parameter.handle.flat_param._shapes[parameter.index].numel()
             else:
-                sizes[id(parameter.leaf)] = parameter.leaf.numel()
+                sizes[id(parameter.leaf)] = getattr(parameter.leaf, "ds_numel", parameter.leaf.numel())  # ZeRO 3
     return sum(sizes.values())

@@ -48,7 +48,7 @@ def hides_its_calls(module: nn.Module) -> bool:
 
 
 def unwrap(model: nn.Module) -> nn.Module:
-    """The model inside DDP, DeepSpeed and compile wrappers. An FSDP wrapper stays, since only it can run the weights."""
+    """The model inside DDP, DeepSpeed and compile wrappers. FSDP's stays, since only it can run the weights."""
     while (inner := _wrapped(model)) in ("module", "_orig_mod"):
         model = model.get_submodule(inner)
     return model

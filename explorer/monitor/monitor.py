@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from explorer.base.errors import ExplorerError
-from explorer.modules.fsdp import lacks_its_wrapper
+from explorer.modules.fsdp import is_zero3, lacks_its_wrapper
 from explorer.modules.parameters import LayerParameters, find_parameters
 from explorer.modules.ranks import Group, Ranks
 from explorer.modules.selectors import Selectors
@@ -226,6 +226,11 @@ class Monitor(MonitorReport):
             raise ExplorerError(
                 "This model is inside an FSDP wrapper, which alone knows where its weights are. "
                 "Wrap it first, and give the monitor what FullyShardedDataParallel returned."
+            )
+        if any(map(is_zero3, self._model.parameters())):
+            raise ExplorerError(
+                "The monitor cannot read the weights and gradients that DeepSpeed ZeRO 3 partitions. "
+                "Train this run without it, or under FSDP. explorer.capture does work under ZeRO 3."
             )
         found = find_parameters(self._model)
         return {name: found.get(module, {}) for name, module in self._modules.items()}

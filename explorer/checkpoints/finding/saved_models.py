@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from explorer.base.errors import CheckpointError
+from explorer.base.training_order import numbers
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.files import inside, parsing, read_json
 from explorer.checkpoints.finding.folder import FoundCheckpoint
@@ -59,7 +60,9 @@ def join_saved_model(folder: Path, found: list[FoundCheckpoint]) -> list[FoundCh
 
 
 def _is_step(folder: Path) -> bool:
-    return bool(_STEP.fullmatch(folder.absolute().name))
+    """Trainer's folder for one step, or a copy of one under any name."""
+    resumable = all((folder / name).is_file() for name in ("trainer_state.json", "latest"))
+    return bool(_STEP.fullmatch(folder.absolute().name)) or (resumable and not any(folder.glob("checkpoint-*")))
 
 
 def _forms(folder: Path, found: list[FoundCheckpoint]) -> list[FoundCheckpoint]:
@@ -71,7 +74,8 @@ def _forms(folder: Path, found: list[FoundCheckpoint]) -> list[FoundCheckpoint]:
     if _is_step(folder):
         return forms
     # Anywhere else, a subfolder may well hold another step.
-    return [one for one in forms if "/" not in names[one] and not names[one].startswith("global_step")]
+    own = {f"global_step{number}" for number in numbers(folder.name)}
+    return [one for one in forms if names[one] in own or not re.match("global_step|.*/", names[one])]
 
 
 def _sentence_transformer_modules(folder: Path, found: list[FoundCheckpoint]) -> dict[str, FoundCheckpoint]:

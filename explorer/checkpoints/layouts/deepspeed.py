@@ -63,6 +63,11 @@ def _shapes(groups: list[dict[str, Any]]) -> dict[str, Shape]:
 def _all_ranks(paths: Sequence[Path], world: int, kind: str, found: Sequence[Path]) -> list[Path]:
     ranks = by_rank(paths) if paths else {}
     missing = next((rank for rank in range(world) if rank not in ranks), None)
+    if missing is not None and (found[0].parent / "zero").is_dir():
+        raise CheckpointError(
+            f"{found[0].parent} is one of DeepSpeed's universal checkpoints, which cannot be read. "
+            "Give the folder that it was converted from."
+        )
     if missing is not None:
         raise CheckpointError(
             f"{found[0].parent} was saved by {world} ranks under ZeRO 3, but rank {missing}'s file "

@@ -1,9 +1,11 @@
-"""Whether an adapter was trained with the model's settings. Another alpha fits every shape, and gives other rows."""
+"""Whether an adapter was trained with the model's settings and base. Others may fit every shape, and be wrong."""
 
 import copy
 import dataclasses
+import filecmp
 import json
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from explorer.checkpoints.files import damaged
 from explorer.checkpoints.finding.saved_models import ADAPTER_CONFIG
 
 _WITHOUT_EFFECT = re.compile(
-    r"auto_mapping|peft_version|inference_mode|task_type|base_model_name_or_path|revision|runtime_config"
+    r"auto_mapping|peft_version|inference_mode|task_type|base_model_name_or_path|revision|runtime_config|fan_in_fan_out"
     r"|.*dropout.*|init_.*|.*_init(_text)?|megatron_.*|(eva|loftq|corda|lora_ga)_config|tokenizer_.*"
 )
 _SHOWN_BY_NAMES = re.compile(r"(target|exclude|feedforward)_modules|target_parameters|modules_to_save|layers_.*")
@@ -47,6 +49,39 @@ def check_settings(model: Any, adapter: str, saved: object, folder: Path) -> Non
             f"The adapter in {folder} was trained with {some(differing)}. The model is unchanged. "
             f"Build it from the adapter's own config: peft.PeftModel.from_pretrained(base_model, {str(folder)!r})."
         )
+
+
+def check_base(model: Any, settings: Mapping[str, Any], where: str) -> list[str]:
+    """An adapter fits any base of the right shapes. All that it records of its own is the name. Returns warnings."""
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    trained_on, own = settings.get("base_model_name_or_path"), getattr(base, "name_or_path", None)
+    if not trained_on or own is None:
+        return []
+    if _same_model(str(trained_on), str(own)):
+        # A model built from a downloaded config has the name too. transformers 5 marks those that it has loaded.
+        if "transformers.core_model_loading" in sys.modules and not hasattr(base, "_weight_conversions"):
+            return [f"{where} holds only an adapter, and from_pretrained did not load the base. It may be random."]
+        return []
+    owner = "model" if base is model else "model.get_base_model()"
+    raise CheckpointError(
+        f"The adapter in {where} was trained on {trained_on!r}, but the model's base "
+        f"{f'is {own!r}' if own else 'was not made by from_pretrained'}. Build it on that base. If it has those very "
+        f"weights, say so with {owner}.name_or_path = {trained_on!r}."
+    )
+
+
+def _same_model(one: str, other: str) -> bool:
+    """One model may be named with or without its owner, or by a folder, in the hub's cache or elsewhere."""
+    folders = [Path(name) for name in (one, other) if name and len(name) < 256 and Path(name).is_dir()]
+    if len(folders) == 2:
+        if folders[0].samefile(folders[1]):
+            return True
+        files = [path.name for pattern in ("*.safetensors", "*model*.bin") for path in folders[0].glob(pattern)]
+        return bool(files) and filecmp.cmpfiles(folders[0], folders[1], files, shallow=False)[0] == files
+    names = [re.sub(r".*models--(?:(.+?)--)?([^/\\]+).snapshots.*", r"\1/\2", name) for name in (one, other)]
+    first, second = ([part for part in re.split(r"[/\\]", name) if part] for name in names)
+    on_hub = not folders and len(first) == len(second) == 2
+    return first == second if on_hub else first[-1:] == second[-1:]
 
 
 def _converted(model: Any, config: Any, settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """A PEFT adapter holds only its own tensors, without the adapter's name. PEFT's own code says where they go."""
 
+import contextlib
 import copy
-import filecmp
 import functools
 import re
 import sys
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,11 +17,11 @@ from explorer.base.wording import some
 from explorer.checkpoints.entries import Entry, Parts, parts_of, place_under, state_dict_of
 from explorer.checkpoints.files import Reader, read_json
 from explorer.checkpoints.finding.saved_models import ADAPTER_CONFIG, is_adapter_file
-from explorer.checkpoints.libraries.adapter_settings import check_settings
+from explorer.checkpoints.libraries.adapter_settings import check_base, check_settings
 from explorer.checkpoints.matching import unwrapped
 from explorer.checkpoints.opening import OpenedCheckpoint
 from explorer.checkpoints.translation import Translation
-from explorer.checkpoints.trial import restoring_attributes
+from explorer.checkpoints.trial import on_trial, restoring_attributes
 from explorer.checkpoints.values import InMemory
 from explorer.modules.wrappers import outermost
 
@@ -36,7 +35,7 @@ def active_adapters(model: nn.Module) -> list[str]:
 
 def translate_adapter(entries: Sequence[Entry], model: nn.Module, opened: OpenedCheckpoint) -> Translation | None:
     """The entries under the model's names, if they are an adapter's. Refuses one that the model was not built for."""
-    adapted, where = _adapted_models(model), str(opened.path)
+    adapted = _adapted_models(model)
     from_peft = is_adapter_file(opened.contents.files[0])
     lora = [entry for entry in entries if any(part.startswith("lora_") for part in entry.parts)]
     if not from_peft and not lora:
@@ -45,17 +44,24 @@ def translate_adapter(entries: Sequence[Entry], model: nn.Module, opened: Opened
         if not from_peft and not any("base_model" in entry.parts for entry in lora):
             return None
         raise _no_adapter_in_model(opened)
-    root = _saved_root(lora or entries, opened)
+    settings, inner = read_json(opened.folder / ADAPTER_CONFIG), adapted[0][1]
+    if not from_peft and 2 * _base_weights([entry.name for entry in entries]) >= _base_weights(inner.state_dict()):
+        # It is the whole model, adapter and all.
+        if settings is not None and len(adapted) == 1 and len(inner.peft_config) == 1:
+            check_settings(inner, next(iter(inner.peft_config)), settings, opened.folder)
+        return None
+    return _translation(entries, _saved_root(lora or entries, opened), adapted, settings, opened)
+
+
+def _translation(
+    entries: Sequence[Entry], root: Parts, adapted: list[tuple[str, Any]], settings: Any, opened: OpenedCheckpoint
+) -> Translation:
+    where = str(opened.path)
     if len(adapted) > 1:
         adapted = [(name, inner) for name, inner in adapted if root and parts_of(name)[-1:] == root[-1:]] or adapted
     path, inner = parts_of(adapted[0][0]), adapted[0][1]
     saved = {".".join(unwrapped(e.parts[len(root) :])): e for e in entries if e.parts[: len(root)] == root}
     state = inner.state_dict(keep_vars=True)
-    settings = read_json(opened.folder / ADAPTER_CONFIG)
-    if not from_peft and 2 * _base_weights(saved) >= _base_weights(state):  # The whole model, adapter and all.
-        if settings is not None and len(adapted) == 1 and len(inner.peft_config) == 1:
-            check_settings(inner, next(iter(inner.peft_config)), settings, opened.folder)
-        return None
     if len(adapted) > 1:
         places = some(name for name, _ in adapted)
         raise CheckpointError(f"{where} holds one adapter, and the model has them in {places}. Load it into one.")
@@ -66,9 +72,11 @@ def translate_adapter(entries: Sequence[Entry], model: nn.Module, opened: Opened
         cautions.append(f"{where} has no {ADAPTER_CONFIG}, so nothing shows that its alpha and base are the model's.")
     else:
         check_settings(inner, adapter, settings, opened.folder)
-        _check_base(inner, settings, where)
+        cautions += check_base(inner, settings, where)
     placed = _place(inner, adapter, saved, settings, where)
     needed = {name for active in _active(inner) for name in _names_of(inner, active)}
+    # With bias="all", PEFT saves some biases again under a name that it then finds no place for.
+    placed = {name: entry for name, entry in placed.items() if name in state or name not in needed}
     held = {id(state[name]) for name in (*needed, *placed) if name in state}
     unsaved = [name for name, value in state.items() if id(value) not in held and _is_trained(name, value)]
     if unsaved:
@@ -166,34 +174,6 @@ def _choose_adapter(model: Any, opened: OpenedCheckpoint) -> str:
     return saved_as if saved_as in active else active[0]
 
 
-def _check_base(model: Any, settings: Mapping[str, Any], where: str) -> None:
-    """An adapter fits any base of the right shapes. All that it records of its own is the name."""
-    base = model.get_base_model() if hasattr(model, "get_base_model") else model
-    trained_on, own = settings.get("base_model_name_or_path"), getattr(base, "name_or_path", None)
-    if not trained_on or own is None or _same_model(str(trained_on), str(own)):
-        return
-    owner = "model" if base is model else "model.get_base_model()"
-    raise CheckpointError(
-        f"The adapter in {where} was trained on {trained_on!r}, but the model's base "
-        f"{f'is {own!r}' if own else 'was not made by from_pretrained'}. Build it on that base. If it has those very "
-        f"weights, say so with {owner}.name_or_path = {trained_on!r}."
-    )
-
-
-def _same_model(one: str, other: str) -> bool:
-    """One model may be named with or without its owner, or by a folder, in the hub's cache or elsewhere."""
-    folders = [Path(name) for name in (one, other) if name and len(name) < 256 and Path(name).is_dir()]
-    if len(folders) == 2:
-        if folders[0].samefile(folders[1]):
-            return True
-        files = [path.name for pattern in ("*.safetensors", "*model*.bin") for path in folders[0].glob(pattern)]
-        return bool(files) and filecmp.cmpfiles(folders[0], folders[1], files, shallow=False)[0] == files
-    names = [re.sub(r".*models--(?:(.+?)--)?([^/\\]+).snapshots.*", r"\1/\2", name) for name in (one, other)]
-    first, second = ([part for part in re.split(r"[/\\]", name) if part] for name in names)
-    on_hub = not folders and len(first) == len(second) == 2
-    return first == second if on_hub else first[-1:] == second[-1:]
-
-
 def _place(
     model: Any, adapter: str, saved: Mapping[str, Entry], settings: Mapping[str, Any] | None, where: str
 ) -> dict[str, Entry]:
@@ -211,6 +191,11 @@ def _place(
             "Build the model with peft.PeftModel.from_pretrained(base_model, path)."
         ) from error
     entries = {id(values[name]): entry for name, entry in saved.items()}
+    if len(placed) < len(saved) and all(id(value) in entries for value in placed.values()):
+        raise CheckpointError(
+            f"PEFT keeps part of the adapter in {where} outside the model's state dict, so only PEFT can load it. "
+            "Use peft.PeftModel.from_pretrained(base_model, path) as the model, without a checkpoint."
+        )
     first = next(iter(saved.values()))
     return {
         name: entries.get(id(value))
@@ -223,12 +208,18 @@ def _names_of(model: Any, adapter: str) -> set[str]:
     """The model's names for all that a save of this adapter holds."""
     from peft import get_peft_model_state_dict
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _guarding_prompts(model):
         warnings.simplefilter("ignore")
         # Left to decide about embeddings, PEFT would ask the hub for the base model's config.
         own = get_peft_model_state_dict(model, adapter_name=adapter, save_embedding_layers=False)
         names = set(_intercept_load(model, adapter, own, None))
     return names | {name for name in model.state_dict() if name.startswith(f"prompt_encoder.{adapter}.")}
+
+
+def _guarding_prompts(model: nn.Module) -> contextlib.AbstractContextManager[None]:
+    """Some prompt encoders write to their own weights when they are saved or loaded."""
+    encoder = model._modules.get("prompt_encoder")
+    return contextlib.nullcontext() if encoder is None else on_trial(encoder)
 
 
 def _intercept_load(
@@ -246,7 +237,7 @@ def _intercept_load(
         handed.update({f"{prefix}.{name}".lstrip("."): value for name, value in state.items()})
         return nn.modules.module._IncompatibleKeys([], [])
 
-    with restoring_attributes(model):
+    with restoring_attributes(model), _guarding_prompts(model):
         config = model.peft_config[adapter] = copy.deepcopy(model.peft_config[adapter])
         if settings is not None and hasattr(config, "peft_version"):  # PEFT corrects what older releases saved.
             config.peft_version = settings.get("peft_version") or "0"

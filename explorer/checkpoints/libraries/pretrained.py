@@ -199,8 +199,11 @@ def _convert_group(
 
 def _translation(reading: _Reading, opened: OpenedCheckpoint) -> Translation:
     model, prefix = reading.model, place_under(reading.root, reading.path)
-    spare = _spare_names(reading)
-    kept = reading.placed | {name: entry for name, entry in reading.unplaced.items() if name not in spare}
+    spare = dict.fromkeys([*_ignored_names(reading), *_other_heads(reading, opened.config)])
+    kept = dict(reading.placed)
+    for name, entry in reading.unplaced.items():
+        if name not in spare:
+            kept[name if (moved := _with_models_prefix(name, reading)) in kept else moved] = entry
     fresh, copies = fresh_adapter_names(model, kept)
     kept |= {name: kept[original] for name, original in copies.items()}
     state = model.state_dict(keep_vars=True)
@@ -223,31 +226,62 @@ def _translation(reading: _Reading, opened: OpenedCheckpoint) -> Translation:
     )
 
 
+def _with_models_prefix(name: str, reading: _Reading) -> str:
+    """Where a name that the model lacks would be, so that the load hooks of that module get to see it."""
+    model, prefix = reading.model, f"{reading.model.base_model_prefix}."
+    if model.base_model is model:
+        return name.removeprefix(prefix)
+    return (
+        prefix + name
+        if not hasattr(model, parts_of(name)[0]) and hasattr(model.base_model, parts_of(name)[0])
+        else name
+    )
+
+
 def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(re.search(pattern, name) for pattern in patterns)
 
 
-def _spare_names(reading: _Reading) -> dict[str, None]:
-    """Saved names that the model says it ignores, and those of another task's head or of a pooler that it lacks."""
-    model, prefix = reading.model, reading.model.base_model_prefix
+def _ignored_names(reading: _Reading) -> list[str]:
+    """Saved names that the model says it ignores."""
+    model = reading.model
     patterns = list(model._keys_to_ignore_on_load_unexpected or ())
     buffers = [name for name, _ in model.named_buffers()]
     for computed in ("rotary_emb.inv_freq", "position_ids"):  # Older releases saved them, in other places too.
         if any(name.endswith(computed) for name in buffers):
             patterns.append(rf"(^|\.){re.escape(computed)}$")
-    modules = {name for name, _ in model.named_modules(remove_duplicate=False)}
-    has_head = any(prefix in entry.name.split(".")[len(reading.root) :][:1] for entry in reading.placed.values())
+    prefix = f"{model.base_model_prefix}."
+    spellings = {name: (name, name.removeprefix(prefix), prefix + name) for name in reading.unplaced}
+    return [name for name, own in spellings.items() if any(_matches(one, patterns) for one in own)]
 
-    def is_spare(name: str) -> bool:
+
+def _other_heads(reading: _Reading, config: Mapping[str, Any]) -> list[str]:
+    """Saved names of another task's head, or of a pooler that the model was built without.
+
+    `from_pretrained` passes over every name that it has no place for. But an extra layer or bias means another model.
+    """
+    model, prefix = reading.model, reading.model.base_model_prefix
+    modules = dict(model.named_modules(remove_duplicate=False))
+    saved_with_head = any(
+        parts_of(entry.name)[len(reading.root) :][:1] == (prefix,) for entry in reading.placed.values()
+    )
+    same_family = config.get("model_type") == model.config.model_type
+    other_task = same_family and config.get("architectures") not in (None, [type(model).__name__])
+
+    def is_head(name: str) -> bool:
         parts = parts_of(name)
-        if _matches(name, patterns) or _matches(name.removeprefix(f"{prefix}."), patterns):
-            return True
-        if has_head and parts[0] != prefix:
-            is_base = model.base_model is model
-            return is_base or (len(parts) > 1 and ".".join(parts[:-1]) not in modules and "lora_" not in name)
-        return "pooler" in parts[:2] and getattr(model.base_model, "pooler", None) is None
+        if "lm_head" in parts[:-1]:
+            return not any(module.endswith("lm_head") for module in modules)
+        if parts[0] != prefix and (saved_with_head or (other_task and not hasattr(model, parts[0]))):
+            has_owner = ".".join(parts[:-1]) in modules
+            return "lora_" not in name and (not has_owner or (saved_with_head and model.base_model is model))
+        inner, module = parts[parts[0] == prefix : -1], model.base_model
+        for part in inner:  # The place for an optional part holds None.
+            if (module := getattr(module, part, False)) is None or isinstance(module, nn.Identity):
+                return part == "pooler" or (other_task and not any(map(str.isdigit, inner[: inner.index(part)])))
+        return False
 
-    return dict.fromkeys(filter(is_spare, reading.unplaced))
+    return list(filter(is_head, reading.unplaced))
 
 
 def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:

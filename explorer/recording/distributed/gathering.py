@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from explorer.modules.fsdp import compute_device, is_fsdp1, whole_tensor
+from explorer.modules.fsdp import compute_device, is_fsdp1, is_zero3, whole_tensor
+from explorer.modules.offloading import offloaded_tensors
 from explorer.modules.ranks import Ranks
 from explorer.modules.wrappers import check_model, clean_name
 
@@ -21,7 +22,8 @@ def gather_state_dict(model: nn.Module) -> dict[str, Any]:
             torch.save(state, "full.pt")
 
     Args:
-        model: An FSDP1, FSDP2, HSDP, tensor-parallel, DDP, compiled or plain model. For FSDP1, the wrapper.
+        model: An FSDP1, FSDP2, HSDP, tensor-parallel, DeepSpeed, DDP, compiled, offloaded or plain model. For
+            FSDP1, the wrapper.
 
     Returns:
         On rank 0, a CPU copy of the state dict that the unwrapped model would load, with rank 0's buffers.
@@ -30,11 +32,14 @@ def gather_state_dict(model: nn.Module) -> dict[str, Any]:
     check_model(model)
     first = Ranks(None).rank == 0
     with _whole_flat_parameters(model):
-        state = model.state_dict()
+        # Only the parameter itself knows where ZeRO 3 keeps its values.
+        state = model.state_dict(keep_vars=any(map(is_zero3, model.parameters())))
+    offloaded = {tensor.name: tensor for tensor in offloaded_tensors(model)}
     gathered = {}
     for key in list(state):
         value = whole_tensor(state.pop(key))  # Let go of each tensor as its copy is made.
         if first:
+            value = offloaded[key].read() if key in offloaded else value
             gathered[clean_name(model, key)] = (
                 value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
             )

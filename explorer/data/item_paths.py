@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, Subset
 from explorer.data.batch import Batch
 from explorer.data.feed import Feed
 from explorer.data.file_names import Paths, as_paths, is_file_name
-from explorer.data.indexed import Items
+from explorer.data.indexed import Columns, Items
 from explorer.data.joining import ItemFiles
 from explorer.data.path_lists import listed_paths
 from explorer.data.samples import RowData
@@ -29,7 +29,7 @@ def find_files(feed: Feed, images: Any, rows: RowData | None = None) -> ItemFile
 
     `rows` are those of a finished pass, with the paths that came in its batches.
     """
-    source = feed.origin[0] if isinstance(feed.origin, tuple) else None
+    source = _source(feed)
     known = _dataset_paths(source.dataset, _MOST_WRAPPERS) if isinstance(source, Items) else None
     if rows is not None and rows.paths is not None:
         carried = pd.Series(rows.paths, rows.items, object)
@@ -39,6 +39,15 @@ def find_files(feed: Feed, images: Any, rows: RowData | None = None) -> ItemFile
         return None
     items = feed.items if feed.items is not None else np.arange(len(known))
     return ItemFiles(pd.Series(known, dtype=object), items)
+
+
+def is_in_memory(feed: Feed) -> bool:
+    """Whether the user has laid out the rows herself, as tensors or columns, and so knows their order."""
+    return isinstance(_source(feed), Columns)
+
+
+def _source(feed: Feed) -> Any:
+    return feed.origin[0] if isinstance(feed.origin, tuple) else None
 
 
 def paths_in_batch(batch: Batch) -> Paths | None:
@@ -82,9 +91,23 @@ def _dataset_paths(dataset: Any, depth: int) -> Paths | None:
         paths = as_paths(path for path, _ in dataset.samples)
     elif _fetches_like(dataset, _loaded("datasets", "Dataset")):
         paths = _hugging_face_paths(dataset)
+    elif type(dataset) in (list, tuple):
+        paths = _paths_of_items(dataset)
     else:
         return listed_paths(dataset, lambda inner: _dataset_paths(inner, depth - 1))
     return paths if len(paths) == len(dataset) and any(paths) else None
+
+
+def _paths_of_items(items: Sequence[Any]) -> Paths:
+    """Of items that are file names or have just one, which a collate function may open and then drop."""
+    paths = []
+    for item in items:
+        parts = item if isinstance(item, Mapping) else dict(enumerate(item if isinstance(item, tuple) else [item]))
+        found = [part for key, part in parts.items() if is_file_name(part) and not _OTHER_FILES.search(str(key))]
+        if len(found) != 1:
+            return []
+        paths += found
+    return as_paths(paths)
 
 
 def _loaded(module: str, name: str) -> Any:

@@ -72,7 +72,7 @@ def join_rows(
                 f"the columns {some(repr(found.column) for found in whole)} of {what} each hold the items' file "
                 "names, in different orders. Name the right one with metadata_key=."
             )
-        return whole[0].rows, [_joined(whole[0], what)]
+        return whole[0].rows, [_joined(whole[0], what), *_stray_first_row(whole[0], what)]
     if key is not None:
         raise _refusal(tried[0], what, files, "")
     for found in numbered:
@@ -96,16 +96,32 @@ def join_rows(
     return None, [Note(f"The metadata is matched by position, since {doubt}. Check its order.", warning=True)]
 
 
+def unused_file_names(table: pd.DataFrame, *, warning: bool) -> list[Note]:
+    """What to say of a table that went by position for want of the items' file names."""
+    if (name := next((name for name, column in table.items() if _has_file_names(column)), None)) is None:
+        return []
+    text = (
+        f"The metadata has file names in {name!r}, but the data does not show its files, so the rows are matched by "
+        f"position. To join on the names, return each item's path from the data set. Or {_BY_POSITION}."
+    )
+    return [Note(text, warning)]
+
+
+def _has_file_names(column: pd.Series) -> bool:
+    sample = column.iloc[:: max(1, len(column) // _LOOKED_AT)]
+    return 2 * sum(map(is_file_name, sample)) > len(sample)
+
+
 def _likely_columns(table: pd.DataFrame, files: ItemFiles) -> list[str]:
-    """Those that are mostly file names, or that hold the first item's without its extension."""
-    stem = _stem(next(filter(None, as_paths(files.paths.loc[files.items[:_LOOKED_AT]])), ""))
+    """Those that are mostly file names, or that hold the first items' without their extensions."""
+    stems = [_stem(path) for path in as_paths(files.paths.loc[files.items[:_LOOKED_AT]]) if path] or [""]
+    stem = stems[0]
     likely = []
     for name, column in table.items():
         if column.dtype.kind in "iu":
-            fits = _is_number(stem) and bool((column == int(stem)).any())
+            fits = all(map(_is_number, stems)) and pd.Series(map(int, stems)).isin(column).all()
         elif column.dtype.kind == "O":
-            sample = column.iloc[:: max(1, len(column) // _LOOKED_AT)]
-            fits = 2 * sum(map(is_file_name, sample)) > len(sample) or (
+            fits = _has_file_names(column) or (
                 column.astype(str).str.lower().str.strip().str.endswith(stem).any()
                 and any(_stem(text) == stem for text in as_paths(column) if text)
             )
@@ -141,6 +157,14 @@ def _joined(found: _Candidate, what: str) -> Note:
     if found.matches.moved:
         text += " Its folder {} is taken to be {}.".format(*found.matches.moved)
     return Note(text)
+
+
+def _stray_first_row(found: _Candidate, what: str) -> list[Note]:
+    """By position, the count of rows would have shown it."""
+    if found.loosely or is_file_name(found.names[0]) or 0 in found.rows or not is_file_name(found.names[found.rows[0]]):
+        return []
+    advice = "If it holds units or more column names, remove it, since it makes numbers read as text."
+    return [Note(f"The first row of {what} has no file name. {advice}", warning=True)]
 
 
 def _refusal(found: _Candidate, what: str, files: ItemFiles, otherwise: str) -> DataError:

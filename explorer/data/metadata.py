@@ -20,7 +20,7 @@ _STORABLE = ("string", "empty", "integer", "floating", "boolean", "date", "datet
 _INDEX = "index"
 
 
-class NeedsFiles(DataError):
+class MetadataMismatch(DataError):
     """The table cannot be matched by position, though it might be by file name."""
 
 
@@ -45,14 +45,14 @@ def read_metadata(
     if files is not None and key is not False:
         rows, notes = join_rows(frame, what, key, files, size)
     elif key:
-        raise NeedsFiles(
+        raise MetadataMismatch(
             f"metadata_key={key!r} needs the items' file names, and this data does not show them. "
             "Return each item's path from the data set, or pass images= a list of paths."
         )
     if files is not None and rows is not None:
         frame = frame.iloc[rows].set_axis(files.items)
     elif len(frame) != size:
-        raise NeedsFiles(_wrong_count(what, len(frame), size, table.header_line))
+        raise MetadataMismatch(_wrong_count(what, len(frame), size, table.header_line))
     for name, column in frame.items():
         if column.dtype == object and pd.api.types.infer_dtype(column) not in _STORABLE:
             frame = frame.assign(**{name: column.map(str, na_action="ignore")})
@@ -99,7 +99,8 @@ def _as_frame(metadata: Any, size: int) -> pd.DataFrame:
         return from_records(metadata)
     if not isinstance(metadata, Mapping):
         raise DataError(
-            f"metadata= cannot be a {type(metadata).__name__}. Pass a DataFrame, a dict of columns, or a {FORMATS} file."
+            f"metadata= cannot be a {type(metadata).__name__}. "
+            f"Pass a DataFrame, a dict of columns, or a {FORMATS} file."
         )
     columns = {name: _column(name, values) for name, values in metadata.items()}
     if columns and all(len(column) and is_file_name(column.index[0]) for column in columns.values()):

@@ -19,7 +19,7 @@ from explorer.data.item_paths import paths_in_batch
 from explorer.data.labels import as_array
 from explorer.data.texts import texts_of_batch, texts_of_columns, texts_of_tokens
 from explorer.data.thumbnails import ThumbnailMaker
-from explorer.data.user_arrays import take
+from explorer.data.user_arrays import image_paths, take
 from explorer.modules.trees import describe, first_tensor, own_copy, to_device
 
 _CPU = torch.device("cpu")
@@ -64,7 +64,9 @@ class DetailReader:
 
     def read(self, batch: Batch) -> RowDetails:
         thumbnails = None if self._thumbnail_maker is None else self._thumbnail_maker.paint(self._pictures(batch))
-        return RowDetails(self._read_labels(batch), thumbnails, self._texts(batch), paths_in_batch(batch))
+        texts = self._texts(batch)
+        paths = paths_in_batch(batch) or (image_paths(texts) if callable(self._images) else None)
+        return RowDetails(self._read_labels(batch), thumbnails, texts, paths)
 
     def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
         if callable(self._labels):

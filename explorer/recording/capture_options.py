@@ -12,10 +12,11 @@ from explorer.base.notes import Note
 from explorer.base.wording import did_you_mean
 from explorer.data import hints
 from explorer.data.feed import Feed
-from explorer.data.item_paths import find_files, paths_in_batch
+from explorer.data.item_paths import find_files, is_in_memory, paths_in_batch
+from explorer.data.joining import unused_file_names
 from explorer.data.kinds import open_feed
 from explorer.data.labels import ClassNames
-from explorer.data.metadata import MetadataKey, NeedsFiles, check_key, read_metadata
+from explorer.data.metadata import MetadataKey, MetadataMismatch, check_key, read_metadata
 from explorer.data.samples import Annotations, RowData
 from explorer.data.user_arrays import check_given
 from explorer.modules.layers import Pool
@@ -91,10 +92,13 @@ class CaptureOptions:
         files, notes = find_files(feed, self.images, rows), list[Note]()
         try:
             metadata = read_metadata(self.metadata, total, files, self.metadata_key, notes.extend)
-        except NeedsFiles:
-            if files or rows or self.metadata_key is False or paths_in_batch(feed.sample()[0]) is None:
+        except MetadataMismatch:
+            may_join = files is None and rows is None and self.metadata_key is not False
+            if not (may_join and (callable(self.images) or paths_in_batch(feed.sample()[0]))):
                 raise
             metadata = None  # The batches carry the file names, so the join has to wait for the pass.
+        if metadata is not None and files is None and self.metadata_key is None:
+            notes += unused_file_names(metadata, warning=not is_in_memory(feed))
         paths = None if files is None else files.paths
         return Annotations(self.task, self.class_names, found, metadata, paths=paths, notes=notes)
 

@@ -155,9 +155,8 @@ def read_sprite(embedding: Embedding, count: int) -> NDArray[np.uint8]:
         _reading(path := embedding.file(embedding.sprite)),
         Image.open(path, formats=["PNG", "JPEG", "GIF", "BMP", "WEBP"]) as image,
     ):
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        sheet = np.asarray(image.convert("RGB"))
+        white = Image.new("RGBA", image.size, "white")
+        sheet = np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
     width, height = embedding.tile if len(embedding.tile) == 2 and min(embedding.tile) > 0 else (0, 0)
     if not width or sheet.shape[1] % width or (sheet.shape[0] // height) * (sheet.shape[1] // width) < count:
         raise StoreError(

@@ -52,7 +52,7 @@ def test_suspects_keep_their_row_numbers_among_missing_labels_and_broken_rows(st
     labels[[0, 41]], labels[[50, 100]], points[[2, 60]] = None, "cat", np.nan
     found = study_of(points, labels).suspects()
     assert sorted(found.index) == sorted(set(range(120)) - {0, 41, 2, 60})
-    assert list(found) == ["score", "label", "suggested_label", "neighbor_agreement"]
+    assert list(found) == ["score", "label", "suggested_label", "neighbor_agreement", "item"]
     top = found[:2].sort_index()
     assert top[["label", "suggested_label"]].T.to_dict("list") == {50: ["cat", "dog"], 100: ["cat", "eel"]}
     assert (found.score[2:] < 0.5).all() and found.score.is_monotonic_decreasing

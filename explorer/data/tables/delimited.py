@@ -1,4 +1,4 @@
-"""CSV and TSV: finding the delimiter, and whether quotes are text. pandas does the parsing."""
+"""CSV and TSV: finding the delimiter, and whether quotes are text. Arrow or pandas does the parsing."""
 
 import csv
 import io
@@ -8,9 +8,11 @@ from collections import Counter
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
 from explorer.base.errors import DataError
-from explorer.data.tables.layout import HEAD_ROWS, count_filled, find_header, table_from_cells
+from explorer.data.tables.layout import HEAD_ROWS, as_columns, count_filled, find_header, table_from_cells
 from explorer.data.tables.table import Table
 
 _DELIMITERS = "\t;,|"
@@ -32,32 +34,61 @@ def read_delimited(text: str, path: Path, size: int) -> Table:
     head = heads[delimiter]
     if not any(map(count_filled, head)):
         raise DataError(f"{path} is empty. It needs a header and a line for each item.")
+    header, literal = find_header(head), literal and delimiter == "\t"
+    columns = _parse_regular(text, delimiter, len(head[header]), literal=literal) or _parse_ragged(
+        text, delimiter, _most_cells(text, delimiter, head), path, literal=literal
+    )
+    return table_from_cells(columns, header, len(head[header]), size, str(path), delimiter, text)
+
+
+def _parse_regular(text: str, delimiter: str, width: int, *, literal: bool) -> list[pa.Array] | None:
+    """Arrow is several times as fast as pandas, but needs rows of one length and no space before a quote."""
+    if not literal and (text.count('"') % 2 or ' "' in text):
+        return None
+    content, names = text.encode(), [str(at) for at in range(width)]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=False if literal else '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [column.combine_chunks() for column in table.columns]
+
+
+def _parse_ragged(text: str, delimiter: str, width: int, path: Path, *, literal: bool) -> list[pa.Array]:
     try:
         cells = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=delimiter,
             header=None,
-            names=range(_most_cells(text, delimiter, head)),
+            names=range(width),
             dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
-            quoting=csv.QUOTE_NONE if literal and delimiter == "\t" else csv.QUOTE_MINIMAL,
+            quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
         )
     except pd.errors.ParserError as error:
         raise DataError(
             f"{path}: {str(error).rpartition('error: ')[2].strip()}. "
             "Put quotes around values that hold the separator, and write a quote inside them twice."
         ) from None
-    header = find_header(head)
-    return table_from_cells(cells, header, len(head[header]), size, str(path), delimiter, text)
+    return as_columns(cells)
 
 
 def _head(text: str, delimiter: str, *, literal: bool) -> list[list[str]]:
     """The first rows. Unlike pandas, the csv module tells how many cells each has."""
-    quoting = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
-    reader = csv.reader(io.StringIO(text[:_HEAD_LENGTH]), delimiter=delimiter, skipinitialspace=True, quoting=quoting)
+    lines = io.StringIO(text[:_HEAD_LENGTH])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quotechar=None if literal else '"')
     rows = list(itertools.islice(reader, HEAD_ROWS))
     return rows[:-1] if len(text) > _HEAD_LENGTH and len(rows) > 1 else rows
 

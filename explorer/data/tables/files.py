@@ -54,8 +54,10 @@ def _decode(path: Path) -> tuple[str, list[Note]]:
     text = content.decode(encoding).lstrip("\ufeff")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    if encoding.lower().startswith("utf") or not (word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)):
+    if encoding.lower().startswith("utf") or text.isascii():
         return text, []
+    line = next(line for line in text.split("\n") if not line.isascii())
+    word = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", line)
     # A few accented letters fit several code pages, and only the user can tell which words are right.
     said = f"{path.name} is not in UTF-8 and was read as {encoding}, which gives {word[0]!r}."
     return text, [Note(f"{said} If that is wrong, save the file in UTF-8.", warning=True)]

@@ -17,8 +17,12 @@ HEAD_ROWS = 1000
 """How many rows are looked at to find the delimiter and the header."""
 
 
+def as_columns(cells: pd.DataFrame) -> list[pa.Array]:
+    return [pa.array(column.to_numpy(), pa.large_string()) for _, column in cells.items()]
+
+
 def count_filled(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def find_header(head: Sequence[Sequence[str]]) -> int:
@@ -38,13 +42,13 @@ def find_header(head: Sequence[Sequence[str]]) -> int:
 
 
 def table_from_cells(
-    cells: pd.DataFrame, header: int, width: int, size: int, name: str, delimiter: str, text: str = ""
+    cells: Sequence[pa.Array], header: int, width: int, size: int, name: str, delimiter: str, text: str = ""
 ) -> Table:
-    """The table whose header has `width` cells in row `header` of these strings, with its columns typed.
+    """The table whose header has `width` cells in row `header` of these columns of strings, with its values typed.
 
     The frame's index has each row's position among the cells. `text` is what they were parsed from.
     """
-    columns = [pc.utf8_trim_whitespace(pa.array(cells[at].to_numpy(), pa.large_string())) for at in cells]
+    columns = [pc.utf8_trim_whitespace(column) for column in cells]
     filled = np.array([_mask(pc.not_equal(column, "")) for column in columns])
     rows = np.flatnonzero(filled.any(axis=0))
     rows = rows[rows >= header]
@@ -53,20 +57,20 @@ def table_from_cells(
         rows = rows[-size - 1 :]
     header, rows = int(rows[0]), rows[1:]
     names = [column[header].as_py() for column in columns[:width]]
-    overlong = filled[width:].any(axis=0)
+    overlong = np.asarray(filled[width:].any(axis=0))
 
     def line(row: int) -> int:
-        return row + 1 + sum(pc.sum(pc.count_substring(column[:row], "\n")).as_py() or 0 for column in columns)
+        return row + 1 + int(_line_breaks([column[:row] for column in cells]).sum())
 
     if len(rows) > size:
-        repeats = np.all([_mask(pc.equal(column, column[header])) for column in columns], axis=0)
+        repeats = np.logical_and.reduce([_mask(pc.equal(column, column[header])) for column in columns])
         comments = _mask(pc.starts_with(columns[0], "# ")) & (overlong | ~filled[width - 1] | (width == 1))
-        rows = rows[~(repeats | comments)[rows]]
+        rows = np.setdiff1d(rows, np.flatnonzero(repeats | comments), assume_unique=True)
     elif len(rows) < size:  # An empty row may be an item with no values. Among several columns, a blank line is not.
-        every = np.arange(header + 1, len(cells))
+        every = np.arange(header + 1, len(cells[0]))
         if width > 1 and text:
-            breaks = np.sum([pc.count_substring(column, "\n").to_numpy() for column in columns], axis=0)
-            lines, starts = text.split("\n"), np.arange(len(cells)) + np.cumsum(breaks) - breaks
+            breaks = _line_breaks(cells)
+            lines, starts = text.split("\n"), np.arange(len(breaks)) + np.cumsum(breaks) - breaks
             every = every[[bool(lines[start]) for start in starts[every]]]
         rows = every if len(every) == size else rows
     if len(wrong := rows[overlong[rows]]):
@@ -76,8 +80,15 @@ def table_from_cells(
         )
     kept = [at for at in range(width) if names[at] or filled[at, rows].any()]
     titles = [names[at] or f"column {place + 1}" for place, at in enumerate(kept)]
-    frame, notes = typed_columns(titles, [columns[at].take(rows) for at in kept], delimiter, name)
+    unbroken = len(rows) and rows[-1] - rows[0] < len(rows)  # Then a slice saves a copy.
+    body = [columns[at].slice(rows[0], len(rows)) if unbroken else columns[at].take(rows) for at in kept]
+    frame, notes = typed_columns(titles, body, delimiter, name)
     return Table(frame.set_axis(rows), tuple(notes), line(header))
+
+
+def _line_breaks(cells: Sequence[pa.Array]) -> NDArray[np.int64]:
+    """How many each row has inside its cells."""
+    return np.sum([pc.count_substring(column, "\n").to_numpy() for column in cells], axis=0)
 
 
 def _mask(truth: pa.Array) -> NDArray[np.bool_]:

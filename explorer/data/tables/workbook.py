@@ -11,7 +11,7 @@ import pandas as pd
 from explorer.base.errors import DataError
 from explorer.base.notes import Note
 from explorer.base.wording import some
-from explorer.data.tables.layout import HEAD_ROWS, find_header, table_from_cells
+from explorer.data.tables.layout import HEAD_ROWS, as_columns, find_header, table_from_cells
 from explorer.data.tables.table import Table
 
 
@@ -79,7 +79,7 @@ def _table(rows: list[list[Any]], size: int, name: str) -> Table:
     if not any(head):
         raise DataError(f"{name} has nothing in its first {HEAD_ROWS:,} rows. Move the table to the top.")
     header = find_header(head)
-    table = table_from_cells(cells, header, cells.shape[1], size, name, ",")
+    table = table_from_cells(as_columns(cells), header, cells.shape[1], size, name, ",")
     body = table.frame.index
     kept = [at for at in cells if cells.loc[header, at] or (cells.loc[body, at] != "").any()]
     for place, at in enumerate(kept):

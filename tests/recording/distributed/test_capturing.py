@@ -93,6 +93,9 @@ def capture_every_kind_of_data(folder):
     for name, data in kinds.items():
         capture(model, data, folder / name, layers=LAYERS, pool="flatten")
     capture(model, ten, folder / "limit", layers="pool", limit=4, metadata={"tenfold": np.arange(10) * 10})
+    named = [(image, label, f"photos/{item}.png") for item, (image, label) in enumerate(ten)]
+    table = {"file": [f"{item}.png" for item in range(11, -1, -1)], "number": range(11, -1, -1)}
+    capture(model, DataLoader(named, 3), folder / "files", layers="pool", metadata=table, metadata_key="file")
     return gather_state_dict(model), counted.loaded
 
 
@@ -114,6 +117,11 @@ def test_the_ranks_split_the_loading(three_ranks):
         own = {item for item in range(300) if item // 50 % 3 == rank}
         assert own <= loaded
         assert len(loaded - own) <= 32  # The sample that every rank looks at first.
+
+
+def test_paths_from_every_rank_are_saved_and_joined_on(three_ranks):
+    samples = Session.open(three_ranks[0] / "files").samples
+    assert samples[["path", "number"]].to_numpy().tolist() == [[f"photos/{item}.png", item] for item in range(10)]
 
 
 def test_session_options_apply(three_ranks):

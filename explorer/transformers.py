@@ -41,8 +41,8 @@ class ExplorerCallback(TrainingCapture, TrainerCallback):
         folder: Where rank 0 writes the captures. By default, `explorer` in the Trainer's `output_dir`.
         every_n_epochs: Also capture after every so many epochs.
         html: Whether to write `explorer.html`, with every captured epoch, when training ends.
-        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata, batch_size,
-            device, cache and tokenizer, which by default is the Trainer's.
+        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata,
+            metadata_key, batch_size, device, cache and tokenizer, which by default is the Trainer's.
     """
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:

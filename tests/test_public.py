@@ -13,9 +13,9 @@ import explorer
 SAMPLES = Path(__file__).parent / "samples"
 CALLS = {
     "Session": "model data * checkpoint layers pool limit cache forward labels images task class_names metadata "
-    "batch_size device",
+    "metadata_key batch_size device",
     "Session.open": "folder * cache",
-    "Session.from_arrays": "arrays * labels images metadata class_names cache",
+    "Session.from_arrays": "arrays * labels images metadata metadata_key class_names cache",
     "Session.activations": "self layer * pool",
     "Session.project": "self layer method * n_components seed pool",
     "Session.neighbors": "self layer row k * metric pool",
@@ -31,6 +31,7 @@ CALLS = {
     "Monitor": "model * layers every metrics freeze log",
     "trace_inputs": "model batch *",
     "lightning.ExplorerCallback": "* layers data folder every_n_epochs html",
+    "transformers.ExplorerCallback": "* layers data folder every_n_epochs html",
 }
 
 

@@ -24,8 +24,8 @@ class ExplorerCallback(TrainingCapture, Callback):
         folder: Where rank 0 writes the captures. By default, `explorer` in the log folder.
         every_n_epochs: Also capture after every so many epochs.
         html: Whether to write `explorer.html`, with every captured epoch, when training ends.
-        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata, batch_size,
-            device and cache.
+        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata,
+            metadata_key, batch_size, device and cache.
     """
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:

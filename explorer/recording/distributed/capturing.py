@@ -38,8 +38,8 @@ def capture(
         folder: Where rank 0 writes the session.
         layers: Names, patterns such as "layer3.*", or module types. By default, the main layers.
         overwrite: Whether to replace a session that is in the folder already.
-        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata, batch_size,
-            device and cache.
+        **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata,
+            metadata_key, batch_size, device and cache.
 
     Returns:
         The folder, for `Session.open`.

@@ -37,6 +37,21 @@ def test_a_plain_state_dict_is_not_converted(tmp_path, make):
     assert_same(model, make(1).state_dict())
 
 
+def test_a_conversion_that_changes_only_values_follows_from_who_wrote_the_file(tmp_path, monkeypatch):
+    core = pytest.importorskip("transformers.core_model_loading")
+    from transformers import conversion_mapping
+
+    conversion_mapping.get_checkpoint_conversion_mapping("llama")  # Fills the table.
+    transposed = [core.WeightConverter("o_proj.weight", "o_proj.weight", [core.Transpose()])]
+    monkeypatch.setitem(conversion_mapping._checkpoint_conversion_mapping_cache, "llama", transposed)
+    llama(1).save_pretrained(tmp_path)
+    for path in (tmp_path / "model.safetensors", save(tmp_path / "plain.pt", llama(1).state_dict())):
+        load_checkpoint(model := llama(2), path)
+        assert_computes(model, llama(1))
+    (tmp_path / "config.json").unlink()
+    assert_refused(tmp_path / "model.safetensors", "both as a plain state dict", model=llama(2))
+
+
 def test_a_model_inside_a_wrapper_takes_a_folder_or_a_wrappers_file_with_old_names(tmp_path):
     vit(1).save_pretrained(tmp_path / "vit")
     load_checkpoint(wrapper := Holder(net=vit(2)), tmp_path / "vit")
@@ -61,6 +76,15 @@ def test_a_snapshot_with_old_names_and_other_heads_loads(tmp_path, kind):
     report = load_checkpoint(model := bert(2, kind), tmp_path)
     assert_computes(model, type(model).from_pretrained(tmp_path))
     assert "cls.seq_relationship.weight" in report.left
+
+
+def test_a_second_set_of_weights_is_not_taken_for_a_head(tmp_path):
+    first, second = (llama(seed, "LlamaModel") for seed in (1, 2))
+    path = save(tmp_path / "both.pt", Holder(model=first, ema=second).state_dict())
+    assert_refused(path, "ema", "key=", model=llama(3, "LlamaModel"))
+    load_checkpoint(both := Holder(model=llama(3, "LlamaModel"), ema=llama(4, "LlamaModel")), path)
+    assert_computes(both.model, first)
+    assert_computes(both.ema, second)
 
 
 def test_a_base_models_folder_leaves_only_the_head_missing(tmp_path):

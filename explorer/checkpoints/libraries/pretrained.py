@@ -1,25 +1,21 @@
-"""transformers saves other names and shapes than its models have. Its own conversion code turns them back."""
+"""Which saved tensors belong to a transformers model, and which it can do without, as `from_pretrained` sees it."""
 
-import copy
-import functools
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import nn
 
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import some
 from explorer.checkpoints.entries import Entry, Parts, parts_of, place_under, shared_prefixes
-from explorer.checkpoints.files import Reader
 from explorer.checkpoints.libraries.adapters import fresh_adapter_names, names_without_adapters
+from explorer.checkpoints.libraries.conversion import convert_saved
 from explorer.checkpoints.matching import unwrapped
 from explorer.checkpoints.opening import OpenedCheckpoint
 from explorer.checkpoints.translation import Translation
-from explorer.checkpoints.values import Computed, Shapeless
 from explorer.modules.wrappers import outermost
 
 _SAVE_PRETRAINED = re.compile(r"(pytorch_)?model(\.\w+)?(-[0-9]+-of-[0-9]+)?\.(safetensors|bin)(\.index\.json)?")
@@ -52,7 +48,7 @@ def translate_pretrained(entries: Sequence[Entry], model: nn.Module, opened: Ope
         for reading in _readings(entries, parts_of(name), inner, opened)
     ]
     chosen: list[_Reading] = []
-    for reading in sorted(readings, key=lambda one: (-one.fitting, len(one.unplaced), len(one.root))):
+    for reading in sorted(readings, key=_preference):
         if reading.fitting and not any(_overlap(reading.root, other.root) for other in chosen):
             chosen.append(reading)
     if not chosen:
@@ -62,6 +58,12 @@ def translate_pretrained(entries: Sequence[Entry], model: nn.Module, opened: Ope
         part = _translation(reading, opened)
         translation = translation.then(replace(part, entries=translation.entries + part.entries))
     return translation
+
+
+def _preference(reading: _Reading) -> tuple[int, int, bool, int]:
+    """Of two models that fit alike, such as a student and its teacher, each takes what was saved under its name."""
+    is_elsewhere = bool(reading.path) and reading.root[-len(reading.path) :] != reading.path
+    return -reading.fitting, len(reading.unplaced), is_elsewhere, len(reading.root)
 
 
 def _overlap(one: Parts, other: Parts) -> bool:
@@ -83,7 +85,7 @@ def _readings(entries: Sequence[Entry], path: Parts, model: Any, opened: OpenedC
         if not under:
             continue
         as_saved, converted = (
-            _place(saved, names, state, path, model, root) for saved in (under, _convert(under, model, names))
+            _place(saved, names, state, path, model, root) for saved in (under, convert_saved(under, model, names))
         )
         yield _choose(as_saved, converted, opened)
 
@@ -117,84 +119,6 @@ def _choose(as_saved: _Reading, converted: _Reading, opened: OpenedCheckpoint) -
             "its config.json beside it. If not, use model.load_state_dict(explorer.read_checkpoint(path))."
         )
     return as_saved
-
-
-def _convert(saved: Mapping[str, Entry], model: Any, names: Mapping[str, str]) -> dict[str, Entry]:
-    """The steps of transformers' `convert_and_load_state_dict_in_model`, short of reading and loading."""
-    try:
-        from transformers.conversion_mapping import get_model_conversion_mapping
-        from transformers.core_model_loading import WeightConverter, dot_natural_key, rename_source_key
-    except ImportError:
-        return _without_clashes([(_rename_as_version_4(name, model), name, entry) for name, entry in saved.items()])
-    transforms: list[Any] = get_model_conversion_mapping(model)
-    converters = [one for one in transforms if isinstance(one, WeightConverter)]
-    renamings = [one for one in transforms if not isinstance(one, WeightConverter)]
-    by_pattern = {pattern: converter for converter in converters for pattern in converter.source_patterns}
-    known: Any = names
-    results: list[tuple[str, str, Entry]] = []
-    groups: dict[str, list[tuple[str, str, Entry]]] = {}
-    for name in sorted(saved, key=dot_natural_key):
-        new, pattern = rename_source_key(name, renamings, converters, model.base_model_prefix, known)
-        if new not in names and name in names:
-            new, pattern = name, None
-        if pattern is not None and new in names and not isinstance(saved[name].tensor, Shapeless):
-            groups.setdefault(new, []).append((name, pattern, saved[name]))
-        else:
-            results.append((new, name, saved[name]))
-    for new, group in groups.items():
-        results += _convert_group(by_pattern[group[0][1]], model, new, group)
-    return _without_clashes(results)
-
-
-def _rename_as_version_4(name: str, model: Any) -> str:
-    """transformers 4 only renames."""
-    if hasattr(model, "_fix_state_dict_key_on_load"):
-        fixed = model._fix_state_dict_key_on_load(name)
-        name = fixed if isinstance(fixed, str) else fixed[0]
-    for pattern, replacement in (getattr(model, "_checkpoint_conversion_mapping", None) or {}).items():
-        if re.search(pattern, name):
-            return re.sub(pattern, replacement, name)
-    return name
-
-
-def _without_clashes(results: Sequence[tuple[str, str, Entry]]) -> dict[str, Entry]:
-    """Of two tensors that get one name, the second keeps its saved name, and so turns up as unexpected."""
-    converted: dict[str, Entry] = {}
-    for new, old, entry in sorted(results, key=lambda result: result[0] != result[1]):
-        converted[old if new in converted else new] = entry
-    return converted
-
-
-def _convert_group(
-    converter: Any, model: Any, name: str, group: Sequence[tuple[str, str, Entry]]
-) -> list[tuple[str, str, Entry]]:
-    """What one converter makes of its inputs, such as all experts' weights. It is run without data to learn shapes."""
-    inputs = tuple(entry.tensor for _, _, entry in group)
-
-    def convert(*tensors: torch.Tensor) -> dict[str, torch.Tensor]:
-        own = copy.deepcopy(converter)
-        for (old, pattern, _), tensor in zip(group, tensors, strict=True):
-            own.add_tensor(name, old, pattern, tensor)
-        made = own.convert(name, model=model, config=model.config)
-        return {new: value[0] if isinstance(value, list) else value for new, value in made.items()}
-
-    def one_result(new: str, *tensors: torch.Tensor) -> torch.Tensor:
-        return convert(*tensors)[new]
-
-    try:
-        try:
-            made = convert(*(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta") for tensor in inputs))
-        except NotImplementedError:  # It looks at the values.
-            with Reader() as reader:
-                made = convert(*(tensor.read(reader) for tensor in inputs))
-    except (RuntimeError, ValueError, LookupError, AttributeError):  # They do not fit together, so they are reported.
-        return [(old, old, entry) for old, _, entry in group]
-    first_name, _, first = group[0]
-    return [
-        (new, first_name, replace(first, tensor=Computed(tuple(value.shape), value.dtype, inputs, compute)))
-        for new, value in made.items()
-        for compute in [functools.partial(one_result, new)]
-    ]
 
 
 def _translation(reading: _Reading, opened: OpenedCheckpoint) -> Translation:
@@ -281,7 +205,8 @@ def _other_heads(reading: _Reading, config: Mapping[str, Any]) -> list[str]:
                 return part == "pooler" or (other_task and not any(map(str.isdigit, inner[: inner.index(part)])))
         return False
 
-    return list(filter(is_head, reading.unplaced))
+    heads = list(filter(is_head, reading.unplaced))
+    return heads if config or 2 * len(heads) <= len(reading.placed) else []  # So many may be an EMA of the model.
 
 
 def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:

@@ -444,7 +444,7 @@ class Session:
             view = session.view("global_pool", "pca", color="loss")
 
         Args:
-            layer: The layer to open at. By default, the one before the head.
+            layer: The layer to open at. By default, the one before the head, or the last hidden state.
             method: "pca", "umap" or "tsne".
             color: "label", "prediction", "correct", "confidence", "loss", "trust", "prediction_depth", "none",
                 a feature such as "unit:7", or a metadata column.

@@ -56,6 +56,13 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_the_files_that_the_architecture_page_names_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|\.js|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    places = (ROOT, ROOT / "explorer", ROOT / "explorer" / "view")
+    assert len(named) > 30
+    assert [name for name in named if not any((place / name).exists() for place in places)] == []
+
+
 def test_notebooks_are_committed_without_outputs():
     cells = [cell for path in ROOT.glob("notebooks/*.ipynb") for cell in json.loads(path.read_text())["cells"]]
     assert cells

@@ -4,8 +4,8 @@ import pytest
 
 from tests.kernels import NOTEBOOKS, check_notebook
 
-# tests/view drives the quickstart in JupyterLab, and tests/demo runs the answers on the run that it has trained.
-ELSEWHERE = {"quickstart.ipynb", "answers.ipynb"}
+# tests/view drives the first two in JupyterLab, and tests/demo runs the answers on the run that it has trained.
+ELSEWHERE = {"quickstart.ipynb", "lora_text.ipynb", "answers.ipynb"}
 
 
 @pytest.mark.parametrize("name", sorted({path.name for path in NOTEBOOKS.glob("*.ipynb")} - ELSEWHERE))

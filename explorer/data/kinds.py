@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from tqdm import tqdm
 
 from explorer.base.errors import DataError
+from explorer.base.wording import some
 from explorer.data.collating import is_batch
 from explorer.data.feed import Feed, empty
 from explorer.data.indexed import Columns, IndexedFeed, Items
@@ -36,6 +37,8 @@ def open_feed(data: Any, *, limit: int | None = None, batch_size: int | None = N
         data = data.iterable
     if isinstance(data, list | tuple | Mapping) and isinstance(next(iter(fields(data).values()), None), DataLoader):
         raise DataError(f"the data is a {type(data).__name__} of loaders. Pass the one that you want to see.")
+    if isinstance(data, Mapping) and hasattr(next(iter(data.values()), None), "column_names"):
+        raise DataError(f"the data has the splits {some(map(repr, data))}. Pass the one that you want to see.")
     if as_data_module(data) is not None:
         data = _loader_of(data)
     feed = _from_loader(data, limit, batch_size) if isinstance(data, DataLoader) else _open(data, limit, batch_size)

@@ -101,9 +101,7 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     task, given, order = annotations.task, annotations.class_names, annotations.class_order
     width = None if rows.outputs is None else rows.outputs.shape[1]
     labels = None if rows.labels is None else read_labels(rows.labels, task, width)
-    if labels is None and task == "auto" and rows.outputs is not None:
-        task = annotations.model_task or task
-    predictions, note = _predictions(rows, labels, task, order)
+    predictions, note = _predictions(rows, labels, task, order, annotations.model_task)
     if predictions is not None:
         labels = predictions.labels
     classes = predictions.classes if predictions else labels.classes if labels else []
@@ -152,14 +150,15 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
 
 
 def _predictions(
-    rows: RowData, labels: Labels | None, task: str | None, order: ClassOrder
+    rows: RowData, labels: Labels | None, task: str | None, order: ClassOrder, model_task: Task | None
 ) -> tuple[Predictions | None, str]:
     if task is None:
         return None, "No predictions: task=None."
+    kind = model_task if model_task and labels is None and task == "auto" else task
     try:
-        if rows.outputs is None or (labels is None and rows.note and task == "auto"):
+        if rows.outputs is None or (labels is None and rows.note and kind == "auto"):
             raise NoPredictions(rows.note)
-        return predict(rows.outputs, labels, task, order), ""
+        return predict(rows.outputs, labels, kind, order), ""
     except NoPredictions as why:
         if task != "auto":
             raise DataError(f"task={task!r} does not fit: {why}. Pass task=None to go without predictions.") from None

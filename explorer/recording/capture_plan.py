@@ -60,7 +60,7 @@ class CapturePlan:
         self.label_key: Any = found if options.labels is None else None
         self._label_note = why_not if options.labels is None else ""
         self._notes = [] if own_forward else unused_entries(sample, signature, self.calling.optionals, self.label_key)
-        if texts and 0 not in texts and len(fields(sample[0].content)) > len(texts) + (found is not None):
+        if texts.keys() - {0, "text"} and len(fields(sample[0].content)) > len(texts) + (found is not None):
             self._notes.append(Note(f"The model reads the text in {' and '.join(map(repr, texts))}."))
         output = self.survey.layouts.get(OUTPUT)
         self.outputs = math.prod(output.shape) if output is not None and is_vector(output.shape) else None

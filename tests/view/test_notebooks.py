@@ -2,8 +2,10 @@
 
 import base64
 import io
+import re
 from pathlib import Path
 
+import huggingface_hub
 import nbformat
 import numpy as np
 import pytest
@@ -23,6 +25,14 @@ SMALL = """
 import numpy as np, explorer
 explorer.Session.from_arrays({"a": np.random.default_rng(0).normal(size=(50, 4))}, labels=np.arange(50) % 2)
 """
+LARGEST_GAP_TO_PEFT = """
+import peft
+fresh = transformers.AutoModelForSequenceClassification.from_pretrained(BASE, num_labels=4)
+theirs = peft.PeftModel.from_pretrained(fresh, "runs/lora/checkpoint-15").eval()
+logits = theirs(**tok(list(val["text"]), padding=True, return_tensors="pt")).logits.detach().numpy()
+print(abs(session.at("checkpoint-15").activations("classifier") - logits).max())
+"""
+ACCURACIES = "print(*(accuracy(session.at(step).samples) for step in session.checkpoints))"
 
 
 @pytest.mark.browser
@@ -44,6 +54,33 @@ def test_the_quickstart_ends_in_a_view_whose_pickers_work_and_whose_hover_is_tha
         expect(screen.card).to_contain_text(f"label {digits.labels[row]} prediction ")
         cut = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.textContent)"
         assert screen.card.locator("dt").evaluate_all(cut) == [], "the notebook's styles squeeze the card"
+        assert page.errors == page.outside == []
+
+
+@pytest.mark.browser
+def test_the_lora_notebook_goes_through_its_steps_in_the_view(browser, tmp_path):
+    try:
+        huggingface_hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "config.json", etag_timeout=10)
+    except (OSError, huggingface_hub.errors.LocalEntryNotFoundError) as error:
+        pytest.skip(f"the notebook's model cannot be downloaded: {error}")
+    with jupyterlab(tmp_path) as lab, new_page(browser, height=1100) as page:
+        notebook = Notebook(page, lab, QUICKSTART.with_name("lora_text.ipynb"))
+        notebook.run_all()
+        assert [output for output in notebook.outputs() if "Warning" in str(output.get("text"))] == []
+        assert float(notebook.run(LARGEST_GAP_TO_PEFT)) < 1e-4
+        first, *_, last = map(float, notebook.run(ACCURACIES).split())
+        assert first < 0.5 < 0.7 < last
+        screen = Screen(page)
+        screen.root.scroll_into_view_if_needed()
+        for position, step in enumerate((0, 15, 30, 45)):
+            screen.control("Checkpoint").fill(str(position))
+            expect(screen.plot).to_have_attribute("aria-label", re.compile(f"checkpoint-{step},"), timeout=120_000)
+            row, _ = screen.settle().hover_any()
+            sample = f"session.at('checkpoint-{step}').samples.loc[{row}]"
+            expect(screen.card).to_contain_text(notebook.run(f"print({sample}.text)"))
+            expect(screen.card).to_contain_text(f"prediction {notebook.run(f'print({sample}.prediction_name)')}")
+        screen.pick("Layer", "base_model.model.bert.encoder.layer.5")
+        expect(screen.status).to_contain_text("pooling: mean of tokens")
         assert page.errors == page.outside == []
 
 

@@ -1,6 +1,7 @@
 """Weights that mean nothing without their scales. They are multiplied out or refused, and never merely cast."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -35,6 +36,10 @@ def apply_scales(entries: Sequence[Entry], targets: Sequence[Target], config: di
     """Multiply fp8 weights by their scales, unless the model is itself quantized. `config` is from config.json."""
     if not any(is_float8(entry.tensor.dtype) for entry in entries) or any(map(_is_float8_target, targets)):
         return Translation(list(entries))
+    own = {name.rpartition(".")[2] for target in targets for name in target.names}
+    factors = (e for e in entries if e.parts[-1] not in own and re.search("scale|amax|zero_point|SCB", e.name))
+    if "quantization_config" not in config and next(factors, None) is None:
+        return _without_scales(entries)
     by_name = {entry.parts: entry for entry in entries}
     scaled: dict[Entry, Entry] = {}
     used: set[Entry] = set()
@@ -50,7 +55,6 @@ def apply_scales(entries: Sequence[Entry], targets: Sequence[Target], config: di
             used.add(scales[0])
     if not scaled:
         return Translation(list(entries))
-    own = {name.rpartition(".")[2] for target in targets for name in target.names}
     left = [entry for entry in entries if entry.parts[-1] in _ACTIVATION_SCALES - own]
     used.update(left)
     return Translation(
@@ -92,6 +96,20 @@ def packed_weights_error(config: dict[str, Any], where: str) -> CheckpointError 
         return None
     method = str(settings.get("quant_method", "an unnamed method"))[:40]
     return CheckpointError(f"{where} is quantized with {method}, and does not fit the model as it is. {_ADVICE}")
+
+
+def _without_scales(entries: Sequence[Entry]) -> Translation:
+    """Some files are merely rounded to fp8, to save room."""
+    widened = {
+        entry: replace(entry, tensor=Computed(entry.tensor.shape, torch.float32, (entry.tensor,), torch.Tensor.float))
+        for entry in entries
+        if is_float8(entry.tensor.dtype)
+    }
+    warning = (
+        f"The checkpoint has {counted(len(widened), 'fp8 weight')} and no scales, so the values are taken as they are. "
+        "If its scales were saved elsewhere, the weights are wrong."
+    )
+    return Translation([widened.get(entry, entry) for entry in entries], warnings=(warning,))
 
 
 def _is_float8_target(target: Target) -> bool:

@@ -61,12 +61,19 @@ def test_a_short_last_block_needs_the_block_size_from_the_config(tmp_path):
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize(
     ("dtype", "beside"),
-    [(FP8, []), (FP8, ["scale"]), (FP8, ["weight_scale", "weight_zero_point"]), (torch.int8, ["weight_scale"])],
+    [(FP8, ["weight_amax"]), (FP8, ["scale"]), (FP8, ["weight_scale", "weight_zero_point"]), (torch.int8, ["weight_scale"])],
 )
 def test_what_cannot_be_scaled_is_refused_even_without_strict(tmp_path, dtype, beside, strict):
     state = {"0.weight": torch.ones(2, 2).to(dtype), "0.bias": torch.ones(2)}
     save_file(state | {f"0.{name}": torch.ones(()) for name in beside}, tmp_path / "model.safetensors")
     assert_refused(tmp_path, "0.weight", "is quantized", model=nn.Sequential(nn.Linear(2, 2)), strict=strict)
+
+
+def test_weights_that_were_only_rounded_to_fp8_load_with_a_warning(tmp_path):
+    save_file({"0.weight": (values := torch.randn(48, 64).to(FP8))}, tmp_path / "model.safetensors")
+    with pytest.warns(UserWarning, match="1 fp8 weight and no scales"):
+        load_checkpoint(model := network(), tmp_path)
+    assert torch.equal(model[0].weight, values.float())
 
 
 def test_packed_weights_are_refused_even_without_strict(tmp_path):

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from explorer.base.errors import DataError
 from explorer.base.notes import Note
 from explorer.base.wording import counted, did_you_mean, some
-from explorer.data.file_names import as_paths, is_file_name, without_extension
-from explorer.data.name_matching import Matches, match_names
+from explorer.data.file_names import as_paths, is_file_name
+from explorer.data.name_matching import Matches, match_names, stem
 
 _BY_POSITION = "pass metadata_key=False if the rows are in the data set's order"
 _LOOKED_AT = 200
@@ -59,7 +59,7 @@ def join_rows(
     if key is not None and key not in table:
         known = [str(name) for name in table]
         raise DataError(f"{what} has no column {key!r}.{did_you_mean(key, known)} Its columns are {some(known, 12)}.")
-    names = [key] if key is not None else _likely_columns(table, files)
+    names = [key] if key is not None else [name for name in table if may_name_files(table[name], files)]
     tried = [_try_column(name, table[name], files) for name in names]
     whole = [found for found in tried if not found.missing and not found.repeated]
     if key is None and any(not found.loosely for found in whole):
@@ -81,7 +81,7 @@ def join_rows(
                 f"the numbers in column {found.column!r} of {what} are also the names of the items' files, in another "
                 f"order. Pass metadata_key={found.column!r} to join on them, or {_BY_POSITION}."
             )
-    named = [found for found in tried if any(map(is_file_name, found.names))]
+    named = [found for found in tried if not all(map(_is_number, found.names))]
     if not named or numbered:
         return None, []
     best = min(named, key=lambda found: len(found.missing))
@@ -112,24 +112,17 @@ def _has_file_names(column: pd.Series) -> bool:
     return 2 * sum(map(is_file_name, sample)) > len(sample)
 
 
-def _likely_columns(table: pd.DataFrame, files: ItemFiles) -> list[str]:
-    """Those that are mostly file names, or that hold the first items' without their extensions."""
-    stems = [_stem(path) for path in as_paths(files.paths.loc[files.items[:_LOOKED_AT]]) if path] or [""]
-    stem = stems[0]
-    likely = []
-    for name, column in table.items():
-        if column.dtype.kind in "iu":
-            fits = all(map(_is_number, stems)) and pd.Series(map(int, stems)).isin(column).all()
-        elif column.dtype.kind == "O":
-            fits = _has_file_names(column) or (
-                column.astype(str).str.lower().str.strip().str.endswith(stem).any()
-                and any(_stem(text) == stem for text in as_paths(column) if text)
-            )
-        else:
-            fits = False
-        if fits:
-            likely.append(str(name))
-    return likely
+def may_name_files(column: pd.Series, files: ItemFiles) -> bool:
+    """Whether it is mostly file names, or has most of the first items' names without their extensions."""
+    stems = {stem(path) for path in as_paths(files.paths.loc[files.items[:_LOOKED_AT]]) if path}
+    if column.dtype.kind in "iu":
+        return all(map(_is_number, stems)) and bool(pd.Series(map(int, stems)).isin(column).all())
+    if column.dtype.kind != "O" or 2 * column.count() <= len(column):
+        return False
+    if _has_file_names(column):
+        return True
+    texts = (value for value in column.tolist() if isinstance(value, str))
+    return 2 * len(stems.intersection(map(stem, set(texts)))) >= max(1, len(stems))
 
 
 def _try_column(name: str, column: pd.Series, files: ItemFiles) -> _Candidate:
@@ -148,7 +141,7 @@ def _try_column(name: str, column: pd.Series, files: ItemFiles) -> _Candidate:
 
 def _has_other_names(found: _Candidate) -> bool:
     """Whether the column is of other files altogether, such as the masks."""
-    return {_stem(name) for name in found.names if name}.isdisjoint(_stem(path) for path in found.paths if path)
+    return {stem(name) for name in found.names if name}.isdisjoint(stem(path) for path in found.paths if path)
 
 
 def _joined(found: _Candidate, what: str) -> Note:
@@ -180,10 +173,6 @@ def _refusal(found: _Candidate, what: str, files: ItemFiles, otherwise: str) -> 
     return DataError(
         f"column {found.column!r} of {what} {', and '.join(faults)}. {', and '.join(steps).capitalize()}{otherwise}."
     )
-
-
-def _stem(path: str) -> str:
-    return without_extension(path.strip().replace("\\", "/").rpartition("/")[2]).lower()
 
 
 def _is_number(name: str | None) -> bool:

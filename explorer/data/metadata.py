@@ -10,7 +10,7 @@ import pandas as pd
 from explorer.base.errors import DataError
 from explorer.base.notes import Note, announce
 from explorer.data.file_names import is_file_name
-from explorer.data.joining import ItemFiles, join_rows
+from explorer.data.joining import ItemFiles, join_rows, may_name_files
 from explorer.data.tables import FORMATS, Table, from_records, read_table
 
 MetadataKey = str | Literal[False] | None
@@ -41,7 +41,7 @@ def read_metadata(
     is_file = isinstance(metadata, str | os.PathLike)
     what = str(metadata) if is_file else "metadata"
     table = read_table(Path(metadata).expanduser(), size) if is_file else Table(_as_frame(metadata, size))
-    frame, rows, notes = _with_index_as_columns(table.frame, key), None, list[Note]()
+    frame, rows, notes = _with_index_as_columns(table.frame, key, files), None, list[Note]()
     if files is not None and key is not False:
         rows, notes = join_rows(frame, what, key, files, size)
     elif key:
@@ -122,10 +122,13 @@ def _column(name: Any, values: Any) -> pd.Series:
     return pd.Series(values)
 
 
-def _with_index_as_columns(frame: pd.DataFrame, key: MetadataKey) -> pd.DataFrame:
+def _with_index_as_columns(frame: pd.DataFrame, key: MetadataKey, files: ItemFiles | None) -> pd.DataFrame:
     """An index is kept if it has a name, holds file names or is the key. The columns get distinct names."""
     index = frame.index
-    if index.nlevels == 1 and index.name is None and (key == _INDEX or any(map(is_file_name, index[:5]))):
+    has_names = index.dtype.kind == "O" and (
+        any(map(is_file_name, index[:5])) or (files is not None and may_name_files(index.to_series(), files))
+    )
+    if index.nlevels == 1 and index.name is None and (key == _INDEX or has_names):
         frame = frame.rename_axis(_INDEX if key == _INDEX or _INDEX not in frame.columns else "file")
     named = all(name is not None and name not in frame.columns for name in frame.index.names)
     frame = frame.reset_index(drop=not named)

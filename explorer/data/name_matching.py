@@ -12,6 +12,7 @@ from pathlib import Path
 from explorer.data.file_names import without_extension
 
 _SPLIT = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|test(ing)?)(?![a-z])", re.IGNORECASE)
+_PADDING = re.compile(r"(?<![^/])0+(?=\d+$)")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Matches:
 
 
 def match_names(names: Sequence[str | None], paths: Sequence[str | None], *, loosely: bool = False) -> Matches:
-    """A name fits a path if one is the end of the other. `loosely` leaves out extensions and letter case."""
+    """A name fits a path if one is the end of the other. `loosely` ignores extensions, case and a number's padding."""
     on_disk = any(os.path.exists(path) for path in paths[:1] if path)  # noqa: PTH110 - It never raises.
     here = Path.cwd().as_posix() if on_disk else ""
     files = [_normal(path, here, loosely=loosely) for path in paths]
@@ -40,6 +41,11 @@ def match_names(names: Sequence[str | None], paths: Sequence[str | None], *, loo
     owners: dict[int, str | None] = {}
     shared = {row for path, found in zip(paths, rows, strict=True) for row in found[:1] if _taken(owners, row, path)}
     return Matches(rows, shared, moved)
+
+
+def stem(path: str) -> str:
+    """The bare name, as it is compared `loosely`."""
+    return _normal(path, "", loosely=True).rpartition("/")[2]
 
 
 def _taken(owners: dict[int, str | None], row: int, path: str | None) -> bool:
@@ -76,7 +82,7 @@ def _match_by_common_end(
 
 def _is_another_folder(old: str, new: str) -> bool:
     """Whether the table's folder holds other files under the same names, as train/ does beside val/."""
-    if any(_SPLIT.search(Path(folder).name) for folder in (old, new)) and all(map(_SPLIT.search, (old, new))):
+    if any(_SPLIT.search(Path(folder).name) for folder in (old, new)):
         return True
     places = [parent / old for parent in (Path(new), *Path(new).parents)]
     return any(os.path.isdir(place) and place.resolve() != Path(new).resolve() for place in places)  # noqa: PTH112
@@ -92,7 +98,7 @@ def _normal(name: str | None, folder: str, *, loosely: bool) -> str:
         name = re.sub(r"^(\.\./)+", "", posixpath.normpath(name))
     if not name.isascii():
         name = unicodedata.normalize("NFC", name)  # macOS keeps accents apart from their letters.
-    return without_extension(name).casefold() if loosely else name
+    return _PADDING.sub("", without_extension(name).casefold()) if loosely else name
 
 
 def _ends(path: str) -> Iterator[str]:

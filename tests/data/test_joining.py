@@ -51,7 +51,14 @@ def test_an_index_of_file_names_is_joined_on(data, tmp_path):
     table = pd.DataFrame({"red": REDS}, NAMES)
     table.to_csv(tmp_path / "t.csv")
     table.to_excel(tmp_path / "t.xlsx")
-    for metadata in table, table["red"], {"red": table["red"]}, tmp_path / "t.csv", tmp_path / "t.xlsx":
+    for metadata in (
+        table,
+        table.rename(lambda name: name[4:-4]),
+        table["red"],
+        {"red": table["red"]},
+        tmp_path / "t.csv",
+        tmp_path / "t.xlsx",
+    ):
         session = explore(data, metadata=metadata, limit=3)
         assert session.samples["red"].tolist() == reds_seen(session)
 
@@ -83,6 +90,8 @@ def test_the_magic_takes_the_key(data, shell):
         (["x/a.png", "y/a.png", "y/b.png"], ["b.png", "a.png"], "several files: 'a.png'"),
         (["/d/val/x/a.png", "/d/val/x/b.png"], ["train/x/b.png", "train/x/a.png"], "no row for 2 items"),
         (["/d/val/a.png", "/d/val/b.png"], ["val/b.png", "old/a.png"], "no row for 1 item: /d/val/a.png"),
+        (["/d/held/a.png", "/d/held/b.png"], ["/e/train/b.png", "/e/train/a.png"], "no row for 2 items"),
+        (["x/a.png", "x/b.png", "x/c.png"], ["c", "d", "b"], "no row for 1 item: x/a.png"),
         (["x/1.png", "x/10.png", "x/2.png"], [1, 2, 10], "Pass metadata_key='file'"),
     ],
 )
@@ -103,7 +112,7 @@ def test_a_row_of_units_is_pointed_out():
 
 
 def test_numbers_are_joined_on_when_the_key_names_them():
-    assert join(["x/1.png", "x/10.png", "x/2.png"], {"id": [1, 2, 10], "n": [1, 2, 10]}, "id") == [1, 10, 2]
+    assert join(["x/001.png", "x/010.png", "x/002.png"], {"id": [1, 2, 10], "n": [1, 2, 10]}, "id") == [1, 10, 2]
 
 
 def test_tables_in_the_data_sets_order_still_go_by_position():

@@ -103,6 +103,11 @@ def test_a_code_page_is_detected_and_named(read, encoding, cities):
         assert read(text, encoding=encoding)["city"] == cities
 
 
+def test_a_header_longer_than_the_csv_module_takes_in_one_cell(read):
+    names = [f"{at}{'x' * 1000}" for at in range(200)]
+    assert read(",".join(names) + ("\n" + ",".join(["1"] * 200)) * 3) == {name: [1, 1, 1] for name in names}
+
+
 def test_a_long_file_whose_first_accent_comes_late(read):
     assert read(f"n,text\n1,{'w' * 300_000}\n2,b\n3,é\n")["text"] == ["w" * 300_000, "b", "é"]
 

@@ -1,5 +1,6 @@
 """CSV and TSV: finding the delimiter, and whether quotes are text. Arrow or pandas does the parsing."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -16,7 +17,7 @@ from explorer.data.tables.layout import HEAD_ROWS, as_columns, count_filled, fin
 from explorer.data.tables.table import Table
 
 _DELIMITERS = "\t;,|"
-_HEAD_LENGTH = 130_000  # The csv module refuses a cell that is much longer.
+_HEAD_LENGTH = 500_000
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d. ]*,\d+(e[+-]?\d+)?", re.IGNORECASE)
 _QUOTED_CELL = re.compile(r'(?<![^\t\n]) *"((?:[^"]++|"")*+)" *(?![^\t\n])')
 
@@ -36,7 +37,7 @@ def read_delimited(text: str, path: Path, size: int) -> Table:
         raise DataError(f"{path} is empty. It needs a header and a line for each item.")
     header, literal = find_header(head), literal and delimiter == "\t"
     columns = _parse_regular(text, delimiter, len(head[header]), literal=literal) or _parse_ragged(
-        text, delimiter, _most_cells(text, delimiter, head), path, literal=literal
+        text, delimiter, max(map(len, head)), path, literal=literal
     )
     return table_from_cells(columns, header, len(head[header]), size, str(path), delimiter, text)
 
@@ -69,7 +70,7 @@ def _parse_ragged(text: str, delimiter: str, width: int, path: Path, *, literal:
             io.BytesIO(text.encode()),
             sep=delimiter,
             header=None,
-            names=range(width),
+            names=range(width + 1),  # One to spare, for a stray delimiter further down.
             dtype=object,
             na_filter=False,
             skip_blank_lines=False,
@@ -87,16 +88,12 @@ def _parse_ragged(text: str, delimiter: str, width: int, path: Path, *, literal:
 
 def _head(text: str, delimiter: str, *, literal: bool) -> list[list[str]]:
     """The first rows. Unlike pandas, the csv module tells how many cells each has."""
-    lines = io.StringIO(text[:_HEAD_LENGTH])
+    end = text.find("\n", _HEAD_LENGTH) + 1 or len(text)
+    lines, rows = io.StringIO(text[:end]), list[list[str]]()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quotechar=None if literal else '"')
-    rows = list(itertools.islice(reader, HEAD_ROWS))
-    return rows[:-1] if len(text) > _HEAD_LENGTH and len(rows) > 1 else rows
-
-
-def _most_cells(text: str, delimiter: str, head: list[list[str]]) -> int:
-    """With one to spare, for a stray delimiter further down. The first line may be longer than the head."""
-    cut_short = len(head) == 1 and len(text) > _HEAD_LENGTH
-    return 1 + (text.partition("\n")[0].count(delimiter) + 1 if cut_short else max(map(len, head)))
+    with contextlib.suppress(csv.Error):  # It stops at a very long cell, and the rows before that one will do.
+        rows.extend(itertools.islice(reader, HEAD_ROWS))
+    return rows
 
 
 def _fit(head: list[list[str]], delimiter: str) -> tuple[bool, int]:

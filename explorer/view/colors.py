@@ -22,7 +22,8 @@ FIRST_UNIT = "unit:0"
 def offered(study: Study) -> list[str]:
     """A metadata column hides a color of ours that has its name."""
     samples = study.source.samples
-    from_data = [name for name in columns.data_names(samples) if name != "text"]
+    unique = ["text"] if "path" in samples.metadata_columns else ["text", "path"]
+    from_data = [name for name in columns.data_names(samples) if name not in unique]
     labels = [name for name in from_data if name not in samples.metadata_columns]
     kinds = [kind for kind in KINDS if kind.shown_as == "color" and not study.why_not(kind.name)]
     computed = [FIRST_UNIT if kind is UNIT else kind.name for kind in kinds]

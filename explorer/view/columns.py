@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -44,7 +45,8 @@ Column = Categories | Numbers
 
 def data_names(samples: Samples) -> list[str]:
     """The columns that come from the data, and so are the same at every checkpoint."""
-    return [name for name in ("label", "text", *samples.metadata_columns) if name in samples.table]
+    own = ("label", "text", *(() if "path" in samples.metadata_columns else ["path"]))
+    return [name for name in (*own, *samples.metadata_columns) if name in samples.table]
 
 
 def predicted_names(samples: Samples) -> list[str]:
@@ -58,7 +60,11 @@ def predicted_names(samples: Samples) -> list[str]:
 def data_column(samples: Samples, name: str) -> Column:
     if name == "label" and name not in samples.metadata_columns:
         return _class_column(samples, name, samples.label_kind, samples.label_codes)
-    return _from_series(samples.table[name])
+    column = samples.table[name]
+    if name == "path" and name not in samples.metadata_columns:  # An exported page need not say where they are kept.
+        shared = os.path.commonprefix(column.dropna().tolist())
+        column = column.str[max(shared.rfind("/"), shared.rfind("\\")) + 1 :]
+    return _from_series(column)
 
 
 def predicted_column(samples: Samples, name: str) -> Column:

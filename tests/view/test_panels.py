@@ -8,6 +8,7 @@ import torch
 from playwright.sync_api import expect
 
 import explorer
+from tests.data.photos import write_photos
 from tests.view.digits import HOSTILE, NAMES
 from tests.view.screen import most_isolated
 
@@ -125,6 +126,17 @@ def test_markup_in_titles_layers_classes_and_columns_stays_text(export):
     screen.tab("Similarity")
     expect(screen.panel.locator(".ytick").last).to_have_text(short)
     assert screen.root.locator("img, script").count() == 0
+
+
+def test_a_rows_file_shows_on_hover_and_can_be_filtered_without_the_folder_that_all_share(export, tmp_path):
+    names = [f"{'cats' if row < 5 else 'dogs'}/{row}.png" for row in range(20)]
+    points = np.random.default_rng(0).normal(size=(20, 4))
+    screen = export(explorer.Session.from_arrays({"a": points}, images=write_photos(tmp_path / "private", names)))
+    row, _ = screen.hover_any()
+    expect(screen.card).to_contain_text(f"path {names[row]}")
+    expect(screen.control("Color")).not_to_contain_text("path")
+    screen.control("Filter").fill("cats/")
+    expect(screen.status).to_contain_text("5 pass the filter")
 
 
 def test_rows_of_text_without_labels_and_with_nan(export):

@@ -62,7 +62,7 @@ def data_column(samples: Samples, name: str) -> Column:
         return _class_column(samples, name, samples.label_kind, samples.label_codes)
     column = samples.table[name]
     if name == "path" and name not in samples.metadata_columns:  # An exported page need not say where they are kept.
-        shared = os.path.commonprefix(column.dropna().tolist())
+        shared = os.path.commonprefix(column.dropna().tolist())  # noqa: RUF071  Paths may have either slash.
         column = column.str[max(shared.rfind("/"), shared.rfind("\\")) + 1 :]
     return _from_series(column)
 

@@ -61,7 +61,12 @@ def test_a_short_last_block_needs_the_block_size_from_the_config(tmp_path):
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize(
     ("dtype", "beside"),
-    [(FP8, ["weight_amax"]), (FP8, ["scale"]), (FP8, ["weight_scale", "weight_zero_point"]), (torch.int8, ["weight_scale"])],
+    [
+        (FP8, ["weight_amax"]),
+        (FP8, ["scale"]),
+        (FP8, ["weight_scale", "weight_zero_point"]),
+        (torch.int8, ["weight_scale"]),
+    ],
 )
 def test_what_cannot_be_scaled_is_refused_even_without_strict(tmp_path, dtype, beside, strict):
     state = {"0.weight": torch.ones(2, 2).to(dtype), "0.bias": torch.ones(2)}

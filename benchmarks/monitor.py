@@ -46,7 +46,7 @@ class Case:
 CASES = [
     Case(mlp, (64, 784), torch.optim.Adam),
     Case(mlp, (64, 784), torch.optim.SGD),
-    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=1, intervals=1, turn=2),
+    Case(resnet18, (32, 3, 32, 32), torch.optim.SGD, processes=5, intervals=2, turn=2),
 ]
 
 
@@ -100,8 +100,6 @@ def overhead(case: Case) -> None:
 
 def with_interval(shares: np.ndarray) -> str:
     """The median, and its 95% bootstrap interval."""
-    if len(shares) == 1:
-        return f"{shares[0]:+.1%}"
     medians = np.median(np.random.default_rng(0).choice(shares, (2000, len(shares))), axis=1)
     low, high = np.quantile(medians, [0.025, 0.975])
     return f"{np.median(shares):+.1%} ({low:+.1%} to {high:+.1%})"

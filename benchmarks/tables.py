@@ -1,4 +1,4 @@
-"""How long a metadata file takes to read, against pandas' reader on the same file: python benchmarks/tables.py"""
+"""How long a metadata file takes to read, against pandas' reader on the same file: python -m benchmarks.tables"""
 
 import argparse
 import tempfile

@@ -192,8 +192,11 @@ interface Scene {
   scale: Scale | null;
   colorPending: boolean;
   colorFailure: string | null;
+  /** The scope: marks the rows that pass the filter and are in the picture of Project alone. Null if that is all. */
   passing: Uint8Array | null;
   passingCount: number;
+  /** Whether a term of the filter applies. */
+  filtered: boolean;
   filterProblem: string;
   /** The focused row's neighbors in the first pane's layer, or null if they are not there. */
   neighbors: number[] | null;

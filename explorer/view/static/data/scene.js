@@ -10,6 +10,7 @@ import { pointColors, scaleOf } from "./paint.js";
 import { maskOf } from "./rows.js";
 
 const ABSENT = "This file does not hold that.";
+const LEFT_OUT = 65535;
 
 /**
  * The requested layout, or else another of the same rows.
@@ -85,6 +86,22 @@ function neighborsOf(result, row) {
   return [...result.rows.subarray(start, start + result.each)].filter((other) => other !== row);
 }
 
+/**
+ * The rows in play: those that pass the filter and, after Project alone, are in the picture.
+ * @param {{ passing: Uint8Array | null, count: number }} filter
+ * @param {GridLayout | null} alone The layout on screen, if it is of some rows only.
+ */
+function scopeOf(filter, alone) {
+  if (!alone) return filter;
+  const passing = new Uint8Array(alone.grid.length / alone.dimensions);
+  let count = 0;
+  for (let row = 0; row < passing.length; row++) {
+    passing[row] = alone.grid[row] === LEFT_OUT ? 0 : (filter.passing?.[row] ?? 1);
+    count += passing[row];
+  }
+  return { passing, count };
+}
+
 /** @type {(rows: number, selection: State["selection"], focus: number | null, near: number[] | null) => Scene["highlighted"]} */
 const highlightedOf = (rows, selection, focus, near) =>
   selection.length || focus !== null ? maskOf(rows, selection, focus === null ? [] : [focus], near ?? []) : null;
@@ -99,7 +116,7 @@ export function sceneMaker(host) {
   const withColor = memo((/** @type {Table} */ own, /** @type {string} */ name, /** @type {Column | null} */ column) =>
     column && !own.has(name) ? new Map([...own, [name, column]]) : own,
   );
-  const highlighted = memo(highlightedOf);
+  const [scope, highlighted] = [memo(scopeOf), memo(highlightedOf)];
   const slots = [0, 1].map(() => ({
     last: /** @type {Picture | null} */ (null),
     finished: /** @type {Picture | null} */ (null),
@@ -154,7 +171,8 @@ export function sceneMaker(host) {
     const predictions = predictionsAt(address);
     const own = table(samples, predictions);
     const columns = withColor(own, state.color, panes[0].column);
-    const filter = filtered(samples ? state.filter : "", columns, catalog.rows);
+    const filter = filtered(samples ? state.filter : "", columns, catalog.rows, samples?.items ?? null);
+    const { passing, count } = scope(filter, address.subset ? (panes[0].picture?.layout ?? null) : null);
     const graph = neighborsAddress(state, address);
     const found = results.get(graph) ?? results.get({ ...graph, number: state.focus });
     const near = state.focus === null ? null : neighbors(found, state.focus);
@@ -169,8 +187,9 @@ export function sceneMaker(host) {
       scale: shared,
       colorPending: drafts.some((draft) => draft.unknown && !draft.colorFailure && !draft.failure),
       colorFailure: drafts.find((draft) => draft.colorFailure)?.colorFailure ?? null,
-      passing: filter.passing,
-      passingCount: filter.count,
+      passing,
+      passingCount: count,
+      filtered: filter.passing !== null,
       filterProblem: filter.problem,
       neighbors: near,
       highlighted: highlighted(catalog.rows, state.selection, state.focus, near),

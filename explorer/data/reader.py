@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from explorer.base.errors import DataError, ExplorerError
@@ -67,6 +68,11 @@ class DetailReader:
         texts = self._texts(batch)
         paths = paths_in_batch(batch) or (image_paths(texts) if callable(self._images) else None)
         return RowDetails(self._read_labels(batch), thumbnails, texts, paths)
+
+    def original(self, batch: Batch, place: int, thumbnail: NDArray[np.uint8]) -> Image.Image | None:
+        """The picture at a place in the batch at its own size, or None if it is not the thumbnail's."""
+        maker = self._thumbnail_maker
+        return maker and maker.original(self._pictures(batch)[place], thumbnail)
 
     def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
         if callable(self._labels):

@@ -58,15 +58,29 @@ class ThumbnailMaker:
         """(rows, height, width, channels)."""
         return np.concatenate([self._chart(g) if self.bars else self._picture(g) for g in _groups(batch)])
 
+    def full_size(self, picture: Any) -> Image.Image:
+        """One picture on the thumbnails' scale, at its own size."""
+        return to_image(self._pixels(_one_picture(picture)[None])[0])
+
+    def original(self, picture: Any, thumbnail: NDArray[np.uint8]) -> Image.Image | None:
+        """The picture at its own size, or None if it is not the one that the thumbnail was made of."""
+        again = self.paint([picture])[0]
+        same = again.shape == thumbnail.shape and np.abs(again.astype(int) - thumbnail).max() <= 1
+        return self.full_size(picture) if same else None
+
     def _picture(self, group: NDArray[Any]) -> NDArray[np.uint8]:
+        pixels = self._pixels(group)
+        return pixels if pixels.shape[1:] == self.shape else np.stack([self._fit_tile(image) for image in pixels])
+
+    def _pixels(self, group: NDArray[Any]) -> NDArray[np.uint8]:
         images = _as_images(group)
         if images is None:
             raise DataError(f"an item of shape {group.shape[1:]} is no image, unlike the others. Pass images=.")
         if images.shape[3] > self.shape[2]:
             images = images.mean(3, keepdims=True)
         levels = (images - self.black) * (255 / (self.white - self.black)) + np.float32(0.5)
-        pixels = np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).astype(np.uint8)
-        return pixels if pixels.shape[1:] == self.shape else np.stack([self._fit_tile(image) for image in pixels])
+        pixels: NDArray[np.uint8] = np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).astype(np.uint8)
+        return pixels
 
     def _fit_tile(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
         height, width, channels = self.shape
@@ -89,6 +103,11 @@ class ThumbnailMaker:
         heights = np.arange(_BARS)[::-1, None]
         inked = (heights >= np.minimum(tops, zero)) & (heights <= np.maximum(tops, zero))
         return np.where(inked, 235, 30).astype(np.uint8)[..., None]
+
+
+def was_reduced(shape: Sequence[int]) -> bool:
+    """Whether thumbnails of this height and width are as large as any get, so that their originals may be larger."""
+    return (shape[0] + 0.5) * (shape[1] + 0.5) >= _AREA
 
 
 def to_image(pixels: NDArray[np.uint8]) -> Image.Image:

@@ -1,6 +1,7 @@
 """What an HTML export is to hold, and how large that will be."""
 
 import gzip
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,9 +13,10 @@ from explorer.base.errors import CheckpointError, ExplorerError, LayerError, Pro
 from explorer.base.progress import silent
 from explorer.modules.layers import find_checkpoint
 from explorer.projection import METHODS
+from explorer.projection.settings import is_whole
 from explorer.view import colors, schedule
 from explorer.view.backend import Backend
-from explorer.view.kinds import KINDS, kind_named
+from explorer.view.kinds import KINDS, kind_named, large_pictures
 from explorer.view.kinds.kind import RequestKind
 from explorer.view.kinds.score_colors import UNIT
 from explorer.view.kinds.score_panels import NEIGHBOR_COUNT
@@ -26,6 +28,7 @@ from explorer.web.packing import pack
 _PLOTLY_AND_CODE = 1.6e6
 _BASE64 = 4 / 3
 _SAMPLED_PAGES = 5
+_LONGEST_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class ExportPlan:
     units: list[int]
     kinds: list[RequestKind]
     """The registry's colors and panels that the file holds."""
+    picture_size: int | None = None
+    """The longest side of the pictures that it holds besides the thumbnails."""
 
     def requests(self, backend: Backend) -> list[Request]:
         """In the order to compute them in: each layout after the one that it is aligned with."""
@@ -60,6 +65,8 @@ class ExportPlan:
                         requests += map(kind.request, layouts)
                 if opening and layer in self.neighbors:
                     requests.append(at.neighbors(layer))
+        if self.picture_size and backend.atlas:
+            requests.append(Request("pictures", number=self.picture_size))
         return list(dict.fromkeys([*requests, *schedule.color_requests(backend.study, state)]))
 
 
@@ -72,6 +79,7 @@ def make_plan(
     checkpoints: Iterable[str] | None,
     neighbors: Iterable[str] | bool | None,
     units: Iterable[int],
+    picture_size: int | None = None,
 ) -> ExportPlan:
     """Check `export_html`'s choices, and move the opening state to what they include."""
     source = backend.study.source
@@ -106,6 +114,11 @@ def make_plan(
         raise LayerError(f"units= takes the numbers of units, such as [0, 7], not {units!r}.")
     if (shown := colors.unit_of(backend.study, state.color)) is not None:
         numbers.append(shown)
+    if picture_size is not None and not (is_whole(picture_size) and 0 < picture_size <= _LONGEST_SIDE):
+        raise StoreError(
+            f"picture_size= takes the longest side in pixels, such as 512 and at most {_LONGEST_SIDE}, "
+            f"not {picture_size!r}."
+        )
     in_file = [name for name in METHODS if name in kept_methods]
     has_layers = {
         "its layer": True,
@@ -114,7 +127,8 @@ def make_plan(
     }
     kinds = [kind for kind in KINDS if kind.shown_as and not backend.study.why_not(kind.name)]
     kinds = [kind for kind in kinds if has_layers[kind.reads] or kind.name == state.color]
-    return ExportPlan(state, in_order, in_file, epochs, near, sorted({int(unit) for unit in numbers}), kinds)
+    longest = None if picture_size is None else int(picture_size)
+    return ExportPlan(state, in_order, in_file, epochs, near, sorted({int(unit) for unit in numbers}), kinds, longest)
 
 
 def check_size(plan: ExportPlan, backend: Backend, max_mb: float) -> None:
@@ -126,6 +140,7 @@ def check_size(plan: ExportPlan, backend: Backend, max_mb: float) -> None:
         return
     shares = ", ".join(f"{size:,.1f} MB of {part}" for part, size in sizes.items() if size >= 0.05)
     ways = [
+        f"a smaller picture_size= (now {plan.picture_size})" * bool(plan.picture_size),
         f"fewer layers= (now {len(plan.layers)})" * (len(plan.layers) > 1),
         f"fewer methods= (now {len(plan.methods)})" * (len(plan.methods) > 1),
         f"fewer checkpoints= (now {len(plan.checkpoints)})" * (len(plan.checkpoints) > 1),
@@ -149,14 +164,20 @@ def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
         tiles = sum(min(atlas.per_page, rows - page * atlas.per_page) for page in pages)
         thumbnails = sum(len(atlas.encode(source.thumbnails, page)) for page in pages) / tiles * rows
 
+    pictures = large_pictures.bytes_in_file(source, plan.picture_size) if plan.picture_size and atlas else 0
+    if plan.picture_size and not pictures:
+        warnings.warn("picture_size= adds nothing: no pictures larger than the thumbnails can be read.", stacklevel=5)
+
     def packed(request: Request) -> int:
         return len(gzip.compress(pack(backend.compute(request, silent), for_gzip=True), compresslevel=1))
 
     return {
         "thumbnails": thumbnails,
+        "pictures": pictures,
         "layouts": rows * kinds.count("layout") * 2 * plan.state.settings["n_components"],
         "neighbors": rows * kinds.count("neighbors") * NEIGHBOR_COUNT * np.log2(max(2, rows)) / 7,
         "colors": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "color"),
+        "findings": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "finding"),
         "labels and metadata": packed(Request("samples")) + packed(Request("predictions")) * kinds.count("predictions"),
         "code": _PLOTLY_AND_CODE,
     }

@@ -10,8 +10,11 @@ from explorer.scores.tables import noted, rows_note
 DENSE_CLASSES = 4096
 
 
-def table(samples: Samples) -> pd.DataFrame:
-    """Counts, with a row a label and a column a prediction: square, over the class values that occur as either."""
+def table(samples: Samples, names: bool = False) -> pd.DataFrame:
+    """Counts, with a row a label and a column a prediction: square, over the class values that occur as either.
+
+    With `names`, the axes hold the classes' names instead.
+    """
     from scipy.sparse import csc_array
 
     require("confusion", samples)
@@ -22,7 +25,8 @@ def table(samples: Samples) -> pd.DataFrame:
     ones = np.ones(np.count_nonzero(known), np.int64)
     counts = csc_array((ones, tuple(places.reshape(2, -1))), shape=(len(classes), len(classes)))
 
-    values = pd.Index([samples.class_values[code] for code in classes], tupleize_cols=False)
+    titles = samples.class_names if names else samples.class_values
+    values = pd.Index([titles[code] for code in classes], tupleize_cols=False)
     axes = values.rename("label"), values.rename("prediction")
     if len(classes) > DENSE_CLASSES:
         frame = pd.DataFrame.sparse.from_spmatrix(counts, *axes)

@@ -61,8 +61,8 @@ class Study:
     def prediction_depth(self, layers: Sequence[str], progress: Progress = silent) -> Floats:
         return depth.by_row(self._layers, self.source.samples, self._resolve(layers), progress)
 
-    def confusion(self) -> pd.DataFrame:
-        return confusion.table(self.source.samples)
+    def confusion(self, names: bool = False) -> pd.DataFrame:
+        return confusion.table(self.source.samples, names)
 
     def why_not(self, name: str) -> str | None:
         """Why the method or profile column of this name does not apply, as sentences for the user; else None."""

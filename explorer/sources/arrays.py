@@ -1,12 +1,13 @@
 """The source behind `Session.from_arrays`: embeddings that were made elsewhere."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
 from explorer.base.errors import DataError
 from explorer.base.hashing import array_digest
@@ -28,7 +29,7 @@ _SLAB = 1024
 
 
 class ArraySource(FixedLayers):
-    """`arrays` are read-only, and have a row for each of the samples."""
+    """`arrays` are read-only, and have a row for each of the samples. `images` are the user's own."""
 
     title = "Embeddings"
     checkpoint: str | None = None
@@ -41,12 +42,13 @@ class ArraySource(FixedLayers):
         thumbnails: NDArray[np.uint8] | None,
         notes: Sequence[Note],
         cache: Cache,
+        images: Any = None,
     ) -> None:
         layers = [Layer(name, "array", array.shape[1:], main=True) for name, array in arrays.items()]
         super().__init__(layers, "auto", {(name, "auto") for name in arrays}, {})
         self.default_layer = layers[-1].name
         self.samples, self.thumbnails, self.notes = samples, thumbnails, notes
-        self._arrays, self._cache = arrays, cache
+        self._arrays, self._cache, self._images = arrays, cache, images
         self._digests = {name: array_digest(array) for name, array in arrays.items()}
 
     def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
@@ -54,6 +56,12 @@ class ArraySource(FixedLayers):
 
     def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo:
         return CacheMemo(self._cache, self._digests[self._key(layer, pool)[0]])
+
+    def images(self, rows: Sequence[int]) -> Iterator[Image.Image | None]:
+        if self._images is None or self.thumbnails is None:
+            return super().images(rows)
+        maker, thumbnails = ThumbnailMaker.fit(_sample(self._images, np.arange(len(self.thumbnails)))), self.thumbnails
+        return (maker.original(take(self._images, np.array([row]))[0], thumbnails[row]) for row in rows)
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> "ArraySource":
         find_checkpoint(checkpoint, self.checkpoints)
@@ -95,7 +103,7 @@ def from_arrays(
     rows = RowData(items, count, None if labels is None else as_array(labels), None, texts, NO_MODEL)
     samples = make_samples(rows, Annotations("auto", class_names, None, table, paths=paths))
     announce(notes)
-    return ArraySource(arrays, samples, thumbnails, notes, cache)
+    return ArraySource(arrays, samples, thumbnails, notes, cache, images if paths is None else None)
 
 
 def _as_rows(name: str, array: Any) -> NDArray[np.float32]:
@@ -118,8 +126,12 @@ def _as_rows(name: str, array: Any) -> NDArray[np.float32]:
     return rows
 
 
+def _sample(images: Any, items: NDArray[np.int64]) -> Any:
+    return take(images, items[:: max(1, len(items) // 256)])
+
+
 def thumbnails_or_texts(images: Any, items: NDArray[np.int64]) -> tuple[NDArray[np.uint8] | None, list[str] | None]:
-    sample = take(images, items[:: max(1, len(items) // 256)])
+    sample = _sample(images, items)
     if isinstance(sample[0], str | os.PathLike):
         return None, [str(text) for text in images]
     maker = ThumbnailMaker.fit(sample)

@@ -1,8 +1,10 @@
 """What sources without a model have in common: their rows are all there, and no others can be had."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from explorer.base.errors import LayerError
+from PIL import Image
+
+from explorer.base.errors import DataError, LayerError
 from explorer.base.progress import Progress
 from explorer.modules.layers import Layer, Pool, resolve
 from explorer.modules.selectors import Selectors, select_layers
@@ -36,6 +38,9 @@ class FixedLayers:
     def capture(self, layers: Sequence[str], pool: Pool | None = None, progress: Progress | None = None) -> None:
         for layer in layers:
             self._key(layer, pool)
+
+    def images(self, rows: Sequence[int]) -> Iterator[Image.Image | None]:
+        raise DataError("This session does not hold the data.")
 
     def _key(self, layer: str, pool: Pool | None) -> tuple[str, str]:
         name, how = self.resolve(layer), pool or self.pool

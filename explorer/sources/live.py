@@ -4,19 +4,21 @@ import contextlib
 import dataclasses
 import functools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from explorer.base.errors import DataError, LayerError
 from explorer.base.hashing import digest
 from explorer.base.notes import Note, announce
 from explorer.base.progress import Progress
 from explorer.data.feed import Feed
+from explorer.data.reader import DetailReader
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
 from explorer.modules.selectors import Selectors
 from explorer.recording.capture_options import CaptureOptions
@@ -92,6 +94,20 @@ class LiveSource:
     @property
     def thumbnails(self) -> NDArray[np.uint8] | None:
         return self._first.thumbnails
+
+    def images(self, rows: Sequence[int]) -> Iterator[Image.Image | None]:
+        feed, thumbnails = self._shared.feed, self.thumbnails
+        if feed.items is None or thumbnails is None:
+            raise DataError("A stream cannot be read again at one item.")
+        reader = DetailReader(feed, None, self._plan.survey.used, None, self._shared.options.images, None, lambda _: {})
+        # Whole batches, since random transforms are seeded by the batch.
+        size = feed.batch_size
+        batches = feed.batches(rows[0] // size, step=1 if len(rows) > 1 else len(feed.items))
+        batch = next(batches)
+        for row in rows:
+            while batch.number < row // size:
+                batch = next(batches)
+            yield reader.original(batch, row % size, thumbnails[row])
 
     def resolve(self, name: str) -> str:
         return self._plan.resolve(name)

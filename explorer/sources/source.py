@@ -5,7 +5,7 @@ A live model, a saved folder and plain arrays all stand behind it, so none of it
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -20,6 +20,7 @@ from explorer.store import CacheMemo
 
 if TYPE_CHECKING:
     import pandas as pd
+    from PIL import Image
 
     from explorer.checkpoints import Report
 
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
 class Source(Protocol):
     """Rows by layer, at one checkpoint. `pool=None` means the session's own pooling.
 
-    Only `capture` and `at` may run a model, and the view calls them on the main thread alone: a cell may be training
-    that model, and a pass seeds the global random generators. All else is thread-safe.
+    Only `capture` and `at` may run a model, and the view calls them and `images` on the main thread alone: a cell may
+    be training that model, and reading data seeds the global random generators. All else is thread-safe.
     """
 
     @property
@@ -52,6 +53,9 @@ class Source(Protocol):
     @property
     def thumbnails(self) -> NDArray[np.uint8] | None:
         """(rows, height, width, 1 or 3), mapped from disk. None for rows of text."""
+
+    def images(self, rows: Sequence[int]) -> Iterator[Image.Image | None]:
+        """What these rising rows' thumbnails were reduced from, or a DataError. None where the data has changed."""
 
     @property
     def pool(self) -> str:

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from explorer.data.thumbnails import was_reduced
+
 # A page this small decodes well within a frame, so a hover never needs all of them in memory.
 _PAGE_SIDE = 448
 # Too many pixels to keep decoded mean a decode for each hover. A file takes large pages anyway, which pack tighter.
@@ -35,6 +37,8 @@ class Atlas:
     pages: int
     per_part: int
     format: str
+    reduced: bool
+    """Whether the data's own pictures may be larger than the tiles."""
 
     @classmethod
     def of(cls, thumbnails: NDArray[np.uint8], *, for_file: bool) -> "Atlas":
@@ -48,7 +52,8 @@ class Atlas:
             thumbnails.size <= _LOSSLESS_BYTES["file" if for_file else "live"] or height * width <= _LOSSLESS_TILE
         )
         format = "png" if lossless else "webp" if for_file else "jpeg"
-        return cls(width, height, across, per_page, math.ceil(rows / per_page), per_part, format)
+        pages = math.ceil(rows / per_page)
+        return cls(width, height, across, per_page, pages, per_part, format, was_reduced((height, width)))
 
     @property
     def parts(self) -> int:

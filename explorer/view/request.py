@@ -24,7 +24,7 @@ class Request:
     """The name of the rows that are projected on their own."""
     metric: str | None = None
     number: int | None = None
-    """Which unit, row, part of the thumbnails or press of the Export button."""
+    """Which unit, row, part of the thumbnails, size of pictures or press of the Export button."""
 
     @property
     def settings(self) -> Settings:

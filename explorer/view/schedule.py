@@ -1,6 +1,8 @@
 """Which results a live view computes for a state, and in what order."""
 
 from explorer.scores import Study
+from explorer.sources import pictures
+from explorer.sources.source import Source
 from explorer.view import colors
 from explorer.view.backend import Backend
 from explorer.view.kinds import KINDS
@@ -24,8 +26,16 @@ def needed(state: State, backend: Backend) -> list[Request]:
     if state.focus is not None:
         eager = len(study.source.samples.table) <= _EAGER_ROWS
         requests.append(state.neighbors(state.layer, None if eager else state.focus))
-    panels = [kind for kind in KINDS if kind.shown_as == "panel" and kind.name == state.panel]
+        if state.panel == "neighbors" and _may_have_picture(study.source, state.focus):
+            requests.append(Request("picture", number=state.focus))
+    panels = [kind for kind in KINDS if kind.shown_as in ("panel", "finding") and kind.name == state.panel]
+    if state.panel == "findings":
+        panels = [kind for kind in KINDS if kind.shown_as == "finding" and not study.why_not(kind.name)]
     return requests + [kind.request(state.panes[0]) for kind in panels]
+
+
+def _may_have_picture(source: Source, row: int) -> bool:
+    return source.thumbnails is not None and (pictures.data_has_more(source) or bool(pictures.path_of(source, row)))
 
 
 def color_requests(study: Study, state: State) -> list[Request]:

@@ -43,7 +43,19 @@ class Screen:
         self.root.get_by_role("button", name=name, exact=True).click()
 
     def tab(self, name):
-        self.root.get_by_role("tab", name=name).click()
+        """Open a tab, or a panel by way of the tab that holds it."""
+        tabs = self.root.get_by_role("tab")
+        if name in ("Findings", "Selection", "Item", "Model"):
+            tabs.get_by_text(name).click()
+        elif name in ("Suspects", "Outliers", "Duplicates"):
+            self.tab("Findings")
+            if self.root.get_by_role("button", name="All findings").count():
+                self.press("All findings")
+            self.panel.get_by_role("button", name=name).click()
+        else:
+            self.tab("Model")
+            if self.panel.get_attribute("aria-label") != name:
+                self.press(name)
 
     def spots(self, coordinates):
         """Where an unzoomed pane must draw the first layout that it shows."""

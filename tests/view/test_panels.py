@@ -96,9 +96,9 @@ def test_suspects_outliers_and_duplicates_are_in_the_sessions_order(screen, sess
     suspects = session.suspects("second")
     assert screen.gallery() == suspects.index[:48].tolist()
     expect(screen.panel).to_contain_text(f"{suspects.label_name.iloc[0]} → {suspects.suggested_name.iloc[0]}")
-    screen.press("Outliers")
+    screen.tab("Outliers")
     assert screen.gallery() == session.outliers("second").index[:48].tolist()
-    screen.press("Duplicates")
+    screen.tab("Duplicates")
     pairs = session.duplicates("second").head(12)
     assert screen.gallery() == np.column_stack([pairs.duplicate_of, pairs.index]).ravel().tolist()
     screen.panel.locator("[data-row]").first.hover()
@@ -152,7 +152,7 @@ def test_rows_of_text_without_labels_and_with_nan(export):
     assert screen.hover(spots[row]) == row
     expect(screen.card).to_contain_text(f"sentence {row}.")
     expect(screen.status).to_contain_text(re.compile("Row 7 holds NaN.*59 of 60 points"))
-    expect(screen.root.get_by_role("tab")).to_have_text(["Selection", "Neighbors", "Outliers"])
+    expect(screen.root.get_by_role("tab")).to_have_text(["Findings", "Selection", "Item"])
     screen.control("Filter").fill('"sentence 42"')
     screen.press("Select the 1 row shown")
     expect(screen.panel.locator("[data-row='42']")).to_contain_text("sentence 42.")
@@ -178,7 +178,7 @@ def test_a_thousand_classes_get_a_searchable_legend_and_a_usable_confusion_matri
     model, inputs = torch.nn.Sequential(torch.nn.Identity()), torch.nn.functional.one_hot(said, 1000).float()
     names = [f"kind {label:03}" for label in range(1000)]
     screen = export(explorer.Session(model, (inputs, labels), class_names=names, layers=["0"]), neighbors=False)
-    expect(screen.legend).to_contain_text("and 900 more")
+    expect(screen.legend).to_contain_text("200 of 1,000")
     screen.control("Search the legend").fill("kind 987")
     screen.legend.get_by_role("button", name="kind 987").first.click()
     assert screen.gallery() == [987, 1987]
@@ -187,7 +187,7 @@ def test_a_thousand_classes_get_a_searchable_legend_and_a_usable_confusion_matri
     expect(screen.panel.locator(".ytick")).to_have_count(20)
     screen.pick("Classes", "all 1,000 (drag to zoom)")
     expect(screen.panel.locator(".ytick")).to_have_count(0)
-    screen.press("kind 050 → kind 051 2")
+    screen.press("kind 050 → kind 051 (2 rows)")
     assert screen.gallery() == [50, 1050]
 
 

@@ -69,7 +69,7 @@ def test_a_new_color_can_be_classes(session, open_file, tmp_path):
 PANEL = """
 import { div } from "../../../web/static/dom.js";
 import { addressOf } from "../data/addresses.js";
-import { addTab } from "./tabs.js";
+import { addPanel } from "./tabs.js";
 
 function build({ host }) {
   const element = div("");
@@ -79,7 +79,7 @@ function build({ host }) {
   return { element, update };
 }
 
-addTab({ position: 6, panels: { peak: "Peak" }, build });
+addPanel({ tab: "Model", name: "peak", title: "Peak", position: 6, build });
 """
 
 

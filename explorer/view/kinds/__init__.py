@@ -4,13 +4,15 @@ To add a color or a panel, describe it with a `RequestKind` in this folder and l
 worker, the HTML export and the plotly figure all read this list. Colors are offered in its order.
 """
 
-from explorer.view.kinds import layout_grid, sample_data, score_colors, score_panels
+from explorer.view.kinds import large_pictures, layout_grid, sample_data, score_colors, score_panels
 from explorer.view.kinds.kind import RequestKind
 
 KINDS = [
     sample_data.SAMPLES,
     sample_data.PREDICTIONS,
     sample_data.THUMBNAILS,
+    large_pictures.PICTURE,
+    large_pictures.PICTURES,
     layout_grid.LAYOUT,
     score_colors.TRUST,
     score_colors.PREDICTION_DEPTH,

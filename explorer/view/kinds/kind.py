@@ -53,8 +53,9 @@ class RequestKind:
     task: str
     """What the status line says meanwhile. `{layer}` and `{method}` are filled in."""
     compute: Callable[[Job], Result]
-    shown_as: Literal["color", "panel"] | None = None
-    """A color is computed while it is chosen and a panel while it is open. Both are exported."""
+    shown_as: Literal["color", "panel", "finding"] | None = None
+    """A color is computed while it is chosen and a panel while it is open. A finding is a panel that is also computed
+    for its card in the Findings tab. All are exported."""
     depends_on: tuple[str, ...] = POOLED_LAYER
     """The fields of a `Request` that change the result."""
     reads: Literal["its layer", "main layers", "compared layers"] = "its layer"
@@ -62,7 +63,7 @@ class RequestKind:
     encode: Callable[[Result], Result] = lambda result: result
     """Makes the result smaller for the browser. A figure is drawn from the exact one."""
     bytes_per_row: float = 3.5
-    """About what a color takes in an exported file."""
+    """About what a color or a finding takes in an exported file."""
 
     def request(self, layout: Request, number: int | None = None) -> Request:
         """The request that goes with a layout. `addressOf` in static/data/addresses.js does the same."""

@@ -1,12 +1,14 @@
 """The scores that the panels and the strip under the plot show."""
 
+from typing import Any, cast
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from explorer.view.kinds.kind import CHECKPOINT, LAYER, Job, RequestKind, Result
 
 NEIGHBOR_COUNT = 10
-_RANKED_ROWS = 200
 
 
 def _neighbors(job: Job) -> Result:
@@ -15,7 +17,7 @@ def _neighbors(job: Job) -> Result:
     indices = space.graph(NEIGHBOR_COUNT, job.request.metric or "euclidean", job.progress).indices
     rows = np.arange(len(indices)) if row is None else np.array([row])
     nearest = np.where(indices[rows] < 0, rows[:, None], indices[rows])
-    return {"rows": nearest.astype(np.uint16 if len(indices) <= 2**16 else np.int32), "each": nearest.shape[1]}
+    return {"rows": _compact(nearest), "each": nearest.shape[1]}
 
 
 def _profile(job: Job) -> Result:
@@ -28,16 +30,22 @@ def _similarity(job: Job) -> Result:
     return {"layers": list(table.index), "values": table.to_numpy(np.float32), "note": table.attrs["note"]}
 
 
+def _compact(numbers: Any) -> NDArray[np.integer[Any]]:
+    numbers = np.asarray(numbers)
+    return cast("NDArray[np.integer[Any]]", numbers.astype(np.uint16 if numbers.max(initial=0) < 2**16 else np.int32))
+
+
 def _ranking(table: pd.DataFrame, score: str = "score") -> Result:
-    top = table.head(_RANKED_ROWS)
-    return {"rows": top.index.to_numpy(np.int32), "scores": top[score].to_numpy(np.float32), "note": top.attrs["note"]}
+    """The whole of it, since the browser filters it. Rounded scores in order take next to no room in a file."""
+    scores = table[score].round(4).to_numpy(np.float32)
+    return {"rows": _compact(table.index), "scores": scores, "note": table.attrs["note"]}
 
 
 def _suspects(job: Job) -> Result:
     table = job.study.suspects(job.layer, job.progress)
     codes = {value: code for code, value in enumerate(job.study.source.samples.class_values)}
-    suggested = [codes[value] for value in table["suggested_label"].head(_RANKED_ROWS)]
-    return _ranking(table) | {"suggested": np.array(suggested, np.int32)}
+    suggested = _compact([codes[value] for value in table["suggested_label"]])
+    return _ranking(table) | {"suggested": suggested, "doubted": (table["score"] > 0.5).sum()}
 
 
 def _outliers(job: Job) -> Result:
@@ -46,13 +54,12 @@ def _outliers(job: Job) -> Result:
 
 def _duplicates(job: Job) -> Result:
     table = job.study.duplicates(job.layer, job.progress)
-    partners = table["duplicate_of"].head(_RANKED_ROWS).to_numpy(np.int32)
-    return _ranking(table, "relative_distance") | {"partners": partners}
+    return _ranking(table, "relative_distance") | {"partners": _compact(table["duplicate_of"])}
 
 
 NEIGHBORS = RequestKind("neighbors", "Finding neighbors in {layer}", _neighbors)
 PROFILE = RequestKind("profile", "Scoring {layer}", _profile, depends_on=LAYER)
 SIMILARITY = RequestKind("similarity", "Comparing the layers", _similarity, "panel", CHECKPOINT, "compared layers")
-SUSPECTS = RequestKind("suspects", "Ranking suspects in {layer}", _suspects, "panel", LAYER)
-OUTLIERS = RequestKind("outliers", "Ranking outliers in {layer}", _outliers, "panel", LAYER)
-DUPLICATES = RequestKind("duplicates", "Ranking duplicates in {layer}", _duplicates, "panel", LAYER)
+SUSPECTS = RequestKind("suspects", "Ranking suspects in {layer}", _suspects, "finding", LAYER, bytes_per_row=3)
+OUTLIERS = RequestKind("outliers", "Ranking outliers in {layer}", _outliers, "finding", LAYER, bytes_per_row=3)
+DUPLICATES = RequestKind("duplicates", "Ranking duplicates in {layer}", _duplicates, "finding", LAYER, bytes_per_row=5)

@@ -15,6 +15,14 @@ export const link = (text, onclick) => h("button", { class: "xv-link", onclick }
 /** Text that is cut with an ellipsis where there is no room. */
 export const clipped = (/** @type {string} */ text) => h("span", { class: "xv-clip" }, text);
 
+/** A name such as `012.Red_winged_Blackbird`, which may go on to the next line between its words. */
+export const breakable = (/** @type {string} */ text) =>
+  text.split(/(?<=[_/])/).flatMap((part, i) => (i ? [h("wbr"), part] : part));
+
+/** What sets the rows in the scope apart, to follow "the rows" or "are not". */
+export const scopeText = (/** @type {Scene} */ { filtered, panes }) =>
+  [filtered && "in the filter", panes[0].picture?.address.subset && "in the picture"].filter(Boolean).join(" and ");
+
 /** @type {(color: number) => HTMLElement} */
 export const swatch = (color) => h("i", { class: "xv-swatch", style: `background: ${cssOf(color)}` });
 
@@ -27,7 +35,7 @@ export const swatch = (color) => h("i", { class: "xv-swatch", style: `background
 export function missingResult(host, address, what) {
   const failure = host.results.failure(address);
   if (failure) return hint(sentence(failure));
-  if (host.live) return hint(`Finding ${what}…`);
+  if (host.live) return h("p", { class: "xv-hint xv-waiting" }, `Finding ${what}…`);
   const held = host.results.all(address.kind).filter(({ result }) => result);
   const other = (held.find((each) => each.address.checkpoint === (address.checkpoint ?? undefined)) ?? held[0])
     ?.address;

@@ -34,6 +34,7 @@ interface Atlas {
   pages: number;
   per_part: number;
   format: string;
+  reduced: boolean;
 }
 
 interface Layer {
@@ -198,8 +199,12 @@ interface Scene {
   /** Whether a term of the filter applies. */
   filtered: boolean;
   filterProblem: string;
-  /** The focused row's neighbors in the first pane's layer, or null if they are not there. */
+  /** The selected rows that are in the scope. */
+  selected: State["selection"];
+  /** Those of the focused row's neighbors in the first pane's layer that are in the scope, or null if unknown. */
   neighbors: number[] | null;
+  /** How many of its neighbors are not in the scope. */
+  neighborsOutside: number;
   /** Marks the selected rows, the focused one and its neighbors, if there are any. */
   highlighted: Uint8Array | null;
   theme: Theme;

@@ -1,6 +1,6 @@
 // Rows of the sample table as a CSV file.
 
-import { numberText } from "../format.js";
+import { exact, numberText } from "../format.js";
 
 /** @param {string} text */
 function cell(text) {
@@ -8,18 +8,6 @@ function cell(text) {
   const runs = /^\s*[=+\-@]|^[\t\r]/.test(text) && !/^[-+]?\d+(\.\d+)?(e[-+]?\d+)?$/i.test(text);
   const safe = runs ? `'${text}` : text;
   return /[",;\t\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
-}
-
-/**
- * The fewest digits that read back as the same float32.
- * @param {number} value
- */
-function single(value) {
-  for (let digits = 6; digits < 9; digits++) {
-    const rounded = Number(value.toPrecision(digits));
-    if (Math.fround(rounded) === value) return rounded;
-  }
-  return Number(value.toPrecision(9));
 }
 
 /**
@@ -32,7 +20,7 @@ function fieldsOf(name, column) {
     const text = (/** @type {number} */ value) => {
       if (Number.isNaN(value)) return "";
       if (column.dates) return numberText(column, value);
-      return String(column.values instanceof Float32Array ? single(value) : value);
+      return exact(column, value);
     };
     return [[name, (row) => text(column.values[row])]];
   }
@@ -45,11 +33,30 @@ function fieldsOf(name, column) {
 }
 
 /**
+ * Each row's score and suggestion, named much as in `session.suspects`.
+ * @param {Column | undefined} label
+ * @param {{ rows: Int32Array, scores: Float32Array, suggested: Int32Array } | null} suspects
+ * @returns {ReturnType<typeof fieldsOf>}
+ */
+function suspectFields(label, suspects) {
+  if (!suspects || label?.kind !== "categories") return [];
+  const values = new Float32Array(label.codes.length).fill(NaN);
+  const codes = new Int32Array(label.codes.length).fill(-1);
+  for (const [i, row] of suspects.rows.entries())
+    [values[row], codes[row]] = [suspects.scores[i], suspects.suggested[i]];
+  const suggestions = fieldsOf("suggested", { ...label, codes });
+  suggestions[0][0] = "suggested_label";
+  return [...suggestions, ...fieldsOf("suspect_score", { kind: "numbers", values })];
+}
+
+/**
  * @param {Scene} scene
  * @param {Iterable<number>} rows
+ * @param {Parameters<typeof suspectFields>[1]} suspects
  */
-export function csvOf({ table, items }, rows) {
+export function csvOf({ table, items }, rows, suspects) {
   const fields = [...table].flatMap(([name, column]) => fieldsOf(name, column));
+  fields.push(...suspectFields(table.get("label"), suspects));
   const lines = [["row", "item", ...fields.map(([name]) => cell(name))].join(",")];
   for (const row of rows) lines.push([row, items?.[row] ?? row, ...fields.map(([, text]) => text(row))].join(","));
   const text = `${lines.join("\r\n")}\r\n`;

@@ -102,6 +102,13 @@ function scopeOf(filter, alone) {
   return { passing, count };
 }
 
+/**
+ * @template {State["selection"] | null} Rows
+ * @param {Rows} rows
+ * @param {Scene["passing"]} passing
+ */
+const within = (rows, passing) => (rows && passing ? Array.from(rows).filter((row) => passing[row]) : rows);
+
 /** @type {(rows: number, selection: State["selection"], focus: number | null, near: number[] | null) => Scene["highlighted"]} */
 const highlightedOf = (rows, selection, focus, near) =>
   selection.length || focus !== null ? maskOf(rows, selection, focus === null ? [] : [focus], near ?? []) : null;
@@ -117,6 +124,7 @@ export function sceneMaker(host) {
     column && !own.has(name) ? new Map([...own, [name, column]]) : own,
   );
   const [scope, highlighted] = [memo(scopeOf), memo(highlightedOf)];
+  const [selected, nearInScope] = [memo(within), memo(within)];
   const slots = [0, 1].map(() => ({
     last: /** @type {Picture | null} */ (null),
     finished: /** @type {Picture | null} */ (null),
@@ -175,7 +183,8 @@ export function sceneMaker(host) {
     const { passing, count } = scope(filter, address.subset ? (panes[0].picture?.layout ?? null) : null);
     const graph = neighborsAddress(state, address);
     const found = results.get(graph) ?? results.get({ ...graph, number: state.focus });
-    const near = state.focus === null ? null : neighbors(found, state.focus);
+    const nearest = state.focus === null ? null : neighbors(found, state.focus);
+    const near = nearInScope(nearest, passing);
 
     return {
       state,
@@ -191,7 +200,9 @@ export function sceneMaker(host) {
       passingCount: count,
       filtered: filter.passing !== null,
       filterProblem: filter.problem,
+      selected: selected(state.selection, passing),
       neighbors: near,
+      neighborsOutside: (nearest?.length ?? 0) - (near?.length ?? 0),
       highlighted: highlighted(catalog.rows, state.selection, state.focus, near),
       theme,
     };

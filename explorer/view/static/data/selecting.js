@@ -5,7 +5,7 @@ import { maskOf, rowsWhere } from "./rows.js";
 /** @import { RowList } from "./rows.js" */
 
 /**
- * Select the rows that pass both `test` and the filter.
+ * Select the rows in the scope that pass `test`.
  * @param {Context} context
  * @param {(row: number) => unknown} test
  * @param {{ add?: boolean, panel?: string }} [how]
@@ -18,7 +18,7 @@ export function selectWhere({ host, scene }, test, { add = false, panel = "selec
 }
 
 /**
- * A click on a point selects it and shows its neighbors. With Shift, it joins or leaves the selection.
+ * A click on a point selects it and opens it in the Item tab. With Shift, it joins or leaves the selection.
  * @param {Context} context
  * @param {number} row
  * @param {boolean} add

@@ -39,6 +39,7 @@ export function about({ catalog, layers, results, state }, version, signal) {
     Thumbnails: atlas
       ? `${atlas.width}×${atlas.height}, ${atlas.format === "png" ? "exact" : "compressed with some loss"}`
       : "",
+    Pictures: results.all("pictures").map(({ address }) => `up to ${address.number} pixels a side`)[0],
     Metadata: metadata.join(", "),
     "Left out": [...failures].join(" "),
     "Not here": "The model and its activations. New settings need the live view.",

@@ -5,16 +5,18 @@ import { div, fill, h } from "../../../web/static/dom.js";
 import { changes, memo } from "../../../web/static/memo.js";
 import { labelled } from "../controls/fields.js";
 import { selectWhere } from "../data/selecting.js";
-import { clipped, hint } from "../elements.js";
+import { breakable, hint, scopeText } from "../elements.js";
 import { count, counted, percent } from "../format.js";
+import { paged } from "./gallery.js";
 import { heatmap } from "./heatmap.js";
 import { selectedRows } from "./selection.js";
-import { addTab } from "./tabs.js";
+import { addPanel } from "./tabs.js";
 
 const FEW = 20;
 const MOST = 1500;
 const WRITTEN = 12;
-const LISTED_PAIRS = 12;
+const LONG_NAME = 12;
+const [SHORT_PAIRS, LONG_PAIRS] = [6, 3];
 
 /**
  * @param {Categories} label
@@ -45,7 +47,7 @@ function confusionOf(label, prediction, passing) {
  */
 function confusionPanel(context) {
   const map = heatmap(context);
-  const below = div("xv-below xv-column");
+  const [worst, below] = [h("div"), div("xv-below xv-column")];
   const confusion = memo(confusionOf);
   const [mapDiffers, belowDiffers] = [changes(), changes()];
   let most = FEW;
@@ -57,12 +59,13 @@ function confusionPanel(context) {
 
   /** @param {Scene} scene */
   function update(scene) {
-    const { table, theme, passing, state } = scene;
+    const { table, theme, passing, selected } = scene;
     const [label, prediction] = [table.get("label"), table.get("prediction")];
     if (label?.kind !== "categories" || prediction?.kind !== "categories") return;
     const found = confusion(label, prediction, passing);
     const { at, sizes, mistakes, worstFirst } = found;
     const { names } = label;
+    const long = worstFirst.some((code) => names[code].length > LONG_NAME);
     /** @type {(is: number, said: number, add: boolean) => void} */
     const choose = (is, said, add) => {
       const inCell = (/** @type {number} */ row) => label.codes[row] === is && prediction.codes[row] === said;
@@ -91,7 +94,8 @@ function confusionPanel(context) {
         ],
         range: [-1, 1],
         titles: ["label", "prediction"],
-        caption: `Click a cell to select its rows.${passing ? " Only rows that pass the filter count." : ""}`,
+        lettered: long,
+        caption: `Click a cell to select its rows.${passing ? ` Only the rows ${scopeText(scene)} count.` : ""}`,
         describe(y, x) {
           const [is, said] = [shown[y], shown[x]];
           const share = sizes[is] ? ` (${percent(at(is, said) / sizes[is], 1)})` : "";
@@ -101,22 +105,38 @@ function confusionPanel(context) {
       };
       map.element.hidden = !all;
       if (all) map.show(cells, theme);
+
+      /** @param {number} place */
+      const pair = (place) => {
+        const { is, said, rows } = mistakes[place];
+        const onclick = (/** @type {MouseEvent} */ event) => {
+          choose(is, said, event.shiftKey);
+          queueMicrotask(() => element.scrollTo({ top: element.scrollHeight }));
+        };
+        const text = h("span", {}, ...breakable(`${names[is]} → ${names[said]}`));
+        return h(
+          "button",
+          { class: "xv-chip xv-row", onclick },
+          text,
+          " ",
+          h("small", {}, `(${counted(rows, "row")})`),
+        );
+      };
+      const list = div(long ? "xv-buttons xv-column" : "xv-buttons");
+      const pager = paged(list, mistakes.length, pair, long ? LONG_PAIRS : SHORT_PAIRS, "pairs");
+      if (mistakes.length) fill(worst, div("xv-heading xv-row", h("h4", {}, "Most confused"), pager), list);
+      else fill(worst, hint("There are no mistakes among these rows."));
     }
 
-    if (!belowDiffers(found, state.selection)) return;
-    const pairs = mistakes.slice(0, LISTED_PAIRS).map(({ is, said, rows }) => {
-      const onclick = (/** @type {MouseEvent} */ event) => choose(is, said, event.shiftKey);
-      const tally = h("small", {}, count(rows));
-      const text = `${names[is]} → ${names[said]}`;
-      return h("button", { class: "xv-chip xv-row", title: text, onclick }, clipped(text), " ", tally);
-    });
-    if (state.selection.length)
-      fill(below, h("h4", {}, `${count(state.selection.length)} selected`), ...selectedRows(context, scene));
-    else if (pairs.length) fill(below, h("h4", {}, "Most confused"), div("xv-buttons", ...pairs));
-    else fill(below, hint("There are no mistakes among these rows."));
+    if (!belowDiffers(found, selected)) return;
+    below.hidden = !selected.length;
+    if (selected.length)
+      fill(below, h("h4", {}, `${count(selected.length)} selected`), ...selectedRows(context, scene));
+    else fill(below);
   }
 
-  return { element: h("div", {}, sizeField, map.element, below), update };
+  const element = h("div", {}, sizeField, map.element, worst, below);
+  return { element, update };
 }
 
-addTab({ position: 3, panels: { confusion: "Confusion" }, build: confusionPanel });
+addPanel({ tab: "Model", name: "confusion", title: "Confusion", position: 1, build: confusionPanel });

@@ -3,36 +3,50 @@
 import { div, fill, h } from "../../../web/static/dom.js";
 import { iconButton } from "../controls/icons.js";
 import { categoryColor, cssOf } from "../data/paint.js";
+import { breakable } from "../elements.js";
 import { count, valueText } from "../format.js";
 
 const PAGE = 48;
+const [NARROWEST_TILE, WIDEST_TILE, LETTER_WIDTH] = [46, 96, 6];
 
 /**
  * A row's label, and what the model said where that is wrong.
  * @param {Scene} scene
  * @param {number} row
  */
-export function labelText({ table, correct }, row) {
+export function labelLines({ table, correct }, row) {
   const [label, prediction] = [table.get("label"), table.get("prediction")];
   if (label && prediction && correct?.codes[row] === 1)
-    return `${valueText(label, row)} → ${valueText(prediction, row)}`;
+    return [valueText(label, row), `→ ${valueText(prediction, row)}`];
   const known = label ?? prediction;
-  return known ? valueText(known, row) : `#${row}`;
+  return [known ? valueText(known, row) : `#${row}`];
 }
 
 /**
- * One row. The pointer or the keyboard on it finds it in the plot, and a click shows its neighbors.
+ * A row's thumbnail, or else the start of its text.
  * @param {Context} context
  * @param {number} row
- * @param {string} caption
  */
-export function tile(context, row, caption) {
-  const { host, thumbnails } = context;
-  const { table, correct } = context.scene();
-  const [label, text] = [table.get("label") ?? table.get("prediction"), table.get("text")];
+export function pictureOf({ thumbnails, scene }, row) {
+  const text = scene().table.get("text");
+  if (!thumbnails.atlas) return h("span", {}, text ? valueText(text, row).slice(0, 200) : `row ${row}`);
+  const canvas = thumbnails.canvas();
+  canvas.className = thumbnails.atlas.reduced ? "xv-picture-of" : "xv-picture-of xv-crisp";
+  thumbnails.paint(canvas, row);
+  return canvas;
+}
+
+/**
+ * One row. The pointer or the keyboard on it finds it in the plot, and a click opens it in the Item tab.
+ * @param {Context} context
+ * @param {number} row
+ * @param {string[]} lines Of its caption. A second one is another opinion than the first.
+ */
+export function tile(context, row, lines) {
+  const { host } = context;
+  const { table } = context.scene();
+  const label = table.get("label") ?? table.get("prediction");
   const color = label?.kind === "categories" ? cssOf(categoryColor(host.catalog.palette, label, label.codes[row])) : "";
-  const canvas = thumbnails.atlas && thumbnails.canvas();
-  if (canvas) thumbnails.paint(canvas, row);
   const show = () => {
     const { right, bottom } = element.getBoundingClientRect();
     context.hover(row, right - 10, bottom - 10);
@@ -41,10 +55,10 @@ export function tile(context, row, caption) {
   const element = h(
     "button",
     {
-      class: `xv-tile${correct?.codes[row] === 1 ? " xv-mistaken" : ""}`,
+      class: "xv-tile",
       style: color && `--xv-class: ${color}`,
       "data-row": row,
-      "aria-label": `Row ${row}: ${caption}`,
+      "aria-label": `Row ${row}: ${lines.join(" ")}`,
       onclick: () => {
         hide();
         host.set({ focus: row, panel: "neighbors" });
@@ -54,10 +68,37 @@ export function tile(context, row, caption) {
       onpointerleave: hide,
       onblur: hide,
     },
-    canvas ?? h("span", {}, text ? valueText(text, row).slice(0, 200) : `row ${row}`),
-    h("small", { class: "xv-clip" }, caption),
+    pictureOf(context, row),
+    ...lines.flatMap((line, i) => [i > 0 && " ", h("small", {}, ...breakable(line))]),
   );
   return element;
+}
+
+/**
+ * Fill `list` a page at a time.
+ * @param {HTMLElement} list
+ * @param {number} length
+ * @param {(place: number) => HTMLElement} item
+ * @param {number} perPage
+ * @param {string} [noun] What the buttons call a page.
+ * @returns The buttons that turn the pages, if there is more than one.
+ */
+export function paged(list, length, item, perPage, noun = "page") {
+  const where = h("span");
+  let start = 0;
+  const turn = (/** @type {number} */ by) => {
+    if (start + by >= 0 && start + by < length) start += by;
+    const end = Math.min(length, start + perPage);
+    fill(list, ...Array.from({ length: end - start }, (_, i) => item(start + i)));
+    list.scrollTop = 0;
+    where.textContent = `${count(start + 1)}–${count(end)} of ${count(length)}`;
+    back.ariaDisabled = String(start === 0);
+    forward.ariaDisabled = String(end === length);
+  };
+  const back = iconButton("back", `Previous ${noun}`, () => turn(-perPage));
+  const forward = iconButton("forward", `Next ${noun}`, () => turn(perPage));
+  turn(0);
+  return length > perPage && div("xv-pager xv-row", back, where, forward);
 }
 
 /**
@@ -66,21 +107,11 @@ export function tile(context, row, caption) {
  * @param {(place: number) => HTMLElement} item
  * @param {number} [perPage]
  */
-export function gallery({ thumbnails }, length, item, perPage = PAGE) {
-  const grid = div(`xv-gallery${thumbnails.atlas ? "" : " xv-lines"}`);
-  const where = h("span");
-  let start = 0;
-  const turn = (/** @type {number} */ by) => {
-    if (start + by >= 0 && start + by < length) start += by;
-    const end = Math.min(length, start + perPage);
-    fill(grid, ...Array.from({ length: end - start }, (_, i) => item(start + i)));
-    grid.scrollTop = 0;
-    where.textContent = `${count(start + 1)}–${count(end)} of ${count(length)}`;
-    back.ariaDisabled = String(start === 0);
-    forward.ariaDisabled = String(end === length);
-  };
-  const back = iconButton("back", "Previous page", () => turn(-perPage));
-  const forward = iconButton("forward", "Next page", () => turn(perPage));
-  turn(0);
-  return [grid, length > perPage && div("xv-pager xv-row", back, where, forward)];
+export function gallery({ thumbnails: { atlas }, scene }, length, item, perPage = PAGE) {
+  const grid = div(`xv-gallery${atlas ? "" : " xv-lines"}`);
+  const label = scene().table.get("label");
+  const letters = label?.kind === "categories" ? label.names.reduce((most, name) => Math.max(most, name.length), 0) : 0;
+  const wanted = Math.max(NARROWEST_TILE, (atlas?.width ?? 0) * 0.75, (letters + 2) * LETTER_WIDTH);
+  grid.style.setProperty("--xv-tile", `${Math.min(WIDEST_TILE, wanted)}px`);
+  return [grid, paged(grid, length, item, perPage)];
 }

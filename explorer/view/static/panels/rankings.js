@@ -1,74 +1,147 @@
-// The rows that deserve a look: doubtful labels, outliers and near duplicates.
+// The rows that deserve a look: doubtful labels, outliers and near duplicates. Each has a card and a list.
 
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
+import { textButton } from "../controls/icons.js";
 import { addressOf } from "../data/addresses.js";
-import { hint, link, missingResult } from "../elements.js";
-import { short, valueText } from "../format.js";
-import { gallery, labelText, tile } from "./gallery.js";
-import { addTab } from "./tabs.js";
+import { rowsWhere } from "../data/rows.js";
+import { hint, missingResult, scopeText } from "../elements.js";
+import { count, counted, sentence, short, valueText } from "../format.js";
+import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
+import { csvButton } from "./selection.js";
+import { addPanel } from "./tabs.js";
+
+/**
+ * @typedef {object} Ranking See kinds/score_panels.py.
+ * @property {Int32Array} rows
+ * @property {Float32Array} scores
+ * @property {string} note
+ * @property {Int32Array} [suggested]
+ * @property {number} [doubted] How many of the first rows have a label that another class beats.
+ * @property {Int32Array} [partners]
+ */
 
 /** @type {Record<string, [title: string, about: string]>} */
 const RANKINGS = {
-  suspects: ["Wrong labels", "The likeliest first, as label → suggestion. Faded ones are probably right."],
+  suspects: ["Suspects", "The likeliest wrong first, as label → suggestion. Faded ones are probably right."],
   outliers: ["Outliers", "The most isolated first, with the distance to their neighbors over the usual one."],
   duplicates: ["Duplicates", "The closest pairs first, with their distance over the usual one."],
 };
-const DOUBTFUL = 0.5;
 const PAIRS_A_PAGE = 12;
+const FIRST_ROWS = 100;
+const ON_A_CARD = 6;
 
 /**
+ * The part of a ranking that is in the scope. A pair needs both of its rows there.
+ * @param {Ranking} ranking
+ * @param {Scene["passing"]} passing
+ */
+function inScope({ rows, scores, partners, doubted }, passing) {
+  const within = (/** @type {number} */ i) => (passing ? passing[rows[i]] + passing[(partners ?? rows)[i]] : 2);
+  const places = rowsWhere(rows.length, (i) => within(i) === 2);
+  const split = partners ? rowsWhere(rows.length, (i) => within(i) === 1).length : 0;
+  const first =
+    doubted === undefined ? places.slice(0, FIRST_ROWS / (partners ? 2 : 1)) : places.filter((i) => i < doubted);
+  const rowsAt = (/** @type {Uint32Array} */ some) =>
+    [...some].flatMap((i) => (partners ? [partners[i], rows[i]] : rows[i]));
+  const top = short(Number(scores[places[0]]?.toFixed(partners ? 2 : 1)));
+  let summary = `The most isolated row is ${top} times as far from its neighbors as is usual.`;
+  if (partners) summary = `The closest pair is ${top} of the usual distance apart.`;
+  if (doubted !== undefined) summary = `${count(first.length)} of ${counted(places.length, "label")} may be wrong.`;
+  if (!places.length) summary = "None among these rows.";
+  return { places, split, summary, rowsAt, chosen: [...new Set(rowsAt(first))] };
+}
+
+/**
+ * A part that is drawn again whenever the ranking of the layer on screen or the scope changes.
  * @param {Context} context
+ * @param {string} kind
+ * @param {(scene: Scene, ranking: Ranking | null, address: Address) => Parameters<typeof fill>[1][]} draw
  * @returns {Part}
  */
-function rankingsPanel(context) {
-  const { host } = context;
-  const kinds = Object.keys(RANKINGS).filter((kind) => host.catalog.applies[kind]);
-  const switches = kinds.map((kind) => h("button", { onclick: () => host.set({ panel: kind }) }, RANKINGS[kind][0]));
-  const body = div("xv-below xv-column");
-  const differs = changes();
+function following({ host }, kind, draw) {
+  const [element, differs] = [h("div"), changes()];
   return {
-    element: h("div", {}, div("xv-switch", ...switches), body),
+    element,
     update(scene) {
-      const { panel: kind, layer, settings } = scene.state;
+      const { layer, checkpoint, settings } = scene.state;
       const address = addressOf(host.catalog, kind, scene.panes[0].requested);
-      const result = host.results.get(address);
-      if (!differs(kind, layer, result, host.results.failure(address), scene.table, settings.pool)) return;
-      for (const [i, button] of switches.entries()) button.ariaPressed = String(kinds[i] === kind);
-      if (!result) return fill(body, missingResult(host, address, kind));
-      const { rows, scores, suggested, partners, note } = result;
-      const label = scene.table.get("label");
-
-      /** @param {number} i */
-      function item(i) {
-        if (partners) {
-          const pair = [partners[i], rows[i]].map((row) => tile(context, row, labelText(scene, row)));
-          return div("xv-pair", pair[0], h("small", {}, scores[i].toFixed(2)), pair[1]);
-        }
-        if (!suggested || label?.kind !== "categories")
-          return tile(context, rows[i], `${short(Number(scores[i].toFixed(1)))}×`);
-        const other = suggested[i] === label.codes[rows[i]] ? "" : ` → ${label.names[suggested[i]]}`;
-        const element = tile(context, rows[i], `${valueText(label, rows[i])}${other}`);
-        element.classList.remove("xv-mistaken");
-        element.classList.toggle("xv-faded", scores[i] <= DOUBTFUL);
-        return element;
-      }
-
-      /** @type {number[]} */
-      const ranked = Array.from(rows);
-      const top = partners ? ranked.slice(0, 50).flatMap((row, i) => [partners[i], row]) : ranked.slice(0, 100);
-      const chosen = [...new Set(suggested ? ranked.filter((_, i) => scores[i] > DOUBTFUL) : top)];
-      const select = () => host.set({ selection: chosen, focus: null });
-      const action = chosen.length > 0 && link(`Select the first ${chosen.length}`, select);
-      const pooled = settings.pool ? `, pooled by ${host.catalog.pool}` : "";
-      const about = hint(`In ${layer}${pooled}. ${RANKINGS[kind][1]} ${note} `, action);
-      fill(body, about, ...(rows.length ? gallery(context, rows.length, item, partners && PAIRS_A_PAGE) : []));
+      const [result, failure] = [host.results.get(address), host.results.failure(address)];
+      const pictures = host.results.all("thumbnails").length;
+      if (differs(layer, checkpoint, settings.pool, result, failure, scene.table, scene.passing, pictures))
+        fill(element, ...draw(scene, result, address));
     },
   };
 }
 
-addTab({
-  position: 4,
-  panels: { suspects: "Suspects", outliers: "Outliers", duplicates: "Duplicates" },
-  build: rankingsPanel,
-});
+/**
+ * @param {Context} context
+ * @param {string} kind
+ */
+function rankingCard(context, kind) {
+  const { host } = context;
+  return following(context, kind, (scene, ranking, address) => {
+    const heading = h("h3", {}, RANKINGS[kind][0], h("small", { class: "xv-clip" }, ` in ${address.layer}`));
+    if (!ranking) {
+      const waiting = host.live ? `Finding ${kind}…` : `This file does not hold ${kind} here.`;
+      return [heading, hint(sentence(host.results.failure(address) ?? waiting))];
+    }
+    const { summary, chosen, places, rowsAt } = inScope(ranking, scene.passing);
+    const rows = ranking.partners ? rowsAt(places.slice(0, ON_A_CARD / 2)) : chosen.slice(0, ON_A_CARD);
+    const pictures = rows.slice(0, host.catalog.atlas ? ON_A_CARD : 2).map((row) => pictureOf(context, row));
+    return [heading, h("p", {}, summary), div(`xv-samples${ranking.partners ? " xv-in-pairs" : ""}`, ...pictures)];
+  });
+}
+
+/**
+ * @param {Context} context
+ * @param {string} kind
+ */
+function rankingPanel(context, kind) {
+  const { host } = context;
+  const [title, about] = RANKINGS[kind];
+  return following(context, kind, (scene, ranking, address) => {
+    if (!ranking) return [h("h3", {}, title), missingResult(host, address, kind)];
+    const { rows, scores, suggested, doubted = 0, partners, note } = ranking;
+    const { places, split, summary, chosen } = inScope(ranking, scene.passing);
+    const label = scene.table.get("label");
+
+    /** @param {number} place */
+    function item(place) {
+      const i = places[place];
+      if (partners) {
+        const pair = [partners[i], rows[i]].map((row) => tile(context, row, labelLines(scene, row)));
+        return div("xv-pair", pair[0], h("small", {}, scores[i].toFixed(2)), pair[1]);
+      }
+      if (!suggested || label?.kind !== "categories")
+        return tile(context, rows[i], [`${short(Number(scores[i].toFixed(1)))}×`]);
+      const other = suggested[i] === label.codes[rows[i]] ? [] : [`→ ${label.names[suggested[i]]}`];
+      const element = tile(context, rows[i], [valueText(label, rows[i]), ...other]);
+      element.classList.toggle("xv-faded", i >= doubted);
+      return element;
+    }
+
+    const onclick = () => host.set({ selection: chosen, focus: null });
+    const actions = div(
+      "xv-buttons",
+      textButton(`Select the first ${count(chosen.length)}`, { onclick }),
+      Boolean(suggested) && csvButton(context, kind, chosen),
+    );
+    const pooled = scene.state.settings.pool ? `, pooled by ${host.catalog.pool}` : "";
+    const among = scene.passing ? `, among the rows ${scopeText(scene)}` : "";
+    const cut = split ? ` Left out: ${counted(split, "pair")} with only one row among them.` : "";
+    return [
+      h("h3", {}, title, (suggested || !places.length) && h("span", {}, `: ${summary}`)),
+      hint(`In ${address.layer}${pooled}${among}. ${about}${cut} ${note}`),
+      chosen.length > 0 && actions,
+      ...(places.length ? gallery(context, places.length, item, partners && PAIRS_A_PAGE) : []),
+    ];
+  });
+}
+
+for (const [i, [name, [title]]] of Object.entries(RANKINGS).entries()) {
+  const [build, card] = [rankingPanel, rankingCard].map(
+    (make) => (/** @type {Context} */ context) => make(context, name),
+  );
+  addPanel({ tab: "Findings", name, title, position: 10 + i, build, card });
+}

@@ -3,38 +3,41 @@
 import { div, download, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
+import { addressOf } from "../data/addresses.js";
 import { csvOf } from "../data/csv.js";
 import { categoryColor, cssOf, tally } from "../data/paint.js";
 import { rowsToWire } from "../data/rows.js";
 import { clearSelection, nameOfRows, selectWhere } from "../data/selecting.js";
-import { clipped, hint, swatch } from "../elements.js";
+import { clipped, hint, link, scopeText, swatch } from "../elements.js";
 import { count, counted, fileName, percent } from "../format.js";
-import { gallery, labelText, tile } from "./gallery.js";
-import { addTab } from "./tabs.js";
+import { gallery, labelLines, tile } from "./gallery.js";
+import { addPanel } from "./tabs.js";
 
-const NAMED_CLASSES = 8;
+const [NAMED_CLASSES, NAMED_LETTERS] = [8, 100];
+const LINE_TO_TYPE = "session.last_view.selected";
 
 /** @param {Scene} scene */
-function headline({ state: { selection }, correct }) {
-  const found = correct ? tally(correct, selection) : [];
+function headline({ selected, correct }) {
+  const found = correct ? tally(correct, selected) : [];
   const [right, wrong] = [0, 1].map((wanted) => found.find(({ code }) => code === wanted)?.rows ?? 0);
   const accuracy = right + wrong > 0 && h("span", {}, `, ${percent(right / (right + wrong))} right`);
-  return h("h3", {}, `${count(selection.length)} selected`, accuracy);
+  return h("h3", {}, `${count(selected.length)} selected`, accuracy);
 }
 
 /**
  * @param {Context} context
  * @param {Scene} scene
  */
-function classCounts({ host }, { table, state }) {
+function classCounts({ host }, { table, selected }) {
   const column = table.get("label") ?? table.get("prediction");
   if (column?.kind !== "categories") return [];
-  const found = tally(column, state.selection).sort((a, b) => b.rows - a.rows);
+  const found = tally(column, selected).sort((a, b) => b.rows - a.rows);
   const colorOf = (/** @type {number} */ code) => categoryColor(host.catalog.palette, column, code);
   const shares = found.slice(0, 50).map(({ code, rows }) => {
-    return h("i", { style: `background: ${cssOf(colorOf(code))}; width: ${(100 * rows) / state.selection.length}%` });
+    return h("i", { style: `background: ${cssOf(colorOf(code))}; width: ${(100 * rows) / selected.length}%` });
   });
-  const named = found.slice(0, NAMED_CLASSES).map(({ code, rows }) => {
+  /** @param {(typeof found)[number]} each */
+  const entry = ({ code, rows }) => {
     return h(
       "li",
       { class: "xv-row" },
@@ -43,11 +46,22 @@ function classCounts({ host }, { table, state }) {
       " ",
       h("small", {}, `×${count(rows)}`),
     );
-  });
-  const rest =
-    found.length > NAMED_CLASSES &&
-    h("li", { class: "xv-row" }, h("small", {}, `+${count(found.length - NAMED_CLASSES)} more`));
-  return [div("xv-shares", ...shares), h("ul", { class: "xv-counts", "aria-label": "Classes" }, ...named, rest)];
+  };
+  const list = h("ul", { class: "xv-counts", "aria-label": "Classes" });
+  /** @param {number} most */
+  function show(most) {
+    const more =
+      found.length > most &&
+      h(
+        "li",
+        {},
+        link(`+${count(found.length - most)} more`, () => show(most + 200)),
+      );
+    fill(list, ...found.slice(0, most).map(entry), more);
+  }
+  const longest = Math.max(1, ...found.slice(0, NAMED_CLASSES).map(({ code }) => column.names[code]?.length ?? 0));
+  show(Math.min(NAMED_CLASSES, Math.ceil(NAMED_LETTERS / longest)));
+  return [div("xv-shares", ...shares), list];
 }
 
 /**
@@ -55,8 +69,39 @@ function classCounts({ host }, { table, state }) {
  * @param {Scene} scene
  */
 export function selectedRows(context, scene) {
-  const { selection } = scene.state;
-  return gallery(context, selection.length, (i) => tile(context, selection[i], labelText(scene, selection[i])));
+  const { selected } = scene;
+  return gallery(context, selected.length, (i) => tile(context, selected[i], labelLines(scene, selected[i])));
+}
+
+/**
+ * The file has the rows' suggested labels too, once the suspects of the layer on screen are known.
+ * @param {Context} context
+ * @param {string} name
+ * @param {State["selection"]} rows
+ */
+export function csvButton({ host: { catalog, results }, scene }, name, rows) {
+  function onclick() {
+    const [{ picture, requested }] = scene().panes;
+    const suspects = results.get(addressOf(catalog, "suspects", picture?.address ?? requested));
+    download(fileName(`${catalog.title}-${name}`, "csv"), csvOf(scene(), rows, suspects));
+  }
+  return textButton("CSV", { icon: "download", title: `Download these ${counted(rows.length, "row")}`, onclick });
+}
+
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ */
+function outsideNote({ host }, scene) {
+  const outside = scene.state.selection.length - scene.selected.length;
+  const text = `Left out here: ${counted(outside, "selected row")} not ${scopeText(scene)}. `;
+  return (
+    outside > 0 &&
+    hint(
+      text,
+      link("Deselect them", () => host.set({ selection: scene.selected })),
+    )
+  );
 }
 
 /**
@@ -68,12 +113,9 @@ function selectionPanel(context) {
   const element = h("div");
   const differs = changes();
 
-  function save() {
-    download(fileName(`${host.catalog.title}-selection`, "csv"), csvOf(context.scene(), host.state.selection));
-  }
   function project() {
-    const { selection } = host.state;
-    host.set({ subset: { name: nameOfRows(selection), rows: rowsToWire(selection) }, selection: [], focus: null });
+    const { selected } = context.scene();
+    host.set({ subset: { name: nameOfRows(selected), rows: rowsToWire(selected) }, selection: [], focus: null });
   }
   const unproject = () => host.set({ subset: null });
 
@@ -81,14 +123,15 @@ function selectionPanel(context) {
     element,
     update(scene) {
       const { selection, subset } = scene.state;
+      const { selected } = scene;
       const filtered = !selection.length && scene.passing ? scene.passingCount : 0;
-      if (!differs(selection, subset, scene.table, filtered, host.results.all("thumbnails").length)) return;
+      if (!differs(selected, subset, scene.table, filtered, host.results.all("thumbnails").length)) return;
       const back = subset && textButton("Back to all rows", { title: "Project every row again", onclick: unproject });
       if (!selection.length) {
         const onclick = () => selectWhere(context, () => true);
         const tips = {
           Drag: "around points to select them. Shift adds.",
-          Click: "a point for its nearest neighbors.",
+          Click: "a point to see it large, with its neighbors.",
           Scroll: host.catalog.atlas
             ? "to zoom in until points become pictures."
             : "to zoom, and drag with Alt to pan.",
@@ -98,17 +141,27 @@ function selectionPanel(context) {
         const list = Object.entries(tips).map(([how, what]) => hint(h("b", {}, how), h("span", {}, what)));
         return fill(element, div("xv-buttons", ...actions), div("xv-tips", ...list));
       }
-      const alone = host.live && selection.length > 1;
+      const alone = host.live && selected.length > 1;
       const actions = div(
         "xv-buttons",
-        textButton("CSV", { icon: "download", title: "Download the selected rows", onclick: save }),
+        selected.length > 0 && csvButton(context, "selection", selected),
         alone && textButton("Project alone", { title: "Project the selected rows on their own", onclick: project }),
         back,
         textButton("Clear", { title: "Select nothing (Escape)", onclick: () => clearSelection(context) }),
       );
-      fill(element, headline(scene), ...classCounts(context, scene), actions, ...selectedRows(context, scene));
+      const line = host.live && hint("In Python: ", h("code", {}, LINE_TO_TYPE));
+      const rows = selected.length ? selectedRows(context, scene) : [];
+      fill(
+        element,
+        headline(scene),
+        outsideNote(context, scene),
+        ...classCounts(context, scene),
+        actions,
+        line,
+        ...rows,
+      );
     },
   };
 }
 
-addTab({ position: 1, panels: { selection: "Selection" }, build: selectionPanel });
+addPanel({ tab: "Selection", name: "selection", title: "Selection", position: 0, build: selectionPanel });

@@ -4,7 +4,7 @@ import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { hint, missingResult } from "../elements.js";
 import { heatmap } from "./heatmap.js";
-import { addTab } from "./tabs.js";
+import { addPanel } from "./tabs.js";
 
 const WRITTEN = 8;
 
@@ -22,10 +22,10 @@ function similarityPanel(context) {
   const key = div("xv-key xv-row", "0 unrelated", h("i", { style: gradient }), "1 the same");
   return {
     element: h("div", {}, map.element, notes),
-    update({ state, theme }) {
+    update({ state, theme, passing }) {
       const address = { kind: "similarity", checkpoint: state.checkpoint };
       const result = host.results.get(address);
-      if (!differs(result, host.results.failure(address), theme)) return;
+      if (!differs(result, host.results.failure(address), theme, !passing)) return;
       map.element.hidden = !result;
       if (!result) return fill(notes, missingResult(host, address, "the layers’ similarity"));
       /** @type {{ layers: string[], values: Float32Array, note: string }} */
@@ -44,14 +44,16 @@ function similarityPanel(context) {
         choose: (y, x) => host.set({ layer: layers[y], compare: x === y ? null : [layers[x], host.state.method] }),
       };
       map.show(cells, theme);
-      fill(notes, key, note && hint(note));
+      fill(notes, key, note && hint(note), passing && hint("Neither the filter nor Project alone changes this map."));
     },
   };
 }
 
-addTab({
-  position: 5,
-  panels: { similarity: "Similarity" },
+addPanel({
+  tab: "Model",
+  name: "similarity",
+  title: "Similarity",
+  position: 2,
   build: similarityPanel,
   applies: ({ layers, live }) => layers.filter((layer) => layer.main || !live).length > 1,
 });

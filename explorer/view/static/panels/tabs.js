@@ -1,24 +1,41 @@
-// The tabs beside the plot. A panel that does not apply has no tab.
+// The four tabs beside the plot, and the panels that each holds. A tab without a panel that applies is left out.
 
-import { div, h } from "../../../web/static/dom.js";
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { icon } from "../controls/icons.js";
 
 /**
- * @typedef {object} Tab
- * @property {number} position Tabs are sorted by it.
- * @property {Record<string, string>} panels The titles of its panels, by name. It opens at the first that applies.
+ * @typedef {object} Panel
+ * @property {"Findings" | "Selection" | "Item" | "Model"} tab
+ * @property {string} name Its value of `state.panel`, and its name in `catalog.applies`.
+ * @property {string} title
+ * @property {number} position Its place within the tab.
  * @property {(context: Context) => Part} build
- * @property {(host: Host) => boolean} [applies] A condition besides those of `catalog.applies`.
+ * @property {(host: Host) => boolean} [applies] A condition besides that of `catalog.applies`.
+ * @property {(context: Context) => Part} [card] What stands for it in the list of findings, and opens it.
  */
 
-/** @type {Tab[]} */
-const TABS = [];
+const TABS = /** @type {const} */ (["Findings", "Selection", "Item", "Model"]);
+/** @type {Panel[]} */
+const PANELS = [];
 
 /**
- * Every file in this folder is loaded before the view is built, so a panel's file adds its own tab.
- * @param {Tab} tab
+ * Every file in this folder is loaded before the view is built, so a panel's file adds it.
+ * @param {Panel} panel
  */
-export function addTab(tab) {
-  TABS.push(tab);
+export function addPanel(panel) {
+  PANELS.push(panel);
+}
+
+/**
+ * Those of a tab's panels that apply, in order.
+ * @param {Host} host
+ * @param {Panel["tab"]} tab
+ */
+export function panelsOf(host, tab) {
+  return PANELS.filter(
+    (panel) => panel.tab === tab && host.catalog.applies[panel.name] !== false && panel.applies?.(host) !== false,
+  ).sort((a, b) => a.position - b.position);
 }
 
 /**
@@ -27,33 +44,67 @@ export function addTab(tab) {
  */
 export function sideTabs(context) {
   const { host } = context;
-  const panels = TABS.toSorted((a, b) => a.position - b.position).flatMap(({ panels: titles, build, applies }) => {
-    const [name, title] = Object.entries(titles).find(([each]) => host.catalog.applies[each] !== false) ?? [];
-    if (!name || applies?.(host) === false) return [];
-    const part = build(context);
-    Object.assign(part.element, { className: "xv-panel xv-column", role: "tabpanel", ariaLabel: title });
-    return { titles, part, tab: h("button", { role: "tab", onclick: () => host.set({ panel: name }) }, title) };
+  const go = (/** @type {Panel} */ { name }) => host.set({ panel: name });
+  const tabs = TABS.flatMap((title) => {
+    const panels = panelsOf(host, title).map((panel) => {
+      const part = panel.build(context);
+      Object.assign(part.element, { className: "xv-panel xv-column", role: "tabpanel", ariaLabel: panel.title });
+      return { ...panel, part };
+    });
+    // A tab comes back as it was left. A second click on Findings leads from a list to the cards.
+    const onclick = () => go(open.card && open === tab.last ? panels[0] : tab.last);
+    const tab = { title, panels, last: panels[0], button: h("button", { role: "tab", onclick }, title) };
+    return panels.length ? [tab] : [];
   });
+  const all = tabs.flatMap(({ panels }) => panels);
+  const usual = all.find(({ name }) => name === "selection") ?? all[0];
+  /** @type {Panel & { part: Part }} */
+  let open = usual;
 
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!step) return;
     event.preventDefault();
-    const next = panels.at((panels.findIndex(({ tab }) => tab === event.target) + step) % panels.length);
-    next?.tab.focus();
-    next?.tab.click();
+    const next = tabs.at((tabs.findIndex(({ button }) => button === event.target) + step) % tabs.length);
+    next?.button.focus();
+    next?.button.click();
   }
 
-  const tabs = h("div", { class: "xv-tabs", role: "tablist", onkeydown }, ...panels.map(({ tab }) => tab));
+  /**
+   * The way to the tab's other panels.
+   * @param {Panel[]} panels
+   */
+  function waysOn(panels) {
+    if (open.card) {
+      return h("button", { class: "xv-link xv-row", onclick: () => go(panels[0]) }, icon("back"), "All findings");
+    }
+    if (open.tab === "Findings" || panels.length < 2) return null;
+    const buttons = panels.map((panel) =>
+      h("button", { "aria-pressed": String(panel === open), onclick: () => go(panel) }, panel.title),
+    );
+    return div("xv-switch", ...buttons);
+  }
+
+  const list = h("div", { class: "xv-tabs", role: "tablist", onkeydown }, ...tabs.map(({ button }) => button));
+  const [ways, differs] = [div("xv-ways"), changes()];
   return {
-    element: div("xv-side xv-column", tabs, ...panels.map(({ part }) => part.element)),
+    element: div("xv-side xv-column", list, ways, ...all.map(({ part }) => part.element)),
     update(scene) {
-      const { panel } = scene.state;
-      const open = panels.find(({ titles }) => panel in titles) ?? panels[0];
-      for (const each of panels) {
-        Object.assign(each.tab, { ariaSelected: String(each === open), tabIndex: each === open ? 0 : -1 });
-        each.part.element.hidden = each !== open;
+      open = all.find(({ name }) => name === scene.state.panel) ?? usual;
+      if (differs(open)) {
+        const focused = [ways, ...all.map(({ part }) => part.element)].some((each) => each.matches(":focus-within"));
+        for (const { part } of all) part.element.hidden = part !== open.part;
+        for (const tab of tabs) {
+          const chosen = tab.title === open.tab;
+          Object.assign(tab.button, { ariaSelected: String(chosen), tabIndex: chosen ? 0 : -1 });
+          if (!chosen) continue;
+          tab.last = open;
+          fill(ways, waysOn(tab.panels));
+          // The button that had the focus is gone, and the keys must stay in the view.
+          const next = ways.querySelector("[aria-pressed=true], .xv-link") ?? tab.button;
+          if (focused && next instanceof HTMLElement) next.focus({ preventScroll: true });
+        }
       }
       open.part.update(scene);
     },

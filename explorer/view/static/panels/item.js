@@ -1,0 +1,116 @@
+// The clicked row: large, with its values and the rows nearest to it in the layer's full space.
+
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { textButton } from "../controls/icons.js";
+import { neighborsAddress } from "../data/addresses.js";
+import { breakable, hint, missingResult, scopeText } from "../elements.js";
+import { columnTitle, counted, percent, valueText } from "../format.js";
+import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
+import { largePicture, largePictureOf } from "./large_picture.js";
+import { addPanel } from "./tabs.js";
+
+const LEADING = ["label", "prediction", "confidence", "loss"];
+
+/**
+ * @param {Catalog} catalog
+ * @param {Scene} scene
+ * @param {number} row
+ * @param {[string, Column][]} columns
+ */
+function values(catalog, scene, row, columns) {
+  const lines = columns.flatMap(([name, column]) => {
+    const own = !catalog.metadata.includes(name);
+    const share = own && name === "confidence" && column.kind === "numbers" ? column.values[row] : NaN;
+    const text = Number.isNaN(share) ? valueText(column, row) : percent(share, 1);
+    const wrong = own && name === "prediction" && scene.correct?.codes[row] === 1;
+    const value = h("dd", {}, ...breakable(text), wrong && h("b", { class: "xv-wrong" }, " wrong"));
+    return [h("dt", {}, columnTitle(catalog, name)), " ", value, " "];
+  });
+  return lines.length > 0 && h("dl", { class: "xv-values" }, ...lines);
+}
+
+/**
+ * @param {Context} context
+ * @param {Scene} scene
+ * @param {number} row
+ * @param {Picture} picture
+ */
+function neighborList(context, scene, row, picture) {
+  const { host } = context;
+  const { neighbors, neighborsOutside, table } = scene;
+  const address = neighborsAddress(scene.state, picture.address);
+  const heading = h("h4", {}, "Neighbors");
+  if (!neighbors) return [heading, missingResult(host, address, "neighbors")];
+  const all = neighbors.length + neighborsOutside;
+  const scoped = neighborsOutside ? ` Of the ${all} nearest, ${neighborsOutside} are not ${scopeText(scene)}.` : "";
+  if (!neighbors.length) return [heading, hint(`This row has no neighbors here.${scoped}`)];
+  const label = table.get("label");
+  const alike =
+    label?.kind === "categories" && label.codes[row] >= 0
+      ? ` ${neighbors.filter((other) => label.codes[other] === label.codes[row]).length} of ${neighbors.length} share its label.`
+      : "";
+  const where = `${counted(picture.layout.features, "feature")} of ${address.layer}`;
+  const select = () => host.set({ selection: [row, ...neighbors], focus: null, panel: "selection" });
+  return [
+    div("xv-heading xv-row", heading, textButton("Select these", { onclick: select })),
+    hint(`Nearest first, by ${address.metric} distance in the ${where}.${scoped}${alike}`),
+    ...gallery(context, neighbors.length, (i) => tile(context, neighbors[i], labelLines(scene, neighbors[i]))),
+  ];
+}
+
+/**
+ * @param {Context} context
+ * @returns {Part}
+ */
+function itemPanel(context) {
+  const { host } = context;
+  const { catalog } = host;
+  const [large, rest] = [div("xv-item xv-column"), div("xv-item xv-column")];
+  const element = h("div", {}, large, rest);
+  const [rowDiffers, largeDiffers, restDiffers] = [changes(), changes(), changes()];
+  return {
+    element,
+    update(scene) {
+      const { neighbors, columns, table, passing, items } = scene;
+      const [{ focus: row }, { picture }] = [scene.state, scene.panes[0]];
+      const found = row === null ? null : largePictureOf(host, row);
+      const thumbnails = host.results.all("thumbnails").length;
+      const [text, paths] = [table.get("text"), catalog.metadata.includes("path") ? null : table.get("path")];
+      if (rowDiffers(row)) element.scrollTop = 0;
+
+      if (largeDiffers(row, found, thumbnails, text, paths)) {
+        if (row === null) fill(large, hint("Click a point or a tile to see that row, with its values and neighbors."));
+        else {
+          const path = (typeof found === "object" && found?.path) || (paths && valueText(paths, row));
+          fill(
+            large,
+            h("h3", {}, `Row ${row}`, items && h("span", {}, ` · item ${items[row]}`)),
+            ...largePicture(context, row, found),
+            path && h("code", { "aria-label": "Path" }, path),
+            text && h("blockquote", {}, valueText(text, row)),
+          );
+        }
+      }
+
+      const failure = picture && host.results.failure(neighborsAddress(scene.state, picture.address));
+      if (!restDiffers(row, neighbors, columns, passing, picture?.address.layer, failure, thumbnails)) return;
+      if (row === null) return fill(rest);
+      const listed = [...columns].filter(([, column]) => ![text, paths, scene.correct].includes(column));
+      const [first, others] = [true, false].map((wanted) =>
+        listed.filter(([name]) => LEADING.includes(name) === wanted),
+      );
+      const small = catalog.atlas && pictureOf(context, row);
+      if (small) small.title = "The thumbnail that was captured";
+      fill(
+        rest,
+        passing?.[row] === 0 && hint(`This row is not ${scopeText(scene)}.`),
+        div("xv-subject xv-row", small, values(catalog, scene, row, first)),
+        ...(picture ? neighborList(context, scene, row, picture) : []),
+        values(catalog, scene, row, others),
+      );
+    },
+  };
+}
+
+addPanel({ tab: "Item", name: "neighbors", title: "Item", position: 0, build: itemPanel });

@@ -1,4 +1,4 @@
-"""How much of each point's true neighborhood a picture keeps."""
+"""How far a picture can be believed: the neighbors that it keeps of each point, and its trustworthiness."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,13 +6,15 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
 from explorer.projection import METRICS, Settings
-from explorer.projection.rows import Floats, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks
 from explorer.scores.distances import between
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer
 from explorer.store import Arrays
 
 NEIGHBORS = 15
+EXACT_ROWS = 1000
+"""Past this many rows, trustworthiness is estimated from a seeded sample of this many."""
 
 
 def neighborhood_size(rows: int) -> int:
@@ -46,6 +48,46 @@ def trust(
         kept[row, place] = between(points, rows[row], shown[row, place], metric) / (1 + 1e-6) <= reach[row]
         shares[rows] = kept.mean(axis=1)
     return shares
+
+
+def trustworthiness(points: Floats, coordinates: Floats, metric: str = "euclidean") -> float:
+    """Venna and Kaski's figure for the rows that are drawn, as scikit-learn defines it. NaN for fewer than three.
+
+    It falls with the rank, in the layer, of each point's nearest in the picture. Tied rows share the best rank.
+    """
+    from scipy.spatial import KDTree
+
+    drawn = np.flatnonzero(np.isfinite(coordinates).all(axis=1))
+    count, k = len(drawn), neighborhood_size(len(drawn))
+    if count < 3:
+        return np.nan
+    sample = np.sort(np.random.default_rng(0).choice(count, min(count, EXACT_ROWS), replace=False))
+    rows, picture = drawn[sample], _jittered(coordinates[drawn])
+    # The neighbors are those of the whole picture. Only their ranks are scaled up from the sample.
+    shown = drawn[KDTree(picture).query(picture[sample], k + 1)[1][:, 1:]]
+    reaches = between(points, np.repeat(rows, k), shown.ravel(), metric).reshape(-1, k)
+    distances = _upper_distances(points, rows, metric)
+    np.fill_diagonal(distances, np.inf)
+    distances.sort(axis=1)
+    nearer = np.array([np.searchsorted(own, reach) for own, reach in zip(distances, reaches, strict=True)])
+    ranks = 1 + nearer * (count - 1) / (len(rows) - 1)
+    return float(1 - 2 * np.maximum(ranks - k, 0).mean() / (2 * count - 3 * k - 1))
+
+
+def _upper_distances(points: Floats, rows: RowNumbers, metric: str) -> NDArray[np.float64]:
+    """The distances among these rows, raised by their rounding error, so that no tie counts as nearer."""
+    products = np.zeros((len(rows), len(rows)))
+    for features in row_blocks(points.shape[1], len(rows), 2**21):
+        block = points[rows, features].astype(np.float64)
+        if metric != "cosine":
+            block -= np.median(block[:15], axis=0)
+        products += block @ block.T
+    squares = products.diagonal()
+    if metric != "cosine":
+        return np.sqrt((1 + 1e-11) * (squares[:, None] + squares) - 2 * products)
+    blank = squares == 0
+    lengths = np.sqrt(squares) + blank
+    return 1 + 1e-11 - products / np.outer(lengths, lengths) - np.outer(blank, blank)
 
 
 def _jittered(coordinates: NDArray[np.float32]) -> NDArray[np.float64]:

@@ -102,7 +102,9 @@ def _mistakes(samples: Samples) -> NDArray[np.int32]:
 
 
 def _from_series(series: pd.Series[Any], *, continuous: bool = False) -> Column:
-    series = series.infer_objects()
+    # Left to pandas, whole numbers with a gap among them would become floats, which round a long id.
+    if series.dtype != object or not any(map(_is_long_id, series)):
+        series = series.infer_objects()
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.cat.remove_unused_categories()
         return _categories(series.cat.codes.to_numpy(), series.cat.categories)
@@ -121,6 +123,10 @@ def _from_series(series: pd.Series[Any], *, continuous: bool = False) -> Column:
     return _categories(*pd.factorize(series, sort=True))
 
 
+def _is_long_id(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and abs(int(value)) >= _EXACT_WHOLE
+
+
 def _categories(codes: NDArray[Any], values: pd.Index[Any] | NDArray[Any]) -> Categories:
     return Categories([_text(value) for value in values], codes.astype(np.int32), palette.category_colors(len(values)))
 
@@ -128,4 +134,6 @@ def _categories(codes: NDArray[Any], values: pd.Index[Any] | NDArray[Any]) -> Ca
 def _text(value: Any) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(f'{part:.6g}' if isinstance(part, float) else str(part) for part in value)})"
-    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**64:
+        return str(int(value))
+    return str(value).removesuffix(".0") if isinstance(value, np.floating) else str(value)

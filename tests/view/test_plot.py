@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from sklearn.manifold import trustworthiness
 
 from explorer.view import palette
 from tests.view.digits import FORMULA, HOSTILE, NAMES, ROWS
@@ -142,7 +143,14 @@ def test_each_color_paints_a_point_by_its_own_value(screen, session, spots):
         steps = (values - low) / (high - low) * 8
         known = [row for row in rows if not np.isnan(steps[row])]
         assert np.mean([abs(nearest(palette.RAMP, row) - steps[row]) <= 1 for row in known]) > 0.8, color
-    expect(screen.status).to_contain_text(f"trust {trust.mean():.0%}")
+    standard = trustworthiness(session.activations("second"), session.project("second", "pca"), n_neighbors=15)
+    expect(screen.status).to_contain_text(f"trustworthiness {standard:.2f} · neighbors kept {trust.mean():.0%}")
+    screen.pick("Color", "trust")
+    expect(screen.legend.get_by_role("heading")).to_have_text("neighbors kept")
+    assert screen.hover(spots[rows[0]]) == rows[0]
+    expect(screen.card).to_contain_text(f"neighbors kept {trust[rows[0]]:.0%}")
+    screen.control("Filter").fill("label:8")
+    expect(screen.status).to_contain_text(f"(all rows) · neighbors kept {trust[samples.label == 8].mean():.0%}")
 
 
 def test_filters_keep_what_pandas_keeps(screen, session):
@@ -185,6 +193,44 @@ def test_the_legend_filters_and_filtered_rows_cannot_be_hit(screen, session, spo
     screen.control("At least").fill("50")
     expect(screen.control("Filter")).to_have_value("ink:1.5..")
     expect(screen.status).to_contain_text(f"· {(samples.ink >= 1.5).sum()} pass")
+
+
+def listed(screen):
+    pairs = "all => all.map(each => [each.dataset.name, +each.querySelector('small').textContent])"
+    return dict(screen.legend.get_by_role("listitem").evaluate_all(pairs))
+
+
+def test_the_legend_counts_the_rows_in_scope_and_keeps_what_its_funnel_hides(screen, session):
+    rows = session.samples.query("ink < 1 and label != 0")
+    counts = rows.label_name.value_counts().to_dict()
+    screen.control("Filter").fill("ink<1 -label:zero")
+    assert listed(screen) == counts
+    screen.press("Show only two")
+    assert listed(screen) == dict.fromkeys(counts, 0) | {"two": counts["two"]}
+    expect(screen.control("Show only two")).to_be_focused()
+    screen.press("Show only six")
+    assert listed(screen) == dict.fromkeys(counts, 0) | {"two": counts["two"], "six": counts["six"]}
+
+    screen.control("Filter").fill("row<95")
+    screen.pick("Color", "ink")
+    ink = session.samples.ink[:95]
+    bars = screen.legend.locator(".xv-histogram i").evaluate_all("all => all.map(each => parseInt(each.title))")
+    assert bars == np.histogram(ink.dropna(), 20, (0.01, 2.99))[0].tolist()
+    assert listed(screen) == {"missing": ink.isna().sum()}
+
+
+def test_rows_projected_alone_are_all_that_the_legend_and_the_status_line_count(open_file, session, tmp_path):
+    rows = session.samples.query("label in (3, 5, 8) and item < 200")
+    view = session.view("fc", "pca")
+    view._subset = {"name": "some", "rows": rows.index.tolist()}
+    screen = open_file(session.export_html(tmp_path / "alone.html", layers="fc", methods="pca", checkpoints="step=25"))
+    view.close()
+    counts = rows.label_name.value_counts().to_dict()
+    assert listed(screen) == counts
+    expect(screen.status).not_to_contain_text("pass the filter")
+    screen.press("Show only five")
+    assert listed(screen) == {"three": 0, "five": counts["five"], "eight": 0}
+    expect(screen.status).to_contain_text(f"{len(rows)} of {ROWS} points · {counts['five']} pass the filter")
 
 
 def test_zoom_and_pan_move_the_points_with_the_pointer_and_show_thumbnails(screen, spots):
@@ -280,6 +326,18 @@ def test_both_themes_and_the_saved_png(open_file, file):
     assert light.shape[1] == pytest.approx(2 * screen.plot.bounding_box()["width"], abs=1)
     assert np.abs(saved[-len(light) :, : light.shape[1]].astype(int) - light).mean() < 1
     assert (saved[:, light.shape[1] :] == palette.CLASSES[9]).all(axis=2).any(), "the legend is missing"
+
+
+def test_a_saved_picture_has_no_rings_and_the_screen_keeps_them(screen, spots):
+    row = most_isolated(spots)[0]
+    screen.drag(spots[row])
+    x, y = (spots[row] + [6.5, 0] - [screen.plot.bounding_box()[axis] for axis in "xy"]).astype(int)
+    height = len(screen.settle().pixels())
+    assert np.asarray(Image.open(screen.download("Save as PNG")).convert("RGB"))[y - height, x].max() > 200
+    drawing = screen.download("Save as SVG").read_text(encoding="utf-8")
+    assert drawing.count("<circle") == ROWS
+    assert "stroke" not in drawing
+    assert screen.settle().color_at(spots[row] + [6.5, 0]).max() < 120
 
 
 def test_every_control_has_a_name(screen):

@@ -31,10 +31,41 @@ export function percent(share, decimals = 0) {
 export function short(value) {
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "missing" : value > 0 ? "∞" : "−∞";
   const size = Math.abs(value);
-  if (size >= 1e15 || (size > 0 && size < 1e-4)) return value.toExponential(1);
-  return String(
-    Number.isInteger(value) || size >= 1e4 ? Math.round(value) : Number(value.toPrecision(size < 1 ? 3 : 4)),
-  );
+  if (size > Number.MAX_SAFE_INTEGER || (size > 0 && size < 1e-4)) return value.toExponential(1);
+  return String(Number(size >= 100 ? value.toFixed(2) : value.toPrecision(size < 1 ? 3 : 4)));
+}
+
+/**
+ * The fewest digits that read back as the column's value, and every digit of a whole number that may be an id.
+ * @param {Numbers} column
+ * @param {number} value
+ */
+export function exact({ values }, value) {
+  if (values instanceof Float32Array) {
+    const rounded = [6, 7, 8, 9].map((digits) => Number(value.toPrecision(digits)));
+    return String(rounded.find((each) => Math.fround(each) === value) ?? value);
+  }
+  return String(Number.isInteger(value) && Math.abs(value) < 2 ** 64 ? BigInt(value) : value);
+}
+
+/**
+ * What the reader is told that a color or a column is.
+ * @param {Catalog} catalog
+ * @param {string} name
+ */
+export function columnTitle({ metadata }, name) {
+  return name === "trust" && !metadata.includes(name) ? "neighbors kept" : name;
+}
+
+/**
+ * A name of at most `most` characters. It is cut in the middle, since names often differ only at one end.
+ * @param {string} name
+ * @param {number} most
+ */
+export function abridged(name, most) {
+  const letters = [...name];
+  if (letters.length <= most) return name;
+  return `${letters.slice(0, most >> 1).join("")}…${letters.slice((most >> 1) + 1 - most).join("")}`;
 }
 
 /**

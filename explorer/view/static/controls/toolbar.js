@@ -4,10 +4,10 @@ import { div, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { unitOf } from "../data/addresses.js";
 import { layerText } from "../format.js";
+import { compareButton } from "./compare.js";
 import { exportButton } from "./exporting.js";
 import { labelled } from "./fields.js";
 import { finder } from "./finder.js";
-import { textButton } from "./icons.js";
 import { settings } from "./settings.js";
 import { stepper } from "./stepper.js";
 
@@ -55,14 +55,7 @@ export function toolbar(context, showMessage) {
   });
   training.element.prepend(h("span", { class: "xv-name", "aria-hidden": "true" }, "Checkpoint"));
 
-  function split() {
-    const { layer, method, compare } = host.state;
-    const names = stops().map(({ name }) => name);
-    const other = names[names.indexOf(layer) - 1] ?? names[names.indexOf(layer) + 1];
-    const otherMethod = Object.keys(catalog.methods).find((each) => each !== method) ?? method;
-    host.set({ compare: compare ? null : [other ?? layer, other ? method : otherMethod] });
-  }
-  const compare = textButton("Compare", { icon: "split", title: "Show a second, linked pane", onclick: split });
+  const compare = compareButton(context, () => stops().map(({ name }) => name));
 
   const parts = [
     ...(host.live ? [settings(context)] : []),
@@ -71,7 +64,7 @@ export function toolbar(context, showMessage) {
   const elements = [
     unitField,
     div("xv-actions", labelled("Filter", filter, "xv-field xv-filter"), ...parts.map((part) => part.element)),
-    div("xv-steps xv-row", finder(context), depth.element, training.element, compare),
+    div("xv-steps xv-row", finder(context), depth.element, training.element, compare.element),
   ];
 
   return {
@@ -86,8 +79,7 @@ export function toolbar(context, showMessage) {
       if (!unitField.hidden && document.activeElement !== unit) unit.value = String(number);
       if (filterDiffers(scene.state.filter) && filter.value !== scene.state.filter) filter.value = scene.state.filter;
       filter.ariaInvalid = String(Boolean(scene.filterProblem));
-      compare.ariaPressed = String(Boolean(scene.state.compare));
-      for (const part of [depth, training, ...parts]) part.update(scene);
+      for (const part of [depth, training, compare, ...parts]) part.update(scene);
     },
   };
 }

@@ -107,7 +107,7 @@ export function pointColors({ rows, palette }, column, scale, unknown, secondIsR
 /**
  * How many rows each category has, with the missing ones under -1.
  * @param {Categories} column
- * @param {Iterable<number>} [rows]
+ * @param {Iterable<number> | null} [rows]
  */
 export function tally({ names, codes }, rows) {
   const counts = new Uint32Array(names.length + 1);

@@ -26,17 +26,21 @@ function scoreText(score, value) {
 }
 
 /**
- * The end of a name that tells it from the others, in two parts so that CSS can cut it in the middle.
+ * A name in two parts, so that CSS cuts it before its first number. A long one drops leading words that tell it from
+ * no other layer, and shows that it has.
  * @param {string} name
- * @param {string[]} names
+ * @param {Layer[]} layers
  */
-function halves(name, names) {
+function halves(name, layers) {
   const parts = name.split(".");
   const endings = parts.map((_, i) => parts.slice(-1 - i).join("."));
-  const shared = (/** @type {string} */ end) =>
-    names.some((other) => other !== name && `.${other}`.endsWith(`.${end}`));
-  const brief = name.length > SHORT_NAME ? (endings.find((end) => !/^\d/.test(end) && !shared(end)) ?? name) : name;
-  return [brief.slice(0, -KEPT_END), brief.slice(-KEPT_END)];
+  const telling = (/** @type {string} */ end) =>
+    !/\d/.test(name.slice(0, 1 - end.length || undefined)) &&
+    !layers.some((other) => other.name !== name && `.${other.name}`.endsWith(`.${end}`));
+  const end = (name.length > SHORT_NAME && endings.find(telling)) || name;
+  const brief = end === name ? name : `…${end}`;
+  const cut = /\d/.test(brief) ? brief.search(/\d/) : -KEPT_END;
+  return [brief.slice(0, cut), brief.slice(cut)];
 }
 
 /**
@@ -81,7 +85,7 @@ export function strip(context) {
     const names = layers.map(({ name }) => name);
     if (layersDiffer(...names)) {
       const buttons = names.map((name) => {
-        const label = h("small", {}, ...halves(name, names).map((half) => h("bdi", {}, half)));
+        const label = h("small", {}, ...halves(name, host.layers).map((half) => h("bdi", {}, half)));
         const bar = h("span", {}, h("i", {}, h("b")));
         return h("button", { onclick: () => host.set({ layer: name }), "data-name": name }, bar, label);
       });
@@ -89,14 +93,15 @@ export function strip(context) {
     }
     const inputs = layers.flatMap(({ name, result, failure }) => [name, result, failure]);
     const [low, high] = rangeOf(score, host.results.all("profile"));
-    if (!valuesDiffer(score, low, high, state.layer, state.settings.pool, ...inputs)) return;
+    const computing = host.live && host.connected();
+    if (!valuesDiffer(computing, score, low, high, state.layer, state.settings.pool, ...inputs)) return;
 
     layers.forEach(({ name, result, failure }, i) => {
       const button = /** @type {HTMLElement} */ (bars.children[i]);
       const [bar, figure] = /** @type {NodeListOf<HTMLElement>} */ (button.querySelectorAll("i, b"));
       const value = result?.scores[score];
       bar.style.height = `${(100 * ((value ?? low) - low)) / (high - low)}%`;
-      figure.textContent = result || failure || !host.live ? scoreText(score, value) : "…";
+      figure.textContent = result || failure || !computing ? scoreText(score, value) : "…";
       const lines = result ? offered.map(([each, title]) => `${title}: ${scoreText(each, result.scores[each])}`) : [];
       button.title = [name, ...lines, result?.note, failure].filter(Boolean).join("\n");
       button.ariaCurrent = String(name === state.layer);

@@ -4,7 +4,8 @@ import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { categoryColor } from "../data/paint.js";
 import { swatch } from "../elements.js";
-import { andMore, percent, valueText } from "../format.js";
+import { andMore, columnTitle, exact, percent, valueText } from "../format.js";
+import { wrapping } from "./wrapping.js";
 
 const PICTURE_SIDE = 112;
 const GAP = 14;
@@ -19,6 +20,21 @@ const MOST_FIELDS = 14;
  */
 function beside(at, size, low, high) {
   return Math.max(low, Math.min(high - size, at + GAP + size <= high ? at + GAP : at - GAP - size));
+}
+
+/**
+ * What the model computed is rounded for reading. The user's own numbers never are.
+ * @param {string} name
+ * @param {boolean} own Whether the column is ours, and not metadata.
+ * @param {Column} column
+ * @param {number} row
+ */
+function fieldText(name, own, column, row) {
+  if (column.kind !== "numbers" || column.dates || !Number.isFinite(column.values[row])) return valueText(column, row);
+  const value = column.values[row];
+  if (!own || name === "label") return exact(column, value);
+  if (name === "confidence") return percent(value, 1);
+  return name === "trust" ? percent(value) : valueText(column, row);
 }
 
 /** @param {Context} context */
@@ -49,16 +65,10 @@ export function hoverCard({ host, root, thumbnails }) {
     const own = !metadata.includes(name);
     const classed = own && column.kind === "categories" && (name === "label" || name === "prediction");
     const color = classed && swatch(categoryColor(palette, column, column.codes[row]));
-    const share = own && name === "confidence" && column.kind === "numbers" ? column.values[row] : NaN;
     const wrong = name === "prediction" && scene.correct?.codes[row] === 1;
-    const value = h(
-      "dd",
-      {},
-      color,
-      Number.isNaN(share) ? valueText(column, row).slice(0, 300) : percent(share, 1),
-      wrong && h("b", { class: "xv-wrong" }, " wrong"),
-    );
-    return [h("dt", { class: "xv-clip" }, name), " ", value, " "];
+    const text = wrapping(fieldText(name, own, column, row).slice(0, 300));
+    const value = h("dd", {}, color, text, wrong && h("b", { class: "xv-wrong" }, " wrong"));
+    return [h("dt", { class: "xv-clip" }, columnTitle(host.catalog, name)), " ", value, " "];
   }
 
   return {

@@ -1,17 +1,162 @@
-// Says what the colors mean. A click selects a class, and its funnel filters by it.
+// Says what the colors mean, and counts the rows in scope. A click selects a class, and its funnel filters by it.
 
 import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { iconButton } from "../controls/icons.js";
-import { filterValues, withValues } from "../data/filter.js";
+import { applyFilter, filterValues, withValues } from "../data/filter.js";
 import { categoryColor, packed, tally } from "../data/paint.js";
+import { rowsWhere } from "../data/rows.js";
 import { selectWhere } from "../data/selecting.js";
-import { clipped, swatch } from "../elements.js";
-import { andMore, count } from "../format.js";
+import { hint, link, swatch } from "../elements.js";
+import { columnTitle, count } from "../format.js";
+import { axesOf, LEFT_OUT } from "./motion.js";
 import { rampLegend } from "./ramp.js";
+import { wrapping } from "./wrapping.js";
+
+/** @typedef {{ elements: (HTMLElement | false | undefined)[], show(scene: Scene): void }} LegendBody */
 
 const IN_OWN_ORDER = 20;
-const MOST_LISTED = 100;
+const PAGE = 200;
+
+/**
+ * The classes among these rows, or among all. If they are many, the largest come first.
+ * @param {Categories} column
+ * @param {Uint8Array | null} mask
+ */
+export function classesIn(column, mask) {
+  const found = tally(column, mask && rowsWhere(mask.length, (row) => mask[row]));
+  if (found.length > IN_OWN_ORDER) found.sort((a, b) => Number(b.code < 0) - Number(a.code < 0) || b.rows - a.rows);
+  return found.map((each) => ({ ...each, name: column.names[each.code] ?? "missing" }));
+}
+
+/**
+ * The scope as it would be without the legend's own funnels.
+ * @param {Scene} scene
+ * @param {number} rows
+ */
+function scopeWithoutFunnels({ state, columns, items, panes: [{ picture }] }, rows) {
+  const { passing } = applyFilter(withValues(state.filter, state.color, []), columns, rows, items);
+  if (!picture?.address.subset) return passing;
+  return Uint8Array.from(axesOf(picture.layout).x, (x, row) => Number(x !== LEFT_OUT && passing?.[row] !== 0));
+}
+
+/**
+ * @param {Context} context
+ * @param {string} name
+ * @param {number} color
+ * @param {number} rows
+ * @param {(row: number) => boolean} holds
+ */
+function entry(context, name, color, rows, holds) {
+  const { host } = context;
+  const kept = () => filterValues(host.state.filter, host.state.color);
+  const select = (/** @type {MouseEvent} */ event) => selectWhere(context, holds, { add: event.shiftKey });
+  const toggle = () => {
+    const values = kept().includes(name) ? kept().filter((each) => each !== name) : [...kept(), name];
+    host.set({ filter: withValues(host.state.filter, host.state.color, values) });
+  };
+  const title = rows ? `Select ${name}. Shift adds to the selection.` : `The filter hides ${name}.`;
+  const button = {
+    class: "xv-entry xv-row",
+    title,
+    onclick: (/** @type {MouseEvent} */ event) => rows && select(event),
+  };
+  const label = h("button", button, swatch(color), wrapping(name), " ", h("small", {}, count(rows)));
+  const funnel = iconButton("funnel", `Show only ${name}`, toggle);
+  funnel.ariaPressed = String(kept().includes(name));
+  return h("li", { "data-name": name, class: !rows && "xv-off" }, label, funnel);
+}
+
+/**
+ * Replace a list's entries. The keyboard's focus stays in the list, on the same button if that is still there.
+ * @param {HTMLElement} list
+ * @param {(HTMLElement | false)[]} entries
+ */
+function refill(list, entries) {
+  const buttons = () => [...list.querySelectorAll("button")];
+  const focused = buttons().indexOf(/** @type {HTMLButtonElement} */ (document.activeElement));
+  const { scrollTop } = list;
+  fill(list, ...entries);
+  list.scrollTop = scrollTop;
+  if (focused >= 0) (buttons()[focused] ?? buttons().at(-1))?.focus({ preventScroll: true });
+}
+
+/**
+ * @param {Context} context
+ * @param {Categories} column
+ * @returns {LegendBody}
+ */
+function classLegend(context, column) {
+  const { catalog } = context.host;
+  const all = classesIn(column, null);
+  const search = h("input", { type: "search", "aria-label": "Search the legend" });
+  const [list, rest] = [h("ul"), hint()];
+  let listed = all;
+  let most = PAGE;
+
+  function draw() {
+    const text = search.value.toLowerCase();
+    const matching = listed.filter(({ name }) => name.toLowerCase().includes(text));
+    const entries = matching.slice(0, most).map(({ name, code, rows }) => {
+      const color = categoryColor(catalog.palette, column, code);
+      return entry(context, name, color, rows, (row) => column.codes[row] === code);
+    });
+    refill(list, entries);
+    rest.hidden = matching.length > 0 && matching.length <= most;
+    if (!matching.length) fill(rest, "Nothing matches.");
+    else fill(rest, `${count(entries.length)} of ${count(matching.length)}. `, link("Show more", showMore));
+  }
+  function showMore() {
+    const first = most;
+    most *= 2;
+    draw();
+    list.children[first].querySelector("button")?.focus();
+  }
+  search.addEventListener("input", draw);
+
+  return {
+    elements: [all.length > IN_OWN_ORDER && search, list, rest],
+    show(scene) {
+      const kept = filterValues(scene.state.filter, scene.state.color);
+      listed = classesIn(column, scene.passing);
+      if (kept.length) {
+        // A class keeps its place when a funnel hides it, so that its own funnel can bring it back.
+        const counts = new Map(listed.map(({ code, rows }) => [code, rows]));
+        const offered = [
+          ...classesIn(column, scopeWithoutFunnels(scene, catalog.rows)),
+          ...all.filter(({ name }) => kept.includes(name)),
+        ];
+        listed = [
+          ...new Map(offered.map((each) => [each.code, { ...each, rows: counts.get(each.code) ?? 0 }])).values(),
+        ];
+      }
+      search.placeholder = `Search ${count(listed.length)}`;
+      draw();
+    },
+  };
+}
+
+/**
+ * @param {Context} context
+ * @param {Numbers} column
+ * @param {Scale | null} scale
+ * @returns {LegendBody}
+ */
+function numberLegend(context, column, scale) {
+  const { host } = context;
+  const ramp = scale && rampLegend(host, column, scale);
+  const absent = (/** @type {number} */ row) => Number.isNaN(column.values[row]);
+  const list = h("ul");
+  return {
+    elements: [ramp?.element, list],
+    show({ passing }) {
+      ramp?.show(passing);
+      const missing = rowsWhere(host.catalog.rows, (row) => absent(row) && passing?.[row] !== 0).length;
+      const color = packed(host.catalog.palette.missing);
+      refill(list, [column.values.some(Number.isNaN) && entry(context, "missing", color, missing, absent)]);
+    },
+  };
+}
 
 /**
  * @param {Context} context
@@ -19,87 +164,29 @@ const MOST_LISTED = 100;
  */
 export function legend(context) {
   const { host } = context;
-  const { palette } = host.catalog;
   const element = h("div", { class: "xv-legend xv-column", role: "group", "aria-label": "Legend" });
-  const differs = changes();
-  const filterDiffers = changes();
-  let showFilter = () => {};
-
-  /**
-   * @param {string} name
-   * @param {number} color
-   * @param {number} rows
-   * @param {(row: number) => boolean} holds
-   */
-  function entry(name, color, rows, holds) {
-    const column = host.state.color;
-    const select = (/** @type {MouseEvent} */ event) => selectWhere(context, holds, { add: event.shiftKey });
-    const toggle = () => {
-      const kept = filterValues(host.state.filter, column);
-      const values = kept.includes(name) ? kept.filter((each) => each !== name) : [...kept, name];
-      host.set({ filter: withValues(host.state.filter, column, values) });
-    };
-    const button = { class: "xv-entry xv-row", title: `Select ${name}. Shift adds to the selection.`, onclick: select };
-    const label = h("button", button, swatch(color), clipped(name), " ", h("small", {}, count(rows)));
-    return h("li", { "data-name": name }, label, iconButton("funnel", `Show only ${name}`, toggle));
-  }
-
-  function markFiltered() {
-    const kept = filterValues(host.state.filter, host.state.color);
-    for (const item of element.querySelectorAll("li")) {
-      const on = kept.includes(item.dataset.name ?? "");
-      item.classList.toggle("xv-off", kept.length > 0 && !on);
-      item.lastElementChild?.setAttribute("aria-pressed", String(on));
-    }
-  }
-
-  /** @param {Categories} column */
-  function categories(column) {
-    const found = tally(column);
-    const many = found.length > IN_OWN_ORDER;
-    if (many) found.sort((a, b) => Number(b.code < 0) - Number(a.code < 0) || b.rows - a.rows);
-    const nameOf = (/** @type {number} */ code) => column.names[code] ?? "missing";
-    const list = h("ul");
-    const rest = h("p", { class: "xv-hint xv-clip" });
-    const show = (text = "") => {
-      const matching = text ? found.filter(({ code }) => nameOf(code).toLowerCase().includes(text)) : found;
-      const entries = matching.slice(0, MOST_LISTED).map(({ code, rows }) => {
-        return entry(nameOf(code), categoryColor(palette, column, code), rows, (row) => column.codes[row] === code);
-      });
-      fill(list, ...entries);
-      fill(rest, andMore(matching.length - MOST_LISTED));
-      markFiltered();
-    };
-    show();
-    const placeholder = `Search ${count(found.length)}`;
-    const search = h("input", { type: "search", placeholder, "aria-label": "Search the legend" });
-    search.addEventListener("input", () => show(search.value.toLowerCase()));
-    return [many && search, list, rest];
-  }
+  const [differs, scopeDiffers] = [changes(), changes()];
+  /** @type {LegendBody} */
+  let body;
 
   return {
     element,
-    update({ panes, scale, state, colorPending }) {
+    update(scene) {
+      const { panes, scale, state } = scene;
       const { column } = panes[0];
-      if (differs(column, scale, state.color, colorPending)) {
-        const title = h("h4", { class: "xv-clip", title: state.color }, state.color);
-        showFilter = () => {};
-        if (column?.kind === "categories") fill(element, title, ...categories(column));
-        else if (column) {
-          const ramp = scale && rampLegend(host, column, scale);
-          const absent = (/** @type {number} */ row) => Number.isNaN(column.values[row]);
-          const missing = column.values.filter(Number.isNaN).length;
-          const list = h("ul", {}, missing > 0 && entry("missing", packed(palette.missing), missing, absent));
-          fill(element, title, ramp?.element, list);
-          if (ramp) showFilter = ramp.showFilter;
-        } else
-          fill(element, title, h("p", { class: "xv-hint xv-clip" }, colorPending ? "Computing…" : "Not available"));
+      const computing = !column && scene.colorPending && host.connected();
+      if (differs(column, scale, state.color, computing)) {
+        if (column?.kind === "categories") body = classLegend(context, column);
+        else if (column) body = numberLegend(context, column, scale);
+        else body = { elements: [hint(computing ? "Computing…" : "Not available")], show() {} };
+        const title = columnTitle(host.catalog, state.color);
+        fill(element, h("h4", { class: "xv-clip", title }, title), ...body.elements);
         element.hidden = state.color === "none" && !column;
+        // The width follows all the names and not the listed ones, so that a filter does not move the picture.
+        const names = column?.kind === "categories" ? column.names : [];
+        element.style.setProperty("--xv-letters", String(names.reduce((most, name) => Math.max(most, name.length), 0)));
       }
-      if (filterDiffers(state.filter, column, scale)) {
-        markFiltered();
-        showFilter();
-      }
+      if (scopeDiffers(body, state.filter, scene.passing)) body.show(scene);
     },
   };
 }

@@ -3,15 +3,19 @@ import { changes, memo } from "../../../web/static/memo.js";
 import { packed } from "../data/paint.js";
 import { counted, pictureText } from "../format.js";
 import { listenToGestures } from "./gestures.js";
-import { drawNames, drawNeighbors } from "./marks.js";
+import { drawNeighbors } from "./marks.js";
 import { axesOf, between, Positions } from "./motion.js";
+import { chooseNames, drawNames, FEW_CLASSES } from "./names.js";
 import { DIMMED, drawingOrder, FILTERED, PointCanvas, RAISED, USUAL } from "./points.js";
 import { chooseTiles, drawTiles, NO_TILES, tileAt } from "./tiles.js";
 
 /**
  * @import { Viewport } from "./gestures.js"
  * @import { Axes } from "./motion.js"
+ * @import { Name } from "./names.js"
+ * @import { Look } from "./points.js"
  * @import { Tiling } from "./tiles.js"
+ * @typedef {{ pane: Pane, look: Look, tiles: Tiling, names: Name[] }} Drawing What a pane's canvas holds.
  */
 
 const MORPH_MS = 650;
@@ -135,7 +139,15 @@ export class Pane {
     this.#outline.setAttribute("points", corners.join(" "));
   }
 
-  #draw() {
+  /** Draw the picture without the marks of a clicked row, to be saved. They are back by the next frame. */
+  drawUnmarked() {
+    const drawing = this.#draw(false);
+    this.redraw();
+    return drawing;
+  }
+
+  /** @returns {Drawing | undefined} */
+  #draw(marked = true) {
     cancelAnimationFrame(this.#frame);
     this.#frame = 0;
     const scene = this.#context.scene();
@@ -169,10 +181,14 @@ export class Pane {
     this.#tiles = drawTiles(context, thumbnails, tiling, positions, view);
     const cutting = this.#tiles.rows.length < tiling.rows.length;
     if (cutting) thumbnails.cut(tiling.rows).then((any) => any && this.redraw());
-    if (!this.moving && !tiling.rows.length && !scene.highlighted && !rare && own.column?.kind === "categories") {
-      drawNames(context, own.column, positions, view);
-    }
-    if (scene.state.focus !== null) drawNeighbors(context, scene.state.focus, scene.neighbors ?? [], positions, view);
+    const { column } = own;
+    const named = column?.kind === "categories" && !this.moving && !scene.highlighted && !rare;
+    // The frames of thumbnails tell a few classes apart, and names would cover them.
+    const needed = named && (!tiling.rows.length || column.names.length > FEW_CLASSES);
+    const names = needed ? chooseNames(context, column, positions, view) : [];
+    drawNames(context, names, theme);
+    const { focus } = scene.state;
+    if (marked && focus !== null) drawNeighbors(context, focus, scene.neighbors ?? [], positions, view);
 
     const { address } = own.picture;
     const marks = { layer: address.layer, method: address.method, tiles: this.#tiles.rows.length };
@@ -181,5 +197,6 @@ export class Pane {
     if (root.dataset.state !== "ready") root.dataset.state = "ready";
     if (this.#pointer) this.point(this.#pointer);
     if (this.moving) this.redraw();
+    return { pane: this, look: view, tiles: this.#tiles, names };
   }
 }

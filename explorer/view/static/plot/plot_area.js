@@ -11,7 +11,7 @@ import { fileName, pictureText, sentence } from "../format.js";
 import { zoomed } from "./gestures.js";
 import { HOME } from "./motion.js";
 import { Pane } from "./pane.js";
-import { pngOf } from "./png.js";
+import { pngOf, svgOf } from "./saving.js";
 
 /** @import { Viewport, Tool } from "./gestures.js" */
 
@@ -24,13 +24,15 @@ const CAMERA_PAUSE = 300;
  * @param {Host} host
  * @param {PaneScene} pane
  */
-function caveat({ catalog, live }, { picture, requested, current, failure }) {
+function caveat(host, { picture, requested, current, failure }) {
+  const { catalog, live } = host;
   if (!picture) return "";
-  if (picture.layout.forming && current) return "forming…";
+  if (picture.layout.forming && current) return host.connected() ? "forming…" : "unfinished";
   if (keyOf(picture.address) === keyOf(requested)) return "";
   if (!current || failure) return failure ? "the last good picture" : "the previous picture";
   const method = catalog.methods[requested.method ?? ""];
   if (picture.address.method === requested.method) return live ? "with the previous settings" : "all rows";
+  if (!host.connected()) return `${method} needs the kernel`;
   return live ? `while ${method} computes` : `this file has no ${method} here`;
 }
 
@@ -77,13 +79,18 @@ export function plotArea(context) {
     element.dataset.tool = chosen;
     for (const { tool, button } of buttons) button.ariaPressed = String(tool === chosen);
   }
-  async function save() {
+  /** @param {"png" | "svg"} format */
+  async function save(format) {
     const scene = context.scene();
-    const shown = scene.panes.map((_, i) => frames[i].pane);
-    const blob = await pngOf(host.catalog, scene, shown);
+    const drawings = scene.panes.flatMap((_, i) => frames[i].pane.drawUnmarked() ?? []);
+    if (!drawings.length) return;
+    const blob = format === "svg" ? svgOf(context, drawings) : await pngOf(context, drawings);
     const { layer, method } = scene.panes[0].picture?.address ?? {};
-    if (blob) download(fileName(`${layer}-${method}`, "png"), blob);
+    if (blob) download(fileName(`${layer}-${method}`, format), blob);
   }
+  const asSvg = iconButton("camera", "Save as SVG", () => save("svg"));
+  asSvg.classList.add("xv-lettered");
+  fill(asSvg, "SVG");
   const tools = h(
     "div",
     { class: "xv-tools xv-column", role: "toolbar", "aria-label": "Tools", "aria-orientation": "vertical" },
@@ -92,7 +99,8 @@ export function plotArea(context) {
     iconButton("plus", "Zoom in", () => viewport.setCamera(zoomed(viewport.camera, 2))),
     iconButton("minus", "Zoom out", () => viewport.setCamera(zoomed(viewport.camera, 1 / 2))),
     iconButton("home", "Reset the zoom", () => viewport.setCamera(HOME)),
-    iconButton("camera", "Save as PNG", save),
+    iconButton("camera", "Save as PNG", () => save("png")),
+    asSvg,
   );
   const alert = h("div", { class: "xv-alert", role: "alert", hidden: true });
   const panes = div("xv-panes", frames[0].element, alert);

@@ -1,13 +1,19 @@
 // Draws points into a 2D canvas, pixel by pixel. That needs no WebGL, of which a page gets only a few contexts, and
 // it leaves a map of which row lies where, so a hover costs the same for any number of points.
 
-/** @import { Positions } from "./motion.js" */
+/**
+ * @import { Positions } from "./motion.js"
+ * @typedef {{ order: Uint32Array, levels: Uint8Array, colors: Uint32Array, radius: number, raised: number, page: number }} Look
+ *   `radius` and `raised`, the radius of the top level, are in CSS pixels, at most 7.
+ */
 
 /** How a row is drawn, and in what order. */
 export const FILTERED = 0;
 export const DIMMED = 1;
 export const USUAL = 2;
 export const RAISED = 3;
+
+export const DOT_OPACITY = 0.8;
 
 const LEVELS = 4;
 const SHADES = 256;
@@ -64,6 +70,26 @@ const blend = (under, over, opacity) => {
   return 0xff000000 | (redBlue & 0xff00ff) | (green & 0xff00);
 };
 
+/**
+ * The radius of a dot at each level.
+ * @param {Look} look
+ */
+export function radiiOf({ radius, raised }) {
+  return [radius * 0.8, radius, radius, raised];
+}
+
+/**
+ * A row's color, faded if it is out of scope, unselected or far away.
+ * @param {Look} look
+ * @param {Uint8Array | null} nearness
+ * @param {number} row
+ */
+export function dotColor({ levels, colors, page }, nearness, row) {
+  if (levels[row] === FILTERED) return blend(page, 0x808080, 34);
+  if (levels[row] === DIMMED) return blend(page, colors[row], 62);
+  return nearness ? blend(page, colors[row], Math.min(256, 90 + nearness[row])) : colors[row];
+}
+
 export class PointCanvas {
   /** The buffers are wider than the canvas by this much on each side, so that no dot needs clipping. */
   #border = 0;
@@ -97,17 +123,16 @@ export class PointCanvas {
 
   /**
    * @param {Positions} positions
-   * @param {{ order: Uint32Array, levels: Uint8Array, colors: Uint32Array, radius: number, raised: number, page: number }} look
-   *   `radius` and `raised`, the radius of the top level, are in CSS pixels, at most 7.
+   * @param {Look} look
    */
-  draw({ x, y, nearness }, { order, levels, colors, radius, raised, page }) {
+  draw({ x, y, nearness }, look) {
+    const { order, levels, page } = look;
     const { width, height } = this.#image;
     const [ratio, border, rows] = [this.#ratio, this.#border, this.#rows];
     const pixels = new Int32Array(this.#image.data.buffer).fill(0xff000000 | page);
     rows.fill(-1);
-    const dots = [radius * 0.8, radius, radius, raised].map((size) => dotOf(Math.max(0.5, size * ratio), 0.8, width));
+    const dots = radiiOf(look).map((size) => dotOf(Math.max(0.5, size * ratio), DOT_OPACITY, width));
     const edge = border / 2;
-    const faint = blend(page, 0x808080, 34);
     for (let i = 0; i < order.length; i++) {
       const row = order[i];
       const across = x[row] * ratio + border;
@@ -115,9 +140,7 @@ export class PointCanvas {
       if (!(across >= edge && across < width - edge && down >= edge && down < height - edge)) continue;
       const middle = (down | 0) * width + (across | 0);
       const level = levels[row];
-      let color = level === FILTERED ? faint : colors[row];
-      if (level === DIMMED) color = blend(page, color, 62);
-      else if (nearness && level !== FILTERED) color = blend(page, color, Math.min(256, 90 + nearness[row]));
+      const color = dotColor(look, nearness, row);
       if (level !== FILTERED) rows[middle] = row;
       const dot = dots[level];
       for (let k = 0; k < dot.length; k += 2) {

@@ -3,7 +3,7 @@
 import { div, h } from "../../../web/static/dom.js";
 import { boundOf, filterValues, withValues } from "../data/filter.js";
 import { cssOf, rampColor, shareOf } from "../data/paint.js";
-import { numberText } from "../format.js";
+import { counted, numberText } from "../format.js";
 
 const BINS = 20;
 const STEPS = 100;
@@ -26,16 +26,9 @@ export function endsOf(column, { low, high, least, most }) {
  */
 export function rampLegend(host, column, scale) {
   const { ramp } = host.catalog.palette;
-  const counts = new Array(BINS).fill(0);
-  for (const value of column.values) {
-    if (!Number.isNaN(value)) counts[Math.min(BINS - 1, Math.floor(shareOf(scale, value) * BINS))]++;
-  }
-  const tallest = Math.max(...counts);
-  const bars = counts.map((rows, bin) => {
-    // A square root keeps the thin tail visible, and the tail is what one looks for.
-    const height = rows ? 4 + 96 * Math.sqrt(rows / tallest) : 0;
-    return h("i", { style: `height: ${height}%; background: ${cssOf(rampColor(ramp, (bin + 0.5) / BINS))}` });
-  });
+  const bars = Array.from({ length: BINS }, (_, bin) =>
+    h("i", { style: `background: ${cssOf(rampColor(ramp, (bin + 0.5) / BINS))}` }),
+  );
   const handles = ["At least", "At most"].map((name) =>
     h("input", { type: "range", min: 0, max: STEPS, "aria-label": name, title: name, oninput: filter }),
   );
@@ -53,7 +46,23 @@ export function rampLegend(host, column, scale) {
     host.set({ filter: withValues(host.state.filter, host.state.color, bounds.join("") ? [bounds.join("..")] : []) });
   }
 
-  function showFilter() {
+  /** @param {Uint8Array | null} passing */
+  function show(passing) {
+    const counts = new Array(BINS).fill(0);
+    column.values.forEach((value, row) => {
+      if (Number.isNaN(value) || passing?.[row] === 0) return;
+      counts[Math.min(BINS - 1, Math.floor(shareOf(scale, value) * BINS))]++;
+    });
+    const tallest = Math.max(...counts);
+    counts.forEach((rows, bin) => {
+      // A square root keeps the thin tail visible, and the tail is what one looks for.
+      bars[bin].style.height = `${rows ? 4 + 96 * Math.sqrt(rows / tallest) : 0}%`;
+      bars[bin].title = counted(rows, "row");
+    });
+    placeHandles();
+  }
+
+  function placeHandles() {
     if (handles.some((handle) => handle === document.activeElement)) return;
     const range = filterValues(host.state.filter, host.state.color).find((text) => text.includes(".."));
     (range ?? "..").split("..", 2).forEach((text, end) => {
@@ -72,5 +81,5 @@ export function rampLegend(host, column, scale) {
     h("div", { class: "xv-range", style: gradient }, ...(scale.high > scale.low ? handles : [])),
     div("xv-ends", ...endsOf(column, scale).map((text) => h("span", { class: "xv-clip", title: text }, text))),
   );
-  return { element, showFilter };
+  return { element, show };
 }

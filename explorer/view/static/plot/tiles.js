@@ -10,6 +10,7 @@ import { DIMMED, FILTERED } from "./points.js";
  */
 
 export const NO_TILES = { rows: [], width: 0, height: 0 };
+export const DIMMED_OPACITY = 0.3;
 const LEAST_ZOOM = 1.8;
 const MOST_CROWDED = 3;
 
@@ -61,7 +62,7 @@ export function drawTiles(context, thumbnails, { rows, width, height }, { x, y }
     const tile = thumbnails.tile(row);
     if (!tile) return false;
     const [left, top] = [Math.round(x[row] - width / 2), Math.round(y[row] - height / 2)];
-    context.globalAlpha = levels[row] === DIMMED ? 0.3 : 1;
+    context.globalAlpha = levels[row] === DIMMED ? DIMMED_OPACITY : 1;
     context.fillStyle = cssOf(colors[row]);
     context.fillRect(left - 2, top - 2, width + 4, height + 4);
     context.drawImage(tile, left, top, width, height);

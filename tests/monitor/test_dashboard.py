@@ -69,8 +69,30 @@ def test_the_export_shows_the_table_s_numbers_offline(browser, tmp_path):
         for tensor, rows in table.query("layer == 'fc3'").groupby("tensor"):
             assert curves.pop(tensor) == pytest.approx(rows["max"].tolist())
         assert not curves
+        page.locator(".alarm").get_by_role("button", name="fc1").click()
+        expect(page.get_by_label("Layer")).to_have_value("fc1")
         assert page.locator("img").count() == 0
         assert page.errors == page.outside == []
+
+
+def test_an_alarm_does_not_link_to_a_layer_that_has_no_curves(browser, tmp_path):
+    model, data = mlp(), batches(2)
+    data[1][0, 0] = torch.nan
+    with pytest.raises(FloatingPointError), Monitor(model, layers=["fc2"]) as monitor:
+        train(model, monitor, data)
+    with new_page(browser) as page:
+        page.goto(monitor.export_html(tmp_path / "run.html").as_uri())
+        alarm = page.locator(f"{READY} .alarm")
+        assert "non-finite loss in fc1, step 1" in alarm.text_content()
+        assert alarm.get_by_role("button").count() == 0
+
+
+def test_the_dashboard_shows_the_first_step_at_once():
+    model = mlp()
+    with Monitor(model) as monitor:
+        dashboard = monitor.dashboard()
+        train(model, monitor, batches(1))
+        assert b'"iterations":1,' in dashboard._data
 
 
 def test_a_monitor_with_no_steps_says_so(browser, tmp_path):

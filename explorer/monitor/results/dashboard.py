@@ -40,8 +40,11 @@ class Dashboard(anywidget.AnyWidget):
     def _refresh(self, urgent: bool = True) -> None:
         start = time.perf_counter()
         if urgent or start >= self._due:
-            self._data = pack(self._read())
-            self._due = start + min(max((time.perf_counter() - start) / _BUDGET, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            data = self._read()
+            self._data = pack(data)
+            pause = min(max((time.perf_counter() - start) / _BUDGET, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            # The first recorded step is shown at once, however soon it follows the empty dashboard.
+            self._due = start + pause if data["steps"] else 0.0
 
 
 def export(path: str | os.PathLike[str], title: str, data: dict[str, Any]) -> Path:

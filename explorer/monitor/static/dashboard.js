@@ -93,9 +93,9 @@ export function mount(parent, Plotly, signal) {
   function draw() {
     if (!run || signal.aborted) return;
     const layers = names(run, 0);
-    const show = (/** @type {string} */ layer) => layers.includes(layer) && choose("layer", layer);
+    const show = (/** @type {string} */ layer) => choose("layer", layer);
     fill(totals, h("b", {}, run.title), ...facts(run).map((fact) => h("span", {}, fact)));
-    fill(flags, ...flagItems(run, show));
+    fill(flags, ...flagItems(run, layers, show));
     waiting.hidden = layers.length > 0;
     body.hidden = !waiting.hidden;
     if (waiting.hidden) drawCharts(run);
@@ -123,20 +123,21 @@ function facts(run) {
   const milliseconds = (/** @type {number} */ seconds) => Number((seconds * 1000).toPrecision(3));
   return [
     ...Object.entries(run.totals).map(([name, total]) => `${compact.format(total).replace("B", "G")} ${name}`),
-    `${run.iterations.toLocaleString("en")} iterations`,
+    `${run.iterations.toLocaleString("en")} iteration${run.iterations === 1 ? "" : "s"}`,
     ...run.phases.map(
       ([name, batches, seconds]) =>
-        `${name}: ${batches.toLocaleString("en")} batches, ${milliseconds(seconds)} ms each`,
+        `${name}: ${batches.toLocaleString("en")} batch${batches === 1 ? "" : "es"}, ${milliseconds(seconds)} ms each`,
     ),
   ];
 }
 
 /**
- * The latest trouble first.
+ * The latest trouble first. The guard watches every layer, but only the recorded ones have curves to link to.
  * @param {Run} run
+ * @param {string[]} recorded
  * @param {(layer: string) => void} show
  */
-function flagItems(run, show) {
+function flagItems(run, recorded, show) {
   return run.flags
     .toReversed()
     .map(([layer, flag, first, last, , detail]) =>
@@ -145,7 +146,7 @@ function flagItems(run, show) {
         { class: flag === "non-finite loss" && "alarm" },
         h("b", {}, flag),
         " in ",
-        h("button", { type: "button", onclick: () => show(layer) }, layer),
+        recorded.includes(layer) ? h("button", { type: "button", onclick: () => show(layer) }, layer) : layer,
         first === last ? `, step ${first}. ` : `, steps ${first} to ${last}. `,
         detail,
       ),

@@ -13,6 +13,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 MARKS = {
     "run_ranks": "ranks",
     "chromium": "browser",
+    "firefox": "browser",
     "jupyterlab": "notebook",
     "NotebookClient": "notebook",
     "subprocess": "process",
@@ -58,6 +59,14 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_addoption(parser):
     parser.addoption("--require-browser", action="store_true", help="fail, rather than skip, browser tests")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -45,16 +45,17 @@ class RankFailure(Exception):
     """A rank raised, died or hung."""
 
 
-def run_ranks(function, *args, ranks=2, timeout=120, **kwargs):
-    """Call `function(*args, **kwargs)` in `ranks` one-thread processes joined by gloo; return each rank's result."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+def run_ranks(function, *args, ranks=2, timeout=120, backend="gloo", **kwargs):
+    """Call `function(*args, **kwargs)` in `ranks` one-thread processes of one group; return each rank's result."""
+    multiprocessing.set_forkserver_preload(_PRELOADED)
+    # CUDA cannot start in a forked process if any of those imports has touched it.
+    context = multiprocessing.get_context("spawn" if backend == "nccl" else "forkserver")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # Plain pickle, because multiprocessing's would put tensors in memory that the ranks share.
         (folder / "call").write_bytes(pickle.dumps((function, args, kwargs)))
         processes = [
-            context.Process(target=_rank, args=(folder, rank, ranks, timeout, dict(os.environ)))
+            context.Process(target=_rank, args=(folder, rank, ranks, timeout, backend, dict(os.environ)))
             for rank in range(ranks)
         ]
         for process in processes:
@@ -101,7 +102,7 @@ def _join(processes, folder, timeout):
         raise RankFailure(f"exit codes {[process.exitcode for process in processes]}\n{report}")
 
 
-def _rank(folder, rank, ranks, timeout, environment):
+def _rank(folder, rank, ranks, timeout, backend, environment):
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
     if sys.platform == "linux":
@@ -112,14 +113,14 @@ def _rank(folder, rank, ranks, timeout, environment):
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a rank would leak.
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    if torch.__version__ < "2.2":
+    if torch.__version__ < "2.2" and backend != "nccl":
         _teach_old_fsdp_the_cpu()
     warnings.filterwarnings("error", module="explorer")
     code = 0
     try:
         function, args, kwargs = pickle.loads((folder / "call").read_bytes())
         store = dist.FileStore(os.fspath(folder / "store"), ranks)
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=timedelta(seconds=timeout))
+        dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timedelta(seconds=timeout))
         (folder / f"result{rank}").write_bytes(pickle.dumps(function(*args, **kwargs)))
         # Not a collective, which a test may have broken on purpose. Leaving early would cut a slower rank's sockets.
         while len(list(folder.glob("result*"))) < ranks:

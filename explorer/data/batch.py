@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,11 @@ class Batch:
             self._check_order(content, rows)
         texts, kept = (each and [each[row] for row in rows] for each in (self.texts, self.uncollated))
         return Batch(self.number, self.items[list(rows)], content, texts, kept, self.collate, self.axes)
+
+    def pin_memory(self) -> "Batch":
+        """What a DataLoader with `pin_memory=True` calls, on a thread of its own."""
+        pinned = map_leaves(lambda leaf: leaf.pin_memory() if isinstance(leaf, Tensor) else leaf, self.content)
+        return replace(self, content=pinned)
 
     def item_sizes(self) -> list[tuple[int, ...]]:
         """For each row, the lengths of its item's parts before any padding, as far as they are still known."""

@@ -203,6 +203,7 @@ class IndexedFeed:
                     worker_init_fn=loader.worker_init_fn,
                     multiprocessing_context=loader.multiprocessing_context,
                     timeout=loader.timeout,
+                    pin_memory=loader.pin_memory,
                     generator=torch.Generator(),
                 )
             )

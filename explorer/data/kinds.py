@@ -154,6 +154,8 @@ def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | N
             collate_fn=list if own else loader.collate_fn,
             num_workers=min(1, loader.num_workers),  # Several would interleave the stream, or repeat it.
             worker_init_fn=loader.worker_init_fn,
+            multiprocessing_context=loader.multiprocessing_context,
+            timeout=loader.timeout,
         )
         sure, lists = loader.batch_size is not None, loader.collate_fn if own else None
         return StreamFeed(ordered, batch_size, batched=True, sure=sure, collate_lists=lists)

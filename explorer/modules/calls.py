@@ -43,6 +43,12 @@ class CallStack:
         self._counts: Counter[str] = Counter()
         self._running: list[ModuleCall] = []
 
+    def fork(self) -> "CallStack":
+        """A stack that goes on from here, for another thread."""
+        forked = CallStack()
+        forked._counts, forked._running = self._counts.copy(), self._running.copy()
+        return forked
+
     def push(self, name: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModuleCall:
         self._counts[name] += 1
         call = ModuleCall(name, self._counts[name], module, args, kwargs, self._running[-1] if self._running else None)

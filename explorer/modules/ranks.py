@@ -23,12 +23,16 @@ class FatalCaptureError(ExplorerError):
 
 
 class Ranks:
-    """The ranks of a group. Every rank makes the same calls in the same order."""
+    """The ranks of a group. Every rank makes the same calls in the same order.
 
-    def __init__(self, group: Group = "local") -> None:
+    Under NCCL they talk through the GPU that `model` is on, since a script need not have made that the current one.
+    """
+
+    def __init__(self, group: Group = "local", model: torch.nn.Module | None = None) -> None:
         if isinstance(group, str) and group != "local":
             raise ExplorerError(f"group={group!r} is unknown. Pass a process group, 'local' or None.")
         self._group: Any = group
+        self._model = model
 
     @property
     def size(self) -> int:
@@ -63,7 +67,7 @@ class Ranks:
     def maximum(self, mine: int) -> int:
         if self.size == 1:
             return mine
-        number = torch.tensor([mine], device="cpu" if "gloo" in dist.get_backend(self._group) else "cuda")
+        number = torch.tensor([mine], device=self._device())
         self._call(dist.all_reduce, number, dist.ReduceOp.MAX)
         return int(number)
 
@@ -90,7 +94,18 @@ class Ranks:
 
     def _call(self, collective: Callable[..., Any], *args: Any) -> None:
         if self.size > 1:
-            collective(*args, group=self._group)
+            device = self._device()
+            # torch sends objects through the current GPU.
+            with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+                collective(*args, group=self._group)
+
+    def _device(self) -> torch.device:
+        # Not from the backend's name, which is "undefined" where torch chose it.
+        served = (self._group or dist.group.WORLD)._device_types  # type: ignore[union-attr]
+        if not served or torch.device("cpu") in served:
+            return torch.device("cpu")
+        weights = () if self._model is None else self._model.parameters()
+        return next((weight.device for weight in weights if weight.device.type == served[0].type), served[0])
 
 
 class _CaptureRanks(Ranks):

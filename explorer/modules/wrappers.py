@@ -82,6 +82,11 @@ def outermost(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> list[tup
     return [(f".{name}".replace("._checkpoint_wrapped_module", "")[1:], module) for name, module in found.items()]
 
 
+def is_replica(module: nn.Module) -> bool:
+    """Whether nn.DataParallel made this copy, to run a part of one batch on a thread. It has the original's hooks."""
+    return "_is_replica" in module.__dict__
+
+
 def _is_replicated(module: nn.Module) -> bool:
     is_engine = type(module).__name__ == "DeepSpeedEngine"  # By name, since DeepSpeed need not be installed.
     return is_engine or isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)

@@ -90,7 +90,7 @@ class Monitor(MonitorReport):
         chosen = options.check_layers(layers, self._modules)
         self._parameters = self._find_parameters()
         self._frozen_until = frozen_until({} if freeze is None else freeze, self._parameters)
-        self._ranks = Ranks(group)
+        self._ranks = Ranks(group, model)
         scaler = options.check_scaler(scaler)
         self._snapshots = SnapshotMaker(self._modules[""], chosen, metrics, limits, scaler, self._ranks)
         self._writer = EntryWriter(self._history, None if log is None else log_path(log), tensorboard)

@@ -25,6 +25,8 @@ from explorer.recording.survey.probing import Survey
 
 SCORES = "(scores)"
 """The name under which the model's output is recorded unpooled, where it is one vector an item."""
+_MOST_HELD = 2**24
+"""How many pooled values may wait on the model's device for the pass to end."""
 
 
 @dataclass
@@ -72,6 +74,8 @@ class LayerRecorder:
         self._recording.masks = batch_masks(self._survey, batch)
         self._awaited, self._unseen = set(self._mask_calls), set(self.layers)
         self._waiting: dict[str, Tensor] = {}
+        self._pooled: dict[str, Tensor] = {}
+        self._held = 0
         with contextlib.suppress(_StopForward), following(self._modules, self._enter, self._leave):
             if self._survey.first_call is None:
                 self._take(INPUT, batch.content)
@@ -80,6 +84,7 @@ class LayerRecorder:
             self._take(OUTPUT, output)
         for name, tensor in self._waiting.items():
             self._pool_layer(name, tensor, None)
+        self._fetch_rows()
         for name in self._unseen:
             self._recording.failures[name] = LayerError(
                 f"layer {name!r} gave no tensor for the batch that starts at item {batch.items[0]}: "
@@ -121,9 +126,18 @@ class LayerRecorder:
             rows = pool_rows(
                 name, tensor, layout, self._size, self.pool, mask, ragged=ragged, causal=name in self._causal
             )
-            self._recording.rows[name] = rows.cpu().numpy()
         except LayerError as error:
             self._recording.failures[name] = error
+            return
+        self._pooled[name] = rows
+        self._held += rows.numel()
+        if self._held > _MOST_HELD:
+            self._fetch_rows()
+
+    def _fetch_rows(self) -> None:
+        """A copy to the CPU waits for all that a GPU has queued, so it is not made between two layers."""
+        self._recording.rows |= {name: rows.cpu().numpy() for name, rows in self._pooled.items()}
+        self._pooled, self._held = {}, 0
 
     def _mask_for(self, name: str, tensor: Tensor) -> Tensor | None:
         if name not in self._survey.masks or (mask := self._recording.masks.get(self._survey.masks[name])) is None:
@@ -131,7 +145,7 @@ class LayerRecorder:
         layout = self._survey.layouts[name]
         values, axis = layout.items_first(tensor, self._size), mask_axis(layout)
         fits = values is not None and axis is not None and values.shape[axis + 1] == mask.shape[1]
-        return mask.to(tensor.device) if fits else None
+        return mask.to(tensor.device, non_blocking=True) if fits else None
 
     def _take_scores(self, output: Any) -> None:
         layout = self._survey.layouts.get(OUTPUT)

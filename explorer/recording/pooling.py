@@ -126,7 +126,7 @@ def _by_name(name: str, values: Tensor, layout: ItemAxes, pool: str, mask: Tenso
         if mask is None:
             return values[:, :, 0 if pool == "cls" else -1]
         at = mask.int().argmax(1) if pool == "cls" else mask.cumsum(1).argmax(1)
-        return values[torch.arange(len(values)), :, at]
+        return values[torch.arange(len(values), device=values.device), :, at]
     if pool == _GRID:
         return _to_grid(values)
     if mask is None:
@@ -158,11 +158,15 @@ def _to_grid(values: Tensor) -> Tensor:
         return values
     if math.prod(grid) == 1 or len(space) > 3:
         return values.mean(tuple(range(2, values.ndim)))
-    if math.prod(space) * math.prod(grid) <= _SMALL_MAP or values.device.type == "mps":
-        # One matrix product is several times as fast as adaptive pooling, which MPS lacks for most sizes.
-        with torch.autocast(values.device.type, enabled=False):
-            return values.flatten(2) @ _averaging(tuple(space), grid).to(values.device)
-    return getattr(torch.nn.functional, f"adaptive_avg_pool{len(space)}d")(values, grid)
+    # Matrix products are faster than adaptive pooling, which MPS lacks for most sizes.
+    with torch.autocast(values.device.type, enabled=False):
+        if math.prod(space) * math.prod(grid) <= _SMALL_MAP:
+            return values.flatten(2) @ _averaging(tuple(space), grid, values.device)
+        if values.device.type != "mps":
+            return getattr(torch.nn.functional, f"adaptive_avg_pool{len(space)}d")(values, grid)
+        for side, cells in zip(reversed(space), reversed(grid), strict=True):  # One matrix for all axes would be huge.
+            values = (values @ _averaging((side,), (cells,), values.device)).movedim(-1, 2)
+        return values
 
 
 def _grid(channels: int, space: tuple[int, ...]) -> tuple[int, ...]:
@@ -179,8 +183,8 @@ def _grid(channels: int, space: tuple[int, ...]) -> tuple[int, ...]:
 
 
 @functools.lru_cache(64)
-def _averaging(space: tuple[int, ...], grid: tuple[int, ...]) -> Tensor:
+def _averaging(space: tuple[int, ...], grid: tuple[int, ...], device: torch.device) -> Tensor:
     """The matrix that takes a flattened map to its adaptive average."""
     sides = [torch.eye(side, dtype=torch.float32, device="cpu") for side in space]
     pooled = [torch.nn.functional.adaptive_avg_pool1d(eye, cells) for eye, cells in zip(sides, grid, strict=True)]
-    return functools.reduce(torch.kron, pooled)
+    return functools.reduce(torch.kron, pooled).to(device)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.overrides import BaseTorchFunctionMode
+from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 
 from explorer.base.cleanup import Cleanup
 from explorer.base.errors import DataError, ExplorerError
@@ -75,6 +75,8 @@ class Runner:
             cleanup.enter(torch.inference_mode(False))
             cleanup.enter(torch.no_grad())
             _turn_off_fused_paths(self.model, cleanup)
+            if any(isinstance(module, nn.RNNBase) for module in self.model.modules()):
+                cleanup.enter(_LengthsOnCpu())
             if not self.sharded:  # FSDP casts buffers when it first runs, and that must last.
                 _keep_buffers(self.model, cleanup)
             _set_eval_mode(self.model, cleanup)
@@ -171,6 +173,18 @@ class Runner:
 
     def _cast(self, leaf: Any) -> Any:
         return leaf.to(self._dtype) if isinstance(leaf, Tensor) and leaf.is_floating_point() else leaf
+
+
+class _LengthsOnCpu(TorchFunctionMode):
+    """`pack_padded_sequence` takes its lengths on the CPU, where a training loop leaves them. We move the whole batch.
+
+    They go back for that call alone, since a model that makes a mask of them wants them on its device.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch._pack_padded_sequence:
+            args = args[0], args[1].cpu(), *args[2:]
+        return func(*args, **kwargs or {})
 
 
 def has_lazy_layers(model: nn.Module) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from explorer.base.errors import CheckpointError, ExplorerError
-from explorer.base.notes import Note
+from explorer.base.notes import Note, announce
 from explorer.base.wording import counted, some
 from explorer.checkpoints import Checkpoint, Report
 from explorer.checkpoints.loading import load_into
@@ -33,10 +33,11 @@ class Weights:
         self._runner = functools.partial(Runner, forward=forward, data_module=data_module, tokenizer=tokenizer)
         self.reports: dict[str | None, Report] = {}
         self.checkpoints = checkpoints
+        self._may_choose = device is None
+        self._device = None if device is None else _usable(device)
         if device is None and checkpoints:
             # A model that had to be split or offloaded would not fit on one GPU.
-            device = "cpu" if is_dispatched(model) else _best_device()
-        self._device = None if device is None else _usable(device)
+            self._device = torch.device("cpu" if is_dispatched(model) else _best_device())
         self._copy: tuple[str | None, Runner] | None = None
 
     def runner(self, checkpoint: str | None) -> Runner:
@@ -55,10 +56,26 @@ class Weights:
                 raise CheckpointError(
                     f"{spec.path} has no values for {on_meta!r}. Build the model off the meta device."
                 )
-        model = model.to(self._device)
+        self._place(model)
         runner = self._runner(model, device=self._device, original=self._model)
         self._copy = checkpoint, runner
         return runner
+
+    def _place(self, model: nn.Module) -> None:
+        try:
+            if self._device is not None:
+                self._device = torch.empty(0, device=self._device).device  # "cuda" becomes "cuda:0".
+            model.to(self._device)
+        except RuntimeError as error:
+            if "out of memory" not in str(error):  # MPS has no class for this error.
+                raise
+            model.cpu()  # Or the traceback would hold on to the part that did fit.
+            problem = f"copy of the model does not fit in the free memory of {self._device}"
+            if not self._may_choose:
+                raise ExplorerError(f'the session\'s {problem}. Free some, or pass device="cpu".') from None
+            self._device = torch.device("cpu")
+            advice = 'Free some for a faster capture, or pass device="cpu".'
+            announce([Note(f"The session's {problem}, so it runs on the CPU. {advice}", warning=True)])
 
 
 def load_note(checkpoint: str | None, report: Report | None) -> list[Note]:
@@ -98,8 +115,8 @@ def _on_meta(model: nn.Module) -> str | None:
     return next((name for name, tensor in tensors if tensor.is_meta and name not in offloaded), None)
 
 
-def _best_device() -> torch.device:
-    return _usable("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+def _best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def _usable(device: Any) -> torch.device:

@@ -7,7 +7,7 @@ and looked at if its loss is bad. Large ones, whose making dwarfs a sum, are tes
 import cmath
 import math
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class OutputWatcher:
         """Whether this step finds out what is usual for this model."""
         self._is_calibrated = False
         self._model = model
-        self._calls: list[tuple[str, _TensorState, _TensorState]] = []
+        self._calls: list[tuple[str, _TensorState, _TensorState, object]] = []
         self._held = 0
         self._last: Callable[[], Tensor | None] = lambda: None
         self._last_version = 0
@@ -65,7 +65,8 @@ class OutputWatcher:
         self._always_infinite: set[str] = set()
         self._early: BadOutput | None = None
 
-    def record(self, name: str, received: Any, output: Any) -> None:
+    def record(self, name: str, received: Any, output: Any, replica: object = None) -> None:
+        """`replica` tells apart the copies that nn.DataParallel runs at the same time."""
         if not self._model.training and self.ignores_evaluation and not torch.is_grad_enabled():
             return
         received = received if type(received) is Tensor else next(iter(tensors(received)), None)
@@ -85,7 +86,7 @@ class OutputWatcher:
         else:
             after = self._state_of(output, changes, name in self._overwritten)
             self._last, self._last_version = weakref.ref(output), changes
-        self._calls.append((name, before, after))
+        self._calls.append((name, before, after, replica))
         if len(self._calls) > _MOST_CALLS:
             fault = self._first_fault()
             self.reset()
@@ -93,7 +94,7 @@ class OutputWatcher:
 
     def order(self) -> list[str]:
         """This step's modules, in the order that they first returned."""
-        return list(dict.fromkeys(name for name, _, _ in self._calls))
+        return list(dict.fromkeys(name for name, *_ in self._calls))
 
     def reset(self) -> None:
         self._calls.clear()
@@ -104,9 +105,9 @@ class OutputWatcher:
         """End a step whose loss was finite."""
         if self.calibrating and self._calls:
             self._is_calibrated = True
-            self._overwritten.update(name for name, _, after in self._calls if _is_overwritten(after))
+            self._overwritten.update(name for name, _, after, _ in self._calls if _is_overwritten(after))
             # An attention mask or a masked logit is infinite by design, and must not be named as the cause later.
-            self._always_infinite = {layer for layer, _, after in self._numbered() if math.isinf(_read(after) or 0)}
+            self._always_infinite = {layer for layer, _, after, _ in self._numbered() if math.isinf(_read(after) or 0)}
         self.reset()
 
     def failed(self) -> StepOutcome:
@@ -124,27 +125,29 @@ class OutputWatcher:
         held = tensor if self._model.training else tensor.detach()
         return finite_check(tensor) if at_once or not self._is_calibrated else None, held, changes
 
-    def _numbered(self) -> Iterator[tuple[str, _TensorState, _TensorState]]:
-        counts: Counter[str] = Counter()
-        for name, before, after in self._calls:
+    def _numbered(self) -> Iterator[tuple[str, _TensorState, _TensorState, object]]:
+        by_replica: defaultdict[object, Counter[str]] = defaultdict(Counter)
+        for name, before, after, replica in self._calls:
+            counts = by_replica[replica]
             counts[name] += 1
-            yield call_name(name, counts[name]), before, after
+            yield call_name(name, counts[name]), before, after, replica
             if not name:
                 counts.clear()
 
     def _first_fault(self) -> BadOutput | None:
         if self._early:
             return self._early
-        previous = None
         calls = list(self._numbered())
-        for position, (layer, before, after) in enumerate(calls):
+        for position, (layer, before, after, replica) in enumerate(calls):
             value = _read(after)
             if value is not None and (math.isnan(value) or (math.isinf(value) and layer not in self._always_infinite)):
                 bad_input = _is_bad(before)
-                batch = next((state for name, state, _ in calls[position:] if not name), None)
+                earlier = [name for name, *_, own in calls[:position] if replica is None or own in (replica, None)]
+                previous = (earlier[-1] or None) if earlier else None
+                roots = (state for name, state, _, own in calls[position:] if not name and own in (replica, None))
+                batch = next(roots, None)
                 bad_batch = _is_bad(batch) if batch else previous is None and bad_input
                 return BadOutput(position, layer, previous, bad_input, bool(bad_batch))
-            previous = layer or None
         return None
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from explorer.modules.calls import ModuleCall
 from explorer.modules.fsdp import local
 from explorer.modules.trees import first_input, named_tensors
+from explorer.modules.wrappers import is_replica
 from explorer.monitor.loop.hooks import Listener
 
 
@@ -70,6 +71,9 @@ class InputCheck(Listener):
         if not self._expected or (received := first_input(call.args, call.kwargs)) is None:
             return
         received, expected, self._expected = local(received), self._expected, {}
+        if is_replica(call.module):  # It gets the first part of the batch.
+            part = tuple(map(slice, received.shape))
+            expected = {path: each[part] if each.ndim == received.ndim else each for path, each in expected.items()}
         if any(same_values(tensor, received) for tensor in expected.values()):
             return
         self._done = True

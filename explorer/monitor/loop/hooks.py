@@ -1,7 +1,9 @@
 """The hooks on a model. They tell listeners of each module call, once, and never change a value."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from explorer.modules.calls import CallStack, ModuleCall
-from explorer.modules.wrappers import is_compiling
+from explorer.modules.wrappers import is_compiling, is_replica
 from explorer.monitor.guard.output_watcher import OutputWatcher
 
 FUSABLE = nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention
@@ -18,9 +20,14 @@ _KEEPS_FINITE = frozenset(
 )
 _graph_task = torch._C._current_graph_task_id
 _GLOBAL_HOOKS = nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks
+REPLICA_LOCK = threading.RLock()
+"""nn.DataParallel runs its replicas on a thread each, forward and backward."""
 
 
 class Listener:
+    hears_every_replica = False
+    """Under nn.DataParallel, the others hear only the first replica of the whole model."""
+
     def enter(self, call: ModuleCall) -> None:
         """A module is about to run."""
 
@@ -52,6 +59,7 @@ class MonitorHooks:
         self._unhooked: list[nn.Module] = []
         """The parts of a layer that is running fused."""
         self._stack = CallStack()
+        self._replicas: dict[threading.Thread, tuple[CallStack, list[Listener]]] = {}
 
     def register(self, listeners: list[Listener]) -> None:
         """Put the hooks on, or change who listens."""
@@ -69,7 +77,7 @@ class MonitorHooks:
 
     def new_pass(self) -> None:
         """Count calls from one again. The model's own call does this, but some loops call only its parts."""
-        self._stack = CallStack()
+        self._stack, self._replicas = CallStack(), {}
         self._hook_again()
 
     def stay_last(self) -> None:
@@ -111,37 +119,58 @@ class MonitorHooks:
         if _graph_task() != -1:
             return
         self._hook_again()
-        is_root = module is self._root
-        if is_root:
+        is_root = name == self._names[self._root]
+        if module is self._root:
             if self.is_redirected(module):
                 return
             self.new_pass()
-        call = self._stack.push(name, module, args, kwargs)
+        elif is_root:
+            self._start_replica(CallStack(), leads=self._is_first_replica(module))
+        stack, listeners = self._pass_of(module)
+        call = stack.push(name, module, args, kwargs)
         if call.parent:
             call.evaluating = call.parent.evaluating
         elif is_root or not self._root.training:
             # A part may run without gradients in training: a frozen backbone, or a teacher.
             call.evaluating = not (torch.is_grad_enabled() or will_be_recomputed())
-        for listener in self._listeners:
+        for listener in listeners:
             listener.enter(call)
         if isinstance(module, nn.TransformerEncoderLayer) and may_be_fused(module):
             # It leaves its fused kernel, which rounds differently, if it finds a hook on itself or on a child.
-            self._leave(name, args, kwargs)
+            self._leave(name, module, args, kwargs)
             self._unhooked = [part for part in module.modules() if part in self._handles]
             self._detach(self._unhooked)
 
-    def _leave(self, name: str, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:
+    def _leave(self, name: str, module: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any = None) -> None:
         if _graph_task() != -1:
             for listener in self._listeners:
                 listener.recomputed(name, (args, kwargs), output)
             return
         self._hook_again()
-        if (call := self._stack.pop(name)) is None:
+        stack, listeners = self._pass_of(module)
+        if (call := stack.pop(name)) is None:
             return
-        for listener in self._listeners:
+        for listener in listeners:
             listener.leave(call, output)
-        if call.evaluating and not call.parent:
+        if call.evaluating and not call.parent and stack is self._stack:
             self.new_pass()
+
+    def _pass_of(self, module: nn.Module) -> tuple[CallStack, list[Listener]]:
+        """Each replica numbers its calls apart, so that its part of the batch goes into the same rows."""
+        if not is_replica(module):
+            return self._stack, self._listeners
+        if threading.current_thread() not in self._replicas:
+            self._start_replica(self._stack.fork(), leads=False)
+        return self._replicas[threading.current_thread()]
+
+    def _start_replica(self, stack: CallStack, *, leads: bool) -> None:
+        listeners = [listener for listener in self._listeners if leads or listener.hears_every_replica]
+        self._replicas[threading.current_thread()] = stack, listeners
+
+    def _is_first_replica(self, replica: nn.Module) -> bool:
+        """That one stays on the model's device, and shares its weights."""
+        name, weight = next(self._root.named_parameters(), ("", None))
+        return weight is None or attrgetter(name)(replica).data_ptr() == weight.data_ptr()
 
 
 def _foreign_hooks(modules: Iterable[nn.Module]) -> list[int]:
@@ -213,6 +242,11 @@ class _After(_Hook):
         if is_compiling() or (hooks := self.hooks) is None:
             return
         if hooks._follows_calls:
-            hooks._leave(self.name, args, kwargs, output)
+            hooks._leave(self.name, module, args, kwargs, output)
         if hooks.guard and _graph_task() == -1:
-            hooks.guard.record(self.name, args[0] if args else kwargs, output)
+            received = args[0] if args else kwargs
+            if is_replica(module):
+                with REPLICA_LOCK:
+                    hooks.guard.record(self.name, received, output, threading.current_thread())
+            else:
+                hooks.guard.record(self.name, received, output)

@@ -11,7 +11,7 @@ from explorer.modules.autograd import on_gradient, unobserved
 from explorer.modules.calls import ModuleCall
 from explorer.modules.fsdp import local
 from explorer.modules.trees import first_input, tensors
-from explorer.monitor.loop.hooks import Listener, will_be_recomputed
+from explorer.monitor.loop.hooks import REPLICA_LOCK, Listener, will_be_recomputed
 from explorer.monitor.measuring.tensor_summary import Metric, TensorSummary, merge, summarize
 from explorer.monitor.results.run_history import MODEL
 
@@ -27,6 +27,8 @@ _MOST_WAITING = 2**21
 
 class ActivationStatistics(Listener):
     """Listens to one step. Several passes, as under gradient accumulation, count as one long batch."""
+
+    hears_every_replica = True
 
     def __init__(
         self, layers: Collection[str], metrics: Mapping[str, Metric], scale: Callable[[], float], training: bool
@@ -88,11 +90,12 @@ class ActivationStatistics(Listener):
         values = local(tensor)
         if not (size := values.numel()):
             return
-        with unobserved():
-            self._waiting.append((key, values.clone() if size <= _SMALL else values))
-        self._waiting_size += size
-        if size > _SMALL or self._waiting_size > _MOST_WAITING:
-            self._summarize_waiting()
+        with REPLICA_LOCK:
+            with unobserved():
+                self._waiting.append((key, values.clone() if size <= _SMALL else values))
+            self._waiting_size += size
+            if size > _SMALL or self._waiting_size > _MOST_WAITING:
+                self._summarize_waiting()
 
     def _summarize_waiting(self) -> None:
         waiting, self._waiting, self._waiting_size = self._waiting, [], 0

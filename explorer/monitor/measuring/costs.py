@@ -24,7 +24,9 @@ class CostCounter(Listener):
         self._model = model
         self._log = ProductLog()
         self._logging = contextlib.ExitStack()
-        self._counts_flops = True
+        # The products of a part that nn.DataParallel runs on other threads would be missed.
+        _, *parts = model.modules()
+        self._counts_flops = not any(isinstance(part, nn.DataParallel) and part.device_ids[1:] for part in parts)
         self._outputs: list[CallOutput] = []
         """With the shapes of the whole batch."""
         self._starts: dict[str, tuple[int, int]] = {}

@@ -1,7 +1,6 @@
 """Brute force on a GPU, through torch. It only proposes candidates, so reduced precision there distorts no distance."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +16,16 @@ _PAIRS_AT_ONCE = 2**26
 
 
 def find_device() -> str | None:
-    """The GPU that torch can use. Importing torch takes seconds, so that waits for some sign of one."""
+    """The GPU that torch can use. Importing torch takes seconds, so that waits for some sign of one.
+
+    Never MPS: the view searches on a thread while cells run, and torch aborts when two threads use MPS.
+    """
     drivers = Path("/dev/nvidiactl"), Path("/dev/kfd")
-    if not (sys.platform == "darwin" or shutil.which("nvidia-smi") or any(map(Path.exists, drivers))):
+    if not (shutil.which("nvidia-smi") or any(map(Path.exists, drivers))):
         return None
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+    return "cuda" if torch.cuda.is_available() else None
 
 
 def search(sketch: Sketch, k: int, exact_cost: float, stage: str, pool: ThreadPool) -> NeighborLists | None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
@@ -71,10 +72,11 @@ def _wait_for_child(folder: Path, report: ReportShare) -> int:
     done = folder / "done"
     done.touch()
     with (
+        FileLock(folder / "parent.lock"),
         (folder / "log").open("wb") as log,
         # In a session of its own, so that interrupting some other cell does not reach it.
         subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables, start_new_session=True
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables, start_new_session=True
         ) as child,
     ):
         try:
@@ -90,8 +92,9 @@ def _wait_for_child(folder: Path, report: ReportShare) -> int:
 
 def _serve(folder: Path) -> None:
     def die_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(1)
+        # Not by reading a pipe: on Windows, SciPy's import hangs while another thread reads stdin.
+        with FileLock(folder / "parent.lock"):
+            os._exit(1)
 
     def report(share: float) -> None:
         # The file's length is the percentage, since a length cannot be read half written.

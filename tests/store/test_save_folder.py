@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import explorer
-from explorer import ExplorerError, Session
+from explorer import ExplorerError, Session, capture
 from explorer.store import Cache
 from tests.models import assert_rows, mlp, vectors
 
@@ -125,6 +125,15 @@ def windows(monkeypatch):
 
     for name in ("rename", "replace", "unlink"):
         monkeypatch.setattr(os, name, guarded(getattr(os, name)))
+
+
+def test_a_first_session_and_a_capture_rename_no_file_that_they_have_mapped(tmp_path, windows):
+    with Session(mlp(), X, layers=["2"], cache=tmp_path / "cache") as session:
+        assert_rows(session.activations("0"), mlp()[0](X))
+        session.refresh()
+        assert_rows(session.activations("2"), mlp()(X))
+    capture(mlp(), X, tmp_path / "captured")
+    assert_rows(Session.open(tmp_path / "captured").activations("2"), mlp()(X))
 
 
 @pytest.mark.parametrize("checkpoints", [None, "epoch=1"])

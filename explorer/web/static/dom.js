@@ -44,13 +44,32 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.filter((child) => child != null && child !== false));
 }
 
+/** Whether this page is in a sandbox that forbids downloads, or in one whose rules it cannot read. */
+function mayNotDownload() {
+  if (window.origin === "null") return location.protocol !== "file:";
+  const rules = window.frameElement?.getAttribute("sandbox");
+  return rules != null && !rules.includes("allow-downloads");
+}
+
 /**
- * Hand the user a file.
+ * Hand the user a file. A sandbox drops it without an error, so there a note says what to do.
  * @param {string} name
  * @param {Blob} blob
  */
 export function download(name, blob) {
   const url = URL.createObjectURL(blob);
-  h("a", { href: url, download: name }).click();
+  // VS Code saves the file itself, when the click reaches the body.
+  const link = document.body.appendChild(h("a", { href: url, download: name }));
+  const leftToBrowser = link.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, view: window }));
+  link.remove();
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  if (!leftToBrowser || !mayNotDownload()) return;
+  const note = h(
+    "div",
+    { popover: true, role: "alert", style: "max-width: 28em; padding: 1em; font: 14px/1.4 system-ui" },
+    `If ${name} was not saved, the sandbox around this page forbids downloads, as JupyterLab's HTML viewer does. `,
+    "Download the page's own file, and open that in your browser.",
+  );
+  note.addEventListener("toggle", () => note.matches(":popover-open") || note.remove());
+  document.body.appendChild(note).showPopover();
 }

@@ -105,11 +105,14 @@ function clustersOf(rows, codes, { x, y }, side) {
  */
 export function chooseNames(context, { names, codes }, positions, { order, levels, zoom, width, height, theme }) {
   const { x, y } = positions;
-  const shown = order.filter(
-    (row) => levels[row] !== FILTERED && x[row] >= 0 && x[row] < width && y[row] >= 0 && y[row] < height,
-  );
-  const step = Math.ceil(shown.length / SAMPLED) || 1;
-  const sample = Array.from({ length: shown.length / step }, (_, i) => shown[i * step]);
+  // The rows in scope are drawn last.
+  const first = order.findIndex((row) => levels[row] !== FILTERED);
+  const step = Math.ceil(Math.min(positions.inside, order.length - first) / SAMPLED) || 1;
+  const sample = [];
+  for (let i = first; i >= 0 && i < order.length; i += step) {
+    const row = order[i];
+    if (x[row] >= 0 && x[row] < width && y[row] >= 0 && y[row] < height) sample.push(row);
+  }
   const clusters = clustersOf(sample, codes, positions, CELL * Math.min(4, Math.max(1, zoom)));
   const size = clusters.length > 2 * FEW_CLASSES ? 11 : 13;
   context.font = `600 ${size}px ${theme.font}`;

@@ -16,7 +16,8 @@ const FEW = 20;
 const MOST = 1500;
 const WRITTEN = 12;
 const LONG_NAME = 12;
-const [SHORT_PAIRS, LONG_PAIRS] = [6, 3];
+const [SHORT_PAIRS, LONG_PAIRS] = [4, 3];
+const SEEN_OF_ROWS = 70;
 
 /**
  * @param {Categories} label
@@ -70,6 +71,11 @@ function confusionPanel(context) {
     const choose = (is, said, add) => {
       const inCell = (/** @type {number} */ row) => label.codes[row] === is && prediction.codes[row] === said;
       selectWhere(context, inCell, { add, panel: "confusion" });
+      // Once they are drawn, the panel moves just far enough to show the first of the rows.
+      requestAnimationFrame(() => {
+        const hidden = below.getBoundingClientRect().top + SEEN_OF_ROWS - element.getBoundingClientRect().bottom;
+        if (!add && hidden > 0) element.scrollTop += hidden;
+      });
     };
 
     if (mapDiffers(found, theme, most)) {
@@ -104,15 +110,13 @@ function confusionPanel(context) {
         choose: (y, x, add) => choose(shown[y], shown[x], add),
       };
       map.element.hidden = !all;
+      map.element.classList.toggle("xv-few", all <= WRITTEN);
       if (all) map.show(cells, theme);
 
       /** @param {number} place */
       const pair = (place) => {
         const { is, said, rows } = mistakes[place];
-        const onclick = (/** @type {MouseEvent} */ event) => {
-          choose(is, said, event.shiftKey);
-          queueMicrotask(() => element.scrollTo({ top: element.scrollHeight }));
-        };
+        const onclick = (/** @type {MouseEvent} */ event) => choose(is, said, event.shiftKey);
         const text = h("span", {}, ...breakable(`${names[is]} → ${names[said]}`));
         return h(
           "button",

@@ -18,7 +18,7 @@ import { abridged } from "../format.js";
  * @property {(row: number, column: number, add: boolean) => void} choose
  */
 
-const MOST_TICKS = 26;
+const MOST_TICKS = 24;
 const [TICK_LETTERS, LETTERED_TICK_LETTERS] = [15, 27];
 
 /**
@@ -32,11 +32,11 @@ function ticksOf({ names, lettered }, axis, ranges) {
     [...names.keys()].filter((i) => i >= Math.min(...ranges[each]) && i <= Math.max(...ranges[each]));
   const [places, rows] = [placesOn(axis), placesOn("yaxis")];
   const tickvals = places.length > MOST_TICKS ? [] : places;
-  // A letter says something only if each column's class is among the rows.
-  const keyed = lettered && rows.length <= MOST_TICKS && placesOn("xaxis").every((i) => rows.includes(i));
+  // A column can take a letter only from its class's row, which a zoom may leave out.
+  const keyed = lettered && rows.length <= MOST_TICKS && placesOn("xaxis").some((i) => rows.includes(i));
   const texts = tickvals.map((i) => {
-    const letter = String.fromCharCode(65 + i - rows[0]);
-    if (!keyed) return abridged(names[i], lettered ? LETTERED_TICK_LETTERS : TICK_LETTERS);
+    const letter = rows.includes(i) ? String.fromCharCode(65 + i - rows[0]) : "·";
+    if (!keyed) return abridged(names[i], TICK_LETTERS);
     return axis === "xaxis" ? letter : `${abridged(names[i], LETTERED_TICK_LETTERS)}  ${letter}`;
   });
   const upright = axis === "yaxis" || texts.every((text) => text.length <= 2);

@@ -1,6 +1,6 @@
 // A row's picture at the largest size to be had, and what that is a picture of.
 
-import { div, h } from "../../../web/static/dom.js";
+import { h } from "../../../web/static/dom.js";
 import { hint } from "../elements.js";
 import { sentence } from "../format.js";
 import { pictureOf } from "./gallery.js";
@@ -15,6 +15,10 @@ import { pictureOf } from "./gallery.js";
  */
 
 const ORIGINS = { file: "from its file", data: "from the data" };
+const CRISP_BELOW = 100;
+
+/** @type {(width: number, height: number) => object} */
+const frame = (width, height) => ({ class: "xv-large", style: `--xv-aspect: ${width / height}` });
 
 /**
  * What has arrived for the row, or the message of what went wrong.
@@ -39,7 +43,10 @@ function standIn(context, row, found) {
   const { width, height } = /** @type {Atlas} */ (context.thumbnails.atlas);
   const absent = context.host.live ? "Reading the full picture…" : "Export with picture_size= for larger pictures.";
   const why = typeof found === "string" ? sentence(found) : found ? (found.note ?? "") : absent;
-  return [div("xv-large", pictureOf(context, row)), hint(`Only the ${width}×${height} thumbnail. ${why}`)];
+  return [
+    h("div", frame(width, height), pictureOf(context, row)),
+    hint(`Only the ${width}×${height} thumbnail. ${why}`),
+  ];
 }
 
 /**
@@ -63,6 +70,7 @@ export function largePicture(context, row, found) {
     Object.assign(to, { width: from.width, height: from.height }).getContext("2d")?.drawImage(from, 0, 0);
   createImageBitmap(new Blob([bytes])).then((image) => {
     copy(canvas, image);
+    canvas.classList.toggle("xv-crisp", Math.max(...size) < CRISP_BELOW);
     if (image.width < size[0]) caption.append(`, reduced to ${image.width}×${image.height}`);
     image.close();
   });
@@ -71,7 +79,7 @@ export function largePicture(context, row, found) {
     popup.showPopover();
   };
   return [
-    h("button", { class: "xv-large", "aria-label": "Enlarge", title: "Enlarge", onclick }, canvas),
+    h("button", { ...frame(...size), "aria-label": "Enlarge", title: "Enlarge", onclick }, canvas),
     popup,
     caption,
   ];

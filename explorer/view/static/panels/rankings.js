@@ -49,7 +49,7 @@ function inScope({ rows, scores, partners, doubted }, passing) {
   if (partners) summary = `The closest pair is ${top} of the usual distance apart.`;
   if (doubted !== undefined) summary = `${count(first.length)} of ${counted(places.length, "label")} may be wrong.`;
   if (!places.length) summary = "None among these rows.";
-  return { places, split, summary, rowsAt, chosen: [...new Set(rowsAt(first))] };
+  return { places, split, summary, first, rowsAt, chosen: [...new Set(rowsAt(first))] };
 }
 
 /**
@@ -81,7 +81,7 @@ function following({ host }, kind, draw) {
 function rankingCard(context, kind) {
   const { host } = context;
   return following(context, kind, (scene, ranking, address) => {
-    const heading = h("h3", {}, RANKINGS[kind][0], h("small", { class: "xv-clip" }, ` in ${address.layer}`));
+    const heading = h("h3", {}, RANKINGS[kind][0], h("small", { class: "xv-clip" }, ` in layer ${address.layer}`));
     if (!ranking) {
       const waiting = host.live ? `Finding ${kind}…` : `This file does not hold ${kind} here.`;
       return [heading, hint(sentence(host.results.failure(address) ?? waiting))];
@@ -103,7 +103,7 @@ function rankingPanel(context, kind) {
   return following(context, kind, (scene, ranking, address) => {
     if (!ranking) return [h("h3", {}, title), missingResult(host, address, kind)];
     const { rows, scores, suggested, doubted = 0, partners, note } = ranking;
-    const { places, split, summary, chosen } = inScope(ranking, scene.passing);
+    const { places, split, summary, first, chosen } = inScope(ranking, scene.passing);
     const label = scene.table.get("label");
 
     /** @param {number} place */
@@ -124,7 +124,7 @@ function rankingPanel(context, kind) {
     const onclick = () => host.set({ selection: chosen, focus: null });
     const actions = div(
       "xv-buttons",
-      textButton(`Select the first ${count(chosen.length)}`, { onclick }),
+      textButton(`Select the first ${partners ? counted(first.length, "pair") : count(first.length)}`, { onclick }),
       Boolean(suggested) && csvButton(context, kind, chosen),
     );
     const pooled = scene.state.settings.pool ? `, pooled by ${host.catalog.pool}` : "";
@@ -132,7 +132,7 @@ function rankingPanel(context, kind) {
     const cut = split ? ` Left out: ${counted(split, "pair")} with only one row among them.` : "";
     return [
       h("h3", {}, title, (suggested || !places.length) && h("span", {}, `: ${summary}`)),
-      hint(`In ${address.layer}${pooled}${among}. ${about}${cut} ${note}`),
+      hint(`In layer ${address.layer}${pooled}${among}. ${about}${cut} ${note}`),
       chosen.length > 0 && actions,
       ...(places.length ? gallery(context, places.length, item, partners && PAIRS_A_PAGE) : []),
     ];

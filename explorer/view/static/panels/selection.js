@@ -47,7 +47,7 @@ function classCounts({ host }, { table, selected }) {
       h("small", {}, `×${count(rows)}`),
     );
   };
-  const list = h("ul", { class: "xv-counts", "aria-label": "Classes" });
+  const list = h("ul", { class: "xv-counts", "aria-label": "Selected classes" });
   /** @param {number} most */
   function show(most) {
     const more =

@@ -72,7 +72,7 @@ class DetailReader:
     def original(self, batch: Batch, place: int, thumbnail: NDArray[np.uint8]) -> Image.Image | None:
         """The picture at a place in the batch at its own size, or None if it is not the thumbnail's."""
         maker = self._thumbnail_maker
-        return maker and maker.original(self._pictures(batch)[place], thumbnail)
+        return None if maker is None else maker.original(self._pictures(batch)[place], thumbnail)
 
     def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
         if callable(self._labels):

@@ -50,7 +50,7 @@ function neighborList(context, scene, row, picture) {
     label?.kind === "categories" && label.codes[row] >= 0
       ? ` ${neighbors.filter((other) => label.codes[other] === label.codes[row]).length} of ${neighbors.length} share its label.`
       : "";
-  const where = `${counted(picture.layout.features, "feature")} of ${address.layer}`;
+  const where = `${counted(picture.layout.features, "feature")} of layer ${address.layer}`;
   const select = () => host.set({ selection: [row, ...neighbors], focus: null, panel: "selection" });
   return [
     div("xv-heading xv-row", heading, textButton("Select these", { onclick: select })),
@@ -87,7 +87,7 @@ function itemPanel(context) {
             large,
             h("h3", {}, `Row ${row}`, items && h("span", {}, ` · item ${items[row]}`)),
             ...largePicture(context, row, found),
-            path && h("code", { "aria-label": "Path" }, path),
+            path && h("code", { "aria-label": "Path" }, ...breakable(path)),
             text && h("blockquote", {}, valueText(text, row)),
           );
         }

@@ -149,7 +149,8 @@ function selectionPanel(context) {
         back,
         textButton("Clear", { title: "Select nothing (Escape)", onclick: () => clearSelection(context) }),
       );
-      const line = host.live && hint("In Python: ", h("code", {}, LINE_TO_TYPE));
+      const whole = selected.length < selection.length ? `, all ${count(selection.length)}` : "";
+      const line = host.live && hint(`In Python${whole}: `, h("code", {}, LINE_TO_TYPE));
       const rows = selected.length ? selectedRows(context, scene) : [];
       fill(
         element,

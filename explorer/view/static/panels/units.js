@@ -49,7 +49,7 @@ function unitsPanel(context) {
         const about = "A unit is one feature of the layer. Color the plot by one to see the rows where it is highest.";
         return fill(body, hint(about), div("xv-buttons", start));
       }
-      title.textContent = `Unit ${unit} of ${picture?.address.layer ?? scene.state.layer}`;
+      title.textContent = `Unit ${unit} in layer ${picture?.address.layer ?? scene.state.layer}`;
       back.ariaDisabled = String(adjacent(-1) === undefined);
       forward.ariaDisabled = String(adjacent(1) === undefined);
       if (column?.kind !== "numbers") return fill(body, hint(sentence(colorFailure ?? "Reading the unit…")));

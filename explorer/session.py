@@ -213,6 +213,14 @@ class Session:
         """What the checkpoint filled in the model and what it left. None where this session loaded no checkpoint."""
         return self._source.load_report
 
+    @property
+    def last_view(self) -> View | None:
+        """The latest view that is still open, such as the one that `%explore` shows, or None.
+
+        session.last_view.selected      # the rows that you have drawn a lasso around
+        """
+        return next((view for view in reversed(self._views) if view.comm is not None), None)
+
     def at(self, name: str) -> Self:
         """Look at the same rows at another checkpoint.
 
@@ -415,15 +423,18 @@ class Session:
         """
         return self._study.duplicates(self._default_or(layer))
 
-    def confusion(self) -> pd.DataFrame:
+    def confusion(self, *, names: bool = False) -> pd.DataFrame:
         """Count how often each label gets each prediction.
 
             session.confusion().loc[4, 9]  # labelled 4, predicted 9
 
+        Args:
+            names: Whether to head the rows and columns with the class names, and not with the labels' values.
+
         Returns:
             A square table of counts, with a row for each label and a column for each prediction.
         """
-        return self._study.confusion()
+        return self._study.confusion(names=names)
 
     def prediction_depth(self, layers: Selectors | None = None) -> NDArray[np.float32]:
         """Find how deep in the model each row is decided. Deep rows are the hard ones.
@@ -438,7 +449,7 @@ class Session:
         """
         return self._study.prediction_depth(self._in_running_order(self._main_or(layers)))
 
-    def view(self, layer: str | None = None, method: str = "umap", *, color: str = "label", **options: Any) -> View:
+    def view(self, layer: str | None = None, method: str = "umap", *, color: Any = "label", **options: Any) -> View:
         """Make the live view for a notebook.
 
             view = session.view("global_pool", "pca", color="loss")
@@ -447,16 +458,19 @@ class Session:
             layer: The layer to open at. By default, the one before the head, or the last hidden state.
             method: "pca", "umap" or "tsne".
             color: "label", "prediction", "correct", "confidence", "loss", "trust", "prediction_depth", "none",
-                a feature such as "unit:7", or a metadata column.
+                a feature such as "unit:7", a metadata column, or an array with a value for each row.
             **options: `project`'s, such as `n_components`, `n_neighbors`, `perplexity` and `pool`.
 
         Returns:
-            A widget whose `layer`, `method`, `color` and `selection` can be read, set and observed.
+            A widget whose `layer`, `method`, `color` and `selection` can be read, set and observed. When the cell that
+            made it runs again, it is closed.
         """
         from explorer.export.html import export_html
         from explorer.view import View
 
-        view = View(self._study, layer, method, color=color, exporter=export_html, **options)
+        view = View(
+            self._study, layer, method, color=color, exporter=export_html, on_unseen_read=self._redirect, **options
+        )
         self._views = [*(other for other in self._views if other.comm is not None), view]
         return view
 
@@ -489,8 +503,9 @@ class Session:
             layers: Names, patterns or module types. By default, the main layers and any others captured so far.
             methods: Which of "pca", "umap" and "tsne" to include. By default, all.
             **options: `checkpoints` (names; all by default), `neighbors` (layers, True or False; by default the opening
-                layer's), `units` (features to color by), `title`, `max_mb` (200; a larger file is refused), `view`
-                (another than the latest, or None), and what to open at: `layer`, `method`, `color` and `project`'s.
+                layer's), `units` (features to color by), `picture_size` (the longest side of larger pictures), `title`,
+                `max_mb` (200; a larger file is refused), `view` (another than the latest, or None), and what to open
+                at: `layer`, `method`, `color` and `project`'s.
 
         Returns:
             The file's path.
@@ -498,9 +513,7 @@ class Session:
         from explorer.export.html import export_html
 
         layers = None if layers is None else self._source.select(layers)
-        return export_html(
-            self._study, path, layers=layers, methods=methods, **{"view": next(reversed(self._views), None), **options}
-        )
+        return export_html(self._study, path, layers=layers, methods=methods, **{"view": self.last_view, **options})
 
     def export_tensorboard(self, logdir: _Path, *, layers: Selectors | None = None, step: int | None = None) -> Path:
         """Write the files that TensorBoard's projector reads.
@@ -537,12 +550,18 @@ class Session:
         return save_source(self._source, folder, self._captured_or(layers), [name for name in known if name in chosen])
 
     def refresh(self) -> None:
-        """Read the model, the data and the checkpoints again, and capture anew. Open views are closed."""
+        """Read the model, the data and the checkpoints again, and capture anew. Open views are redrawn."""
         source = self._source
         stay = self._pinned or source.checkpoint not in source.checkpoints[-1:]
         fresh = self._reload(source.checkpoint if stay else None)
-        self._close_views()
         self._use(fresh)
+        for view in self._views:
+            if view.comm is not None:
+                try:
+                    view.redraw(self._study)
+                except ExplorerError as error:  # It must not go on showing the rows from before.
+                    view.close()
+                    warnings.warn(f"A view could not be redrawn, and is closed: {error}", stacklevel=2)
 
     def close(self) -> None:
         """Close the views, and let go of the model, the data and the mapped files."""
@@ -579,6 +598,17 @@ class Session:
         self._shown_in = None
         self._use(source)
         return self
+
+    def _redirect(self, unseen: View) -> None:
+        """`session.view().selection` makes a new view, though the user means the one on screen."""
+        shown = [view for view in self._views if view is not unseen and view.comm is not None]
+        if any(view.snapshot().state.selection for view in shown):
+            self._views = [unseen, *shown]
+            warnings.warn(
+                "session.view() made a new view, in which nothing is selected. "
+                "For the one on screen, use session.last_view.selected.",
+                stacklevel=4,
+            )
 
     def _close_views(self) -> None:
         while self._views:

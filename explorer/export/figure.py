@@ -11,6 +11,7 @@ from explorer.projection import Settings
 from explorer.scores import Study
 from explorer.view import colors, columns, palette
 from explorer.view.columns import Categories, Column
+from explorer.view.given_color import with_color
 from explorer.view.layer_lists import main_layers
 from explorer.view.state import TITLES
 
@@ -20,9 +21,10 @@ _LEGEND_CLASSES = 30
 
 
 def figure(
-    study: Study, layer: str | None = None, method: str = "umap", *, color: str = "label", **options: Any
+    study: Study, layer: str | None = None, method: str = "umap", *, color: Any = "label", **options: Any
 ) -> go.Figure:
     """The coordinates are `project`'s own, and each point's `customdata` is its row."""
+    study, color = with_color(study, color)
     source, pool = study.source, options.pop("pool", None)
     layer = source.default_layer if layer is None else source.resolve(layer)
     settings, color = Settings.parse(method, **options), colors.checked(study, color)

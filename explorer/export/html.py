@@ -17,10 +17,12 @@ from explorer.scores import Study
 from explorer.view import View, catalog, colors
 from explorer.view.assets import script, stylesheet
 from explorer.view.backend import Backend
+from explorer.view.given_color import plain_source, with_color
 from explorer.view.kinds.score_colors import UNIT
 from explorer.view.layer_lists import known_layers
 from explorer.view.request import Request
 from explorer.view.state import State, method_name, rows_to_wire
+from explorer.view.view import ViewSnapshot
 from explorer.web.page import check_destination, write_page
 
 FORMAT = 1
@@ -36,14 +38,16 @@ def export_html(
     checkpoints: Iterable[str] | None = None,
     neighbors: Iterable[str] | bool | None = None,
     units: Iterable[int] = (),
+    picture_size: int | None = None,
     layer: str | None = None,
     method: str | None = None,
-    color: str | None = None,
-    view: View | None = None,
+    color: Any = None,
+    view: View | ViewSnapshot | None = None,
     title: str | None = None,
     max_mb: float = 200,
     progress: Progress | None = None,
     _run_model: RunModel = lambda job: job(),
+    _report: Callable[[str], None] | None = None,
     **options: Any,
 ) -> Path:
     """Write the file and return its path. docs/view.md describes each choice.
@@ -58,26 +62,49 @@ def export_html(
         layers = [*listed(layers), *([layer] if layer else [])]
     if methods is not None:
         methods = [method_name(name) for name in (*listed(methods), *([method] if method else []))]
-    snapshot = view.snapshot() if view is not None and view.comm is not None else None
-    if snapshot and snapshot.study is not study:  # A view from before `refresh` shows other rows.
+    snapshot = (view.snapshot() if view.comm is not None else None) if isinstance(view, View) else view
+    if snapshot and plain_source(snapshot.study) is not plain_source(study):  # Another session's view.
         snapshot = None
+    study, color = with_color(snapshot.study if snapshot else study, color)
     state = _opening_state(study, snapshot.state if snapshot else None, layer, method, methods, color, options)
     backend = Backend(study, snapshot.custom_pool if snapshot and not options else options.get("pool"), for_file=True)
     backend.aligner.landmarks.update(snapshot.landmarks if snapshot else {})
     backend.note_subset(state)
     with closing(backend):
         plan = make_plan(
-            backend, state, layers=layers, methods=methods, checkpoints=checkpoints, neighbors=neighbors, units=units
+            backend,
+            state,
+            layers=layers,
+            methods=methods,
+            checkpoints=checkpoints,
+            neighbors=neighbors,
+            units=units,
+            picture_size=picture_size,
         )
         check_size(plan, backend, max_mb)
         with shown("Exporting", progress) as report:
             results = _compute_results(plan, backend, report, _run_model)
         data = _contents(plan, backend, results, title)
-    if progress is None:
-        for failure in {each.get("failure"): None for each in results if each["address"]["kind"] == "layout"}:
-            if failure:
-                warnings.warn(f"{path} lacks some pictures: {failure}", stacklevel=3)
+    for sentence in _left_out(results):
+        if _report is not None:
+            _report(f"It {sentence}")
+        elif progress is None:
+            warnings.warn(f"{path} {sentence}", stacklevel=3)
     return write_page(path, title=data["catalog"]["title"], script=script("file.js"), css=stylesheet(), data=data)
+
+
+def _left_out(results: list[dict[str, Any]]) -> list[str]:
+    """The ends of sentences on what the file lacks."""
+    layouts = [
+        (each["address"].get("checkpoint"), each.get("failure"))
+        for each in results
+        if each["address"]["kind"] == "layout"
+    ]
+    shown = {checkpoint for checkpoint, failure in layouts if failure is None}
+    lost = {checkpoint: failure for checkpoint, failure in layouts if checkpoint not in shown}
+    others = dict.fromkeys(failure for checkpoint, failure in layouts if failure and checkpoint in shown)
+    whole = [f"lacks some pictures, all those of checkpoint {name}: {failure}" for name, failure in lost.items()]
+    return [*whole, *(f"lacks some pictures: {failure}" for failure in others)]
 
 
 def _opening_state(

@@ -49,9 +49,7 @@ def checked(study: Study, color: Any) -> str:
     if color is None:
         return "none"
     if not isinstance(color, str):
-        raise DataError(
-            f"color= takes a name, not a {type(color).__name__}. Pass your own values as a column of metadata=."
-        )
+        raise DataError(f"color= takes a name or a value for each row, not a {type(color).__name__}.")
     if (unit := unit_of(study, color)) is not None:
         return f"unit:{unit}"
     if color in (known := offered(study)):

@@ -36,6 +36,15 @@ def image_bundle(backend: Backend, state: State, *, final: bool) -> dict[str, st
 
 def with_note(image: dict[str, str]) -> dict[str, str]:
     """The same, with the page that a frontend without widgets shows."""
+    return image | {"text/html": NOTE + _picture(image)}
+
+
+def still_output(image: dict[str, str], view_id: str) -> dict[str, str]:
+    """An output beside the widget's, which the live view hides. It shows again where that cannot be brought back."""
+    said = "<p>This is a still picture. If no live view appears under it, run the cell again.</p>"
+    return image | {"text/html": f'<div class="xv-still-{view_id}">{_picture(image)}{said}</div>'}
+
+
+def _picture(image: dict[str, str]) -> str:
     text = html.escape(image["text/plain"])
-    picture = f'<img alt="{text}" src="data:image/png;base64,{image["image/png"]}">' if "image/png" in image else text
-    return image | {"text/html": f"{NOTE}{picture}"}
+    return f'<img alt="{text}" src="data:image/png;base64,{image["image/png"]}">' if "image/png" in image else text

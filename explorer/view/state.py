@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from explorer.base.errors import DataError, ProjectionError
 from explorer.projection import METHODS, METRICS, Settings
@@ -83,10 +84,16 @@ def _as_in_browser(name: str, value: Any) -> Any:
 
 
 def checked_rows(rows: Any, count: int) -> list[int]:
-    """Row numbers, in the order given and once each, from any collection of them or a mask."""
+    """Row numbers, in the order given and once each, from any collection of them, a mask, or a table by row."""
     if rows is None:
         return []
     advice = f"Give row numbers from 0 to {count - 1}, or a mask with an entry for each row."
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.index
+    elif isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
+        if rows.index.dtype.kind not in "iu" or not rows.index.isin(range(count)).all():
+            raise DataError("a mask follows its index, and this one's is not row numbers. Pass mask.to_numpy().")
+        rows = rows.index[rows.to_numpy(bool, na_value=False)]
     try:
         array = np.atleast_1d(np.asarray(rows if hasattr(rows, "__array__") or np.isscalar(rows) else list(rows)))
     except (TypeError, ValueError):

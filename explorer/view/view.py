@@ -11,7 +11,9 @@ from typing import Any
 import anywidget
 import ipywidgets
 import numpy as np
+import pandas as pd
 import traitlets
+from IPython import get_ipython
 from IPython.display import display
 from numpy.typing import NDArray
 
@@ -22,15 +24,20 @@ from explorer.scores import Study
 from explorer.view import catalog, colors, fallback, kernel, schedule
 from explorer.view.assets import script, stylesheet
 from explorer.view.backend import Backend
+from explorer.view.carrying_over import carried_over, same_items
+from explorer.view.cells import replace_earlier_views
 from explorer.view.channel import ResultChannel
+from explorer.view.given_color import given_values, is_values, with_color
 from explorer.view.kinds.kind import Result
 from explorer.view.layer_lists import known_layers
 from explorer.view.pickers import make_pickers
 from explorer.view.request import Request
+from explorer.view.scope import rows_in_play
 from explorer.view.state import TITLES, State, checked_rows, method_name, rows_from_wire, rows_to_wire
 from explorer.view.worker import Worker
 from explorer.web.bytes_widget import plotly_widget_id
 
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
 _NEED_COMPUTING = sorted({*_TRAITS.values(), "_shown", "_export"} - {"filter", "selection", "_camera"})
@@ -38,6 +45,26 @@ _NEED_COMPUTING = sorted({*_TRAITS.values(), "_shown", "_export"} - {"filter", "
 
 class _Checked(traitlets.TraitType[Any, Any]):
     """Takes what its validator does. Unlike `Any`, it shows None to the validator too."""
+
+
+class _Color(_Checked):
+    def set(self, view: Any, color: Any) -> None:
+        if is_values(color):
+            study, name = with_color(view._backend.study, color)
+            view._switch(study, replace(view._state(), color=name), view._backend.custom_pool)
+        else:
+            super().set(view, color)
+
+
+class _Selection(_Checked):
+    def get(self, view: Any, kind: Any = None) -> Any:
+        if view.on_unseen_read is not None and not view._shown:
+            view.on_unseen_read(view)
+        return super().get(view, kind)
+
+    def set(self, view: Any, rows: Any) -> None:
+        view.on_unseen_read = None
+        super().set(view, rows)
 
 
 class _Frontend(anywidget.AnyWidget):
@@ -75,20 +102,22 @@ class View(ipywidgets.Box):
     Attributes:
         layer: A name from `session.layers`, or the end of one.
         method: "pca", "umap" or "tsne".
-        color: Any that `session.view` takes, such as "label", "loss", "unit:7" or a metadata column.
+        color: Any that `session.view` takes, such as "label", "loss", "unit:7" or a metadata column. It can be set to
+            an array with a value for each row.
         checkpoint: One of `session.checkpoints`.
         compare: The second pane's (layer, method), or None. It can be set to a layer alone.
         filter: The text of the filter box, such as "label:3 confidence<0.9".
-        selection: A list of rows. It can be set from any collection of rows, or from a mask.
+        selection: A list of rows. It can be set from any collection of rows, a mask or a table by row. A pandas
+            mask follows its index.
     """
 
     layer = _Checked(help='The layer on screen: `view.layer = "fc"`.').tag(sync=True)
     method = _Checked(help='The projection: `view.method = "tsne"`.').tag(sync=True)
-    color = _Checked(help='What the points are colored by: `view.color = "loss"`.').tag(sync=True)
+    color = _Color(help='What the points are colored by: `view.color = "loss"`.').tag(sync=True)
     checkpoint = _Checked(help="The checkpoint on screen: `view.checkpoint = session.checkpoints[0]`.").tag(sync=True)
     compare = _Checked(help='The second pane, or None: `view.compare = ("fc", "pca")`.').tag(sync=True)
     filter = _Checked(help='The text of the filter box: `view.filter = "label:3"`.').tag(sync=True)
-    selection = _Checked(help="The selected rows, as a list: `view.selection = [4, 1]`.").tag(
+    selection = _Selection(help="The selected rows, as a list: `view.selection = [4, 1]`.").tag(
         sync=True, to_json=lambda rows, _: rows_to_wire(rows), from_json=lambda wire, _: rows_from_wire(wire)
     )
     _settings = traitlets.Dict().tag(sync=True)
@@ -100,6 +129,9 @@ class View(ipywidgets.Box):
     """Whether anyone is looking. Until then nothing is computed ahead."""
     _export = traitlets.Int(0).tag(sync=True)
     """Names the press of the Export button that the browser awaits a file for."""
+    _export_state = traitlets.Dict().tag(sync=True)
+    on_unseen_read: Callable[["View"], None] | None = None
+    """Called if the selection is read from a view that nobody has seen or selected in."""
 
     def __init__(
         self,
@@ -107,30 +139,49 @@ class View(ipywidgets.Box):
         layer: str | None = None,
         method: str = "umap",
         *,
-        color: str = "label",
+        color: Any = "label",
         exporter: Callable[..., Path] | None = None,
+        on_unseen_read: Callable[["View"], None] | None = None,
         **options: Any,
     ) -> None:
+        study, color = with_color(study, color)
         state = catalog.opening_state(study, layer, method, color, options)
-        backend = Backend(study, options.get("pool"), for_file=False)
-        backend.prepare(state.panes[0], also=() if state.settings["pool"] else backend.compared)
-        backend.export = self._make_export
-        self._open_backend: Backend | None = backend
         self._exporter, self._lock = exporter, threading.RLock()
         self._methods_seen = {"pca"}
+        self._pressed: ViewSnapshot | None = None
+        self._open_backend: Backend | None = self._prepared_backend(study, state, options.get("pool"))
         super().__init__(**{trait: getattr(state, name) for name, trait in _TRAITS.items()}, _dom_classes=["xv"])
-
-        self._channel = ResultChannel(catalog.describe(study, state, backend.atlas) | {"exports": exporter is not None})
-        self._worker: Worker | None = Worker(backend, self._channel, self._list_layers)
-        self._pickers = make_pickers(study.source.layers, colors.offered(study), partial(setattr, self))
-        ids = {name: picker.model_id for name, picker in self._pickers.items()}
-        ids |= {"view": self.model_id, "channel": self._channel.model_id, "plotly": plotly_widget_id()}
-        # The frontend's stylesheet hides the note, so it shows only where the frontend could not load.
-        note = ipywidgets.HTML(fallback.NOTE, _dom_classes=["xv-note"])
-        self.children = [note, *self._pickers.values(), _Frontend(ids)]
+        self._start()
+        self.observe(self._note_press, "_export")
         self.observe(self._update, _NEED_COMPUTING)
         self.observe(self._show_selection, "selection")
-        self._update()
+        self.on_unseen_read = on_unseen_read
+        replace_earlier_views(self)
+
+    @property
+    def selected(self) -> pd.DataFrame:
+        """The selected rows of the sample table, with the predictions of the checkpoint that the view is at.
+
+        session.last_view.selected["item"]
+        """
+        return self._study_on_screen().source.samples.table.iloc[self.selection].copy()
+
+    @property
+    def visible(self) -> pd.DataFrame:
+        """The same table's rows that are in play: they pass the filter, and Project alone has not set them aside.
+
+        view.filter = "wrong confidence>90%"
+        view.visible
+        """
+        state, study = self._state(), self._study_on_screen()
+        return study.source.samples.table[rows_in_play(study, state, self._backend.pool(state.settings["pool"]))].copy()
+
+    def redraw(self, study: Study) -> None:
+        """Show another study, such as a refreshed session's, keeping as much of the state as applies to it."""
+        before, state, pool = self._backend.study, self._state(), self._backend.custom_pool
+        if given_values(study) is None and (values := given_values(before)) is not None and same_items(before, study):
+            study = with_color(study, values)[0]
+        self._switch(study, carried_over(state, before, study), pool)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until all that should be on screen is computed.
@@ -161,7 +212,8 @@ class View(ipywidgets.Box):
         Returns:
             A frozen record. Its `state` has `layer`, `method`, `color` and the view's other attributes.
         """
-        backend, state = self._backend, replace(self._state(), selection=list(self.selection))
+        backend, state = self._backend, self._state()
+        state = replace(state, selection=list(state.selection))
         return ViewSnapshot(backend.study, state, backend.custom_pool, backend.aligner.landmarks.copy())
 
     def close(self) -> None:
@@ -172,32 +224,86 @@ class View(ipywidgets.Box):
         Returns:
             Nothing. Closing a view again does no harm.
         """
-        if (worker := vars(self).get("_worker")) is not None:
-            self._worker = None
+        if vars(self).get("_worker") is not None:
             self.unobserve(self._update, _NEED_COMPUTING)
-            worker.stop()
-            self._backend.close()
-            self._open_backend = None
+            parts = self._stop()
+            self._open_backend = self._pressed = None
             super().close()
-            for widget in (*self.children, self._channel, self.layout):
-                for part in (widget, getattr(widget, "layout", None), getattr(widget, "style", None)):
-                    if part is not None:
-                        part.close()
+            _close_all([*parts, self.layout])
 
     def __repr__(self) -> str:
         closed = ", closed" if self.comm is None else ""
         return f"View(layer={self.layer!r}, method={self.method!r}, color={self.color!r}{closed})"
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        widget, worker = super()._repr_mimebundle_(**kwargs), self._worker
-        assert worker is not None
+    _ipython_display_ = None  # ipywidgets 7 has one, which would be used in place of the next method.
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        if (worker := self._worker) is None:
+            return {"text/plain": repr(self)}
+        # The frontend's own has the metadata without which Colab shows no third-party widget.
+        widget, metadata = self.children[-1]._repr_mimebundle_() or ({}, {})
+        widget = {"text/plain": repr(self), _WIDGET: widget[_WIDGET] | {"model_id": self.model_id}}
         if kernel.runs_without_browser():
             worker.wait()
             # An output of its own, since nbconvert shows nothing else of an output that has a widget.
             display(fallback.image_bundle(self._backend, self._state(), final=True), raw=True)
-            return widget
-        self._shown = True
-        return widget | fallback.with_note(fallback.image_bundle(self._backend, self._state(), final=False))
+        else:
+            self._shown = True
+            image = fallback.image_bundle(self._backend, self._state(), final=False)
+            if hasattr(get_ipython(), "kernel"):
+                display(fallback.still_output(image, self.model_id), raw=True)
+                widget["text/html"] = fallback.NOTE
+            else:
+                widget |= fallback.with_note(image)
+        return (widget, metadata) if metadata else widget
+
+    def _prepared_backend(self, study: Study, state: State, pool: Pool | None) -> Backend:
+        backend = Backend(study, pool, for_file=False)
+        backend.prepare(state.panes[0], also=() if state.settings["pool"] else backend.compared)
+        backend.export = self._make_export
+        return backend
+
+    def _start(self) -> None:
+        """Make the widgets and the worker for the backend."""
+        backend, study = self._backend, self._backend.study
+        described = catalog.describe(study, self._state(), backend.atlas)
+        self._channel = ResultChannel(described | {"exports": self._exporter is not None})
+        self._pickers = make_pickers(study.source.layers, colors.offered(study), partial(setattr, self))
+        ids = {name: picker.model_id for name, picker in self._pickers.items()}
+        ids |= {"view": self.model_id, "channel": self._channel.model_id, "plotly": plotly_widget_id()}
+        # The frontend's stylesheet hides the note, so it shows only where the frontend could not load.
+        note = ipywidgets.HTML(fallback.NOTE, _dom_classes=["xv-note"])
+        self.children = [note, *self._pickers.values(), _Frontend(ids)]
+        self._worker: Worker | None = Worker(backend, self._channel, self._list_layers)
+        self._update()
+
+    def _stop(self) -> list[ipywidgets.Widget]:
+        """End the work, and return the widgets that are to be closed."""
+        worker, self._worker = self._worker, None
+        assert worker is not None
+        worker.stop()
+        self._backend.close()
+        return [*self.children, self._channel]
+
+    def _switch(self, study: Study, state: State, pool: Pool | None) -> None:
+        """If the new study cannot be shown, the view stays as it is."""
+        backend = self._prepared_backend(study, state, pool)
+        if same_items(self._backend.study, study):
+            backend.aligner.landmarks.update(self._backend.aligner.landmarks)
+        parts = self._stop()
+        self.children = []  # So that the old frontend never sees a state that is not for its rows.
+        self._open_backend, self._export = backend, 0
+        for name, trait in _TRAITS.items():
+            setattr(self, trait, getattr(state, name))
+        self._focus, self._panel = state.focus, state.panel  # Setting the selection has cleared them.
+        self._start()
+        _close_all(parts)
+
+    def _study_on_screen(self) -> Study:
+        backend, request = self._backend, Request("predictions", self.checkpoint)
+        if backend.opened(self.checkpoint) is None:
+            backend.prepare(request)
+        return backend.opened(self.checkpoint) or backend.study
 
     @property
     def _backend(self) -> Backend:
@@ -206,7 +312,7 @@ class View(ipywidgets.Box):
         return self._open_backend
 
     def _state(self) -> State:
-        return State(**{name: getattr(self, trait) for name, trait in _TRAITS.items()})
+        return State(**{name: self._trait_values[trait] for name, trait in _TRAITS.items()})
 
     def _update(self, _: object = None) -> None:
         """Have the worker compute what the traits now ask for."""
@@ -232,6 +338,14 @@ class View(ipywidgets.Box):
         if "selection" not in self._property_lock and self._focus is not None:
             self._focus, self._panel = None, "selection"
 
+    def _note_press(self, _: object) -> None:
+        """A busy kernel gets later changes together with the press, so the press brings the state that it saw."""
+        seen = {name: value for name, value in self._export_state.items() if name in _TRAITS}
+        if "selection" in seen:
+            seen |= {"selection": rows_from_wire(seen["selection"]), "compare": seen["compare"] and (*seen["compare"],)}
+        now = self.snapshot()
+        self._pressed = replace(now, state=replace(now.state, **seen)) if self._export else None
+
     def _list_layers(self) -> None:
         state, backend = self._state(), self._backend
         cached = backend.captured(state.checkpoint, state.settings["pool"])
@@ -240,16 +354,19 @@ class View(ipywidgets.Box):
 
     def _make_export(self, progress: Progress) -> Result:
         assert self._exporter is not None
+        snapshot, left_out = self._pressed or self.snapshot(), list[str]()
+        used = {*self._methods_seen, *(pane.method for pane in snapshot.state.panes)}
         with tempfile.TemporaryDirectory() as folder:
             path = self._exporter(
-                self._backend.study,
+                snapshot.study,
                 Path(folder, "view.html"),
-                view=self,
-                methods=[method for method in TITLES if method in self._methods_seen],
+                view=snapshot,
+                methods=[method for method in TITLES if method in used],
                 progress=progress,
                 _run_model=lambda job: kernel.run_between_cells(job, progress),
+                _report=left_out.append,
             )
-            return {"file": path.read_bytes()}
+            return {"file": path.read_bytes(), "note": " ".join(left_out)}
 
     @traitlets.validate("layer")
     def _check_layer(self, proposal: Any) -> str:
@@ -288,3 +405,10 @@ class View(ipywidgets.Box):
             case (layer, method):
                 return self._backend.study.source.resolve(layer), method_name(method)
         raise LayerError(f"compare takes a layer, a (layer, method) pair or None, not {proposal.value!r}.")
+
+
+def _close_all(widgets: list[Any]) -> None:
+    for widget in widgets:
+        for part in (widget, getattr(widget, "layout", None), getattr(widget, "style", None)):
+            if part is not None:
+                part.close()

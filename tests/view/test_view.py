@@ -10,6 +10,7 @@ import weakref
 
 import ipywidgets
 import numpy as np
+import pandas as pd
 import pytest
 from ipywidgets.widgets.widget import _instances
 from PIL import Image
@@ -84,7 +85,9 @@ def test_a_unit_is_that_column_of_the_layer(view, session):
         ("layer", None, "given by its name"),
         ("method", "isomap", "no method 'isomap'"),
         ("color", "writter", "Did you mean 'writer'"),
-        ("color", np.zeros(300), "as a column of metadata"),
+        ("color", np.zeros(299), "299 values"),
+        ("color", np.zeros((300, 3)), "flat list"),
+        ("selection", pd.Series([True], ["a.png"]), "follows its index"),
         ("checkpoint", "step=3", "no checkpoint 'step=3'"),
         ("compare", ("fc", "lda"), "no method 'lda'"),
         ("compare", 3, "compare takes"),

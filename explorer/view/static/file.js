@@ -8,6 +8,7 @@ import { labelled, mainFirst } from "./controls/fields.js";
 import { iconButton } from "./controls/icons.js";
 import { ResultStore } from "./data/results.js";
 import { rowsFromWire } from "./data/rows.js";
+import { linkToAddress } from "./link.js";
 import { about, summary } from "./panels/about.js";
 
 const data = await pageData();
@@ -24,12 +25,14 @@ const host = {
   set(changes) {
     host.state = { ...host.state, ...changes };
     host.changed();
+    writeAddress();
   },
   changed() {},
   connected: () => true,
   plotly: pagePlotly,
 };
 host.results.replaceAll(data.results);
+const writeAddress = linkToAddress(host);
 
 /** @type {["layer" | "method" | "color", string, (string | [string, string])[]][]} */
 const fields = [

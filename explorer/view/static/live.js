@@ -1,7 +1,7 @@
 // The view in a notebook: its state is the `View` widget's, and its results come through the `ResultChannel`.
 
 import { fetchBytes, fetchPlotly } from "../../web/static/bytes_widget.js";
-import { div } from "../../web/static/dom.js";
+import { div, h } from "../../web/static/dom.js";
 import { unpack } from "../../web/static/packing.js";
 import { mount } from "./app.js";
 import { unitOf } from "./data/addresses.js";
@@ -57,6 +57,7 @@ async function liveHost(view, channel, plotly, listen, signal) {
   const read = (/** @type {string} */ field) => {
     return field === "selection" ? rowsFromWire(view.get(field)) : view.get(traitOf(field));
   };
+  let kernelIsGone = false;
   /** @type {Host} */
   const host = {
     live: true,
@@ -67,13 +68,14 @@ async function liveHost(view, channel, plotly, listen, signal) {
     status: null,
     results: new ResultStore(),
     set(changes) {
+      if (changes.export) view.set("_export_state", { ...host.state, selection: rowsToWire(host.state.selection) });
       for (const [field, value] of Object.entries(changes)) {
         view.set(traitOf(field), field === "selection" ? rowsToWire(/** @type {number[]} */ (value)) : value);
       }
       if (host.connected()) view.save_changes();
     },
     changed() {},
-    connected: () => view.comm_live !== false && !signal.aborted,
+    connected: () => view.comm_live !== false && !kernelIsGone && !signal.aborted,
     plotly: () => fetchPlotly(view, plotly),
   };
   for (const field of FIELDS) {
@@ -89,6 +91,14 @@ async function liveHost(view, channel, plotly, listen, signal) {
     listen(channel, `change:${name}`, () => Object.assign(host, { [name]: channel.get(name) }).changed());
   }
   listen(view, "comm_live_update", () => host.changed());
+  // JupyterLab leaves a widget's comm marked as live when its kernel restarts or dies.
+  const { statusChanged } = /** @type {Open} */ (view.widget_manager).kernel ?? {};
+  const noteStatus = (/** @type {unknown} */ _, /** @type {string} */ status) => {
+    kernelIsGone ||= /restarting|dead|terminating/.test(status);
+    if (kernelIsGone) host.changed();
+  };
+  statusChanged?.connect(noteStatus);
+  signal.addEventListener("abort", () => statusChanged?.disconnect(noteStatus));
   // Python cannot tell that a view inside another widget is displayed.
   view.set("_shown", true);
   if (host.connected()) view.save_changes();
@@ -165,7 +175,10 @@ async function start(model, el, signal) {
   };
   const host = await liveHost(view, channel, links.plotly, listen, signal);
   const pickers = PICKED.map((field, i) => linkPicker(host, field, dropdowns[i], listen));
-  if (!signal.aborted) mount({ root, into: el, host, signal, pickers });
+  if (signal.aborted) return;
+  mount({ root, into: el, host, signal, pickers });
+  const still = `.xv-still-${links.view}`;
+  document.head.append(h("style", {}, `${still}, .jp-OutputArea-child:has(${still}):not(:has(.xv)) { display: none }`));
 }
 
 export default {

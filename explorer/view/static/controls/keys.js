@@ -53,4 +53,9 @@ export function listenToKeys(context, { depth, training }, viewport) {
 
   const { root, host, signal } = context;
   (host.live ? root : document.body).addEventListener("keydown", act, { signal });
+  if (!host.live) return;
+  // A click on anything that takes no focus, or that is redrawn, would leave the keys with the notebook's cell.
+  root.tabIndex = -1;
+  const keepFocus = () => root.matches(":focus-within") || root.focus({ preventScroll: true });
+  root.addEventListener("pointerup", () => setTimeout(keepFocus), { capture: true, signal });
 }

@@ -61,6 +61,10 @@ def test_the_data_set_gives_the_picture_that_the_model_got_without_running_it(ph
     assert set(mirrored) == {True, False}
     assert calls == []
 
+    rows = [0, 3, 9]
+    for row, image in zip(rows, session._study.source.images(rows), strict=True):
+        assert np.array_equal(image, picture_of(session, row)["pixels"])
+
     data.photos = data.photos[::-1]
     changed = picture_of(session, 5)
     assert changed["pixels"] is None

@@ -215,7 +215,7 @@ class Monitor(MonitorReport):
             raise FloatingPointError(failure.message)
         if snapshot:
             self._writer.warn_of_flags(snapshot)
-            self._show(urgent=False)
+        self._show(urgent=False)
         if current.trains:
             self._epochs.check()
         if self._inputs:

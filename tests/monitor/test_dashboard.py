@@ -87,12 +87,15 @@ def test_an_alarm_does_not_link_to_a_layer_that_has_no_curves(browser, tmp_path)
         assert alarm.get_by_role("button").count() == 0
 
 
-def test_the_dashboard_shows_the_first_step_at_once():
+def test_the_dashboard_shows_the_first_step_at_once_and_counts_those_that_are_not_recorded(monkeypatch):
     model = mlp()
     with Monitor(model) as monitor:
         dashboard = monitor.dashboard()
         train(model, monitor, batches(1))
         assert b'"iterations":1,' in dashboard._data
+        monkeypatch.setattr(dashboard, "_due", 0.0)
+        train(model, monitor, batches(1))
+        assert b'"iterations":2,' in dashboard._data
 
 
 def test_a_monitor_with_no_steps_says_so(browser, tmp_path):

@@ -27,13 +27,14 @@ from explorer.view.backend import Backend
 from explorer.view.carrying_over import carried_over, same_items
 from explorer.view.cells import replace_earlier_views
 from explorer.view.channel import ResultChannel
-from explorer.view.given_color import given_values, is_values, with_color
+from explorer.view.given_color import given_values, with_color
 from explorer.view.kinds.kind import Result
 from explorer.view.layer_lists import known_layers
 from explorer.view.pickers import make_pickers
 from explorer.view.request import Request
 from explorer.view.scope import rows_in_play
 from explorer.view.state import TITLES, State, checked_rows, method_name, rows_from_wire, rows_to_wire
+from explorer.view.traits import Checked, Color, Selection
 from explorer.view.worker import Worker
 from explorer.web.bytes_widget import plotly_widget_id
 
@@ -41,30 +42,6 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
 _NEED_COMPUTING = sorted({*_TRAITS.values(), "_shown", "_export"} - {"filter", "selection", "_camera"})
-
-
-class _Checked(traitlets.TraitType[Any, Any]):
-    """Takes what its validator does. Unlike `Any`, it shows None to the validator too."""
-
-
-class _Color(_Checked):
-    def set(self, view: Any, color: Any) -> None:
-        if is_values(color):
-            study, name = with_color(view._backend.study, color)
-            view._switch(study, replace(view._state(), color=name), view._backend.custom_pool)
-        else:
-            super().set(view, color)
-
-
-class _Selection(_Checked):
-    def get(self, view: Any, kind: Any = None) -> Any:
-        if view.on_unseen_read is not None and not view._shown:
-            view.on_unseen_read(view)
-        return super().get(view, kind)
-
-    def set(self, view: Any, rows: Any) -> None:
-        view.on_unseen_read = None
-        super().set(view, rows)
 
 
 class _Frontend(anywidget.AnyWidget):
@@ -111,13 +88,13 @@ class View(ipywidgets.Box):
             mask follows its index.
     """
 
-    layer = _Checked(help='The layer on screen: `view.layer = "fc"`.').tag(sync=True)
-    method = _Checked(help='The projection: `view.method = "tsne"`.').tag(sync=True)
-    color = _Color(help='What the points are colored by: `view.color = "loss"`.').tag(sync=True)
-    checkpoint = _Checked(help="The checkpoint on screen: `view.checkpoint = session.checkpoints[0]`.").tag(sync=True)
-    compare = _Checked(help='The second pane, or None: `view.compare = ("fc", "pca")`.').tag(sync=True)
-    filter = _Checked(help='The text of the filter box: `view.filter = "label:3"`.').tag(sync=True)
-    selection = _Selection(help="The selected rows, as a list: `view.selection = [4, 1]`.").tag(
+    layer = Checked(help='The layer on screen: `view.layer = "fc"`.').tag(sync=True)
+    method = Checked(help='The projection: `view.method = "tsne"`.').tag(sync=True)
+    color = Color(help='What the points are colored by: `view.color = "loss"`.').tag(sync=True)
+    checkpoint = Checked(help="The checkpoint on screen: `view.checkpoint = session.checkpoints[0]`.").tag(sync=True)
+    compare = Checked(help='The second pane, or None: `view.compare = ("fc", "pca")`.').tag(sync=True)
+    filter = Checked(help='The text of the filter box: `view.filter = "label:3"`.').tag(sync=True)
+    selection = Selection(help="The selected rows, as a list: `view.selection = [4, 1]`.").tag(
         sync=True, to_json=lambda rows, _: rows_to_wire(rows), from_json=lambda wire, _: rows_from_wire(wire)
     )
     _settings = traitlets.Dict().tag(sync=True)

@@ -211,7 +211,7 @@ def test_a_model_that_mixes_its_batch_gets_a_warning_that_names_the_first_layer(
         assert caught[0].filename == __file__
         assert_rows(session.activations("0"), model[0](X))
         assert_rows(session.activations("2"), torch.cat([model(batch) for batch in X.split(8)]))
-    assert "mixes" in Session.open(session.save(tmp_path / "saved"))._source.notes[0]
+    assert "mixes" in Session.open(session.save(tmp_path / "saved"))._source.notes[0].text
 
 
 def test_mixing_is_told_from_padding_when_there_are_both():

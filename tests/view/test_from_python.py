@@ -1,6 +1,8 @@
 """Reading a view from Python, coloring it by an array, and what closes or redraws it."""
 
 import shutil
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -68,7 +70,7 @@ def test_an_array_colors_the_view_the_figure_and_the_export_and_leaves_the_sessi
     assert "your values" not in session.samples
     view.close()
     some = pd.Series([0.5, 0.25], [200, 3], name="loss")
-    trace = session.figure("fc", "pca", color=some).data[-1]
+    trace = min(session.figure("fc", "pca", color=some).data, key=lambda trace: len(trace.customdata))
     assert dict(zip(trace.customdata, trace.marker.color, strict=True)) == {3: 0.25, 200: 0.5}
 
 
@@ -101,12 +103,24 @@ def test_running_the_magic_again_closes_its_earlier_view_and_no_other(shell):
     views[1].close()
 
 
+def test_on_colab_the_output_names_the_widget_manager(view, monkeypatch):
+    """Colab shows a third-party widget only if its output has this metadata."""
+    output = SimpleNamespace(enable_custom_widget_manager=lambda: None, _widgets=SimpleNamespace(_installed_url="url"))
+    monkeypatch.setitem(sys.modules, "google.colab.output", output)
+    data, metadata = view._repr_mimebundle_()
+    kind = "application/vnd.jupyter.widget-view+json"
+    assert data[kind]["model_id"] == view.model_id
+    assert metadata[kind] == {"colab": {"custom_widget_manager": {"url": "url"}}}
+
+
 def test_the_export_button_names_the_checkpoints_that_it_left_out(run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
     with digits.open_session(folder) as session:
         (folder / "step=10.pt").write_bytes(b"")
-        note = session.view("fc", "pca")._make_export(lambda stage, done: None)["note"]
-    assert "all those of checkpoint step=10" in note
+        view = session.view("fc", "pca")
+        view._export = 1
+        view._worker.wait()
+        assert "all those of checkpoint step=10" in sent(view, "export")[0]["note"]
 
 
 def test_an_exported_page_keeps_its_state_in_the_address(session, open_file, tmp_path):

@@ -24,6 +24,12 @@ def show(*views):
 output
 """
 HOLD = "while not pathlib.Path('released').exists(): time.sleep(0.05)\npathlib.Path('released').unlink()"
+SLOW_EXPORT = f"""
+def slow(*args, export=view._exporter, **options):
+    exec({HOLD!r})
+    return export(*args, **options)
+view._exporter = slow
+"""
 
 
 @pytest.fixture(scope="module")
@@ -211,6 +217,53 @@ def test_keys_in_the_view_do_not_reach_the_notebook(notebook, screen):
     assert notebook.page.locator(".jp-Cell").count() == 1
 
 
+def test_keys_stay_in_the_view_after_a_click_on_the_side_panel(notebook, screen):
+    notebook.run("view.selection = [3, 5]")
+    for clicked in (screen.panel.get_by_text("2 selected"), screen.status, screen.panel.locator("[data-row]").first):
+        clicked.click()
+        notebook.page.wait_for_function("document.activeElement.closest('[data-explorer]')")
+        notebook.page.keyboard.type("dd")
+    until_kernel_says(notebook, "round(view._camera.get('x', 0), 1)", 1.2)
+    assert notebook.page.locator(".jp-Cell").count() == 1
+
+
+def test_a_lasso_is_read_from_the_last_view_and_a_refresh_or_an_array_redraws_it(notebook, screen, session):
+    spots = screen.spots(session.project("second", "pca"))
+    corner = np.round(np.median(spots, axis=0))
+    screen.press("Box")
+    screen.drag(corner, spots.max(axis=0) + 9)
+    rows = np.flatnonzero((spots > corner).all(axis=1)).tolist()
+    until_kernel_says(notebook, "session.last_view.selected.index.tolist()", rows)
+    notebook.run("view.color = session.samples['item'].rename('twice') * 2")
+    expect(screen.legend).to_contain_text("598")
+    notebook.run("session.refresh()")
+    row, _ = screen.settle("second", "pca").hover_any()
+    expect(screen.card).to_contain_text(f"twice {2 * row}")
+    expect(screen.panel).to_contain_text(f"{len(rows)} selected")
+    expect(screen.root.get_by_test_id("plot")).to_have_count(1)
+    screen.plot.press("d")
+    until_kernel_says(notebook, "view._camera.get('x')", 0.2)
+
+
+def test_an_export_holds_the_view_as_it_stood_at_the_press_and_outlasts_a_reload(
+    notebook, screen, open_file, lab, tmp_path
+):
+    notebook.run(SLOW_EXPORT)
+    screen.pick("Color", "ink")
+    screen.press("Export")
+    screen.pick("Color", "loss")
+    screen.pick("Layer", "fc")
+    until_kernel_says(notebook, "view.color, view.layer", "loss fc")
+    notebook.reload()
+    expect(screen.root.get_by_role("button", name="Cancel")).to_be_visible()
+    with notebook.page.expect_download() as download:
+        (lab.root / "released").touch()
+    download.value.save_as(tmp_path / "view.html")
+    exported = open_file(tmp_path / "view.html")
+    expect(exported.control("Color")).to_have_value("ink")
+    expect(exported.control("Layer")).to_have_value("second")
+
+
 def test_the_view_follows_the_theme_and_survives_a_reload(notebook, screen, session):
     notebook.run("view.layer, view.selection = 'fc', [3, 5]")
     notebook.set_theme(dark=True)
@@ -233,3 +286,30 @@ def test_twelve_views_all_draw(notebook):
     for index in (11, 0):
         assert Screen(notebook.page, index).settle().hover_any()[0] is not None
     notebook.run("for each in views: each.close()")
+
+
+SMALL = """
+import explorer, numpy as np
+views = globals().get("views", []) + [explorer.Session.from_arrays({"a": np.eye(9)}).view(method="pca")]
+views[-1]
+"""
+
+
+def test_running_a_cell_again_closes_its_view_and_a_restart_says_what_to_do(browser, lab):
+    with new_page(browser, height=1100) as page:
+        notebook, screen = Notebook(page, lab, [SMALL]), Screen(page)
+        for _ in range(2):
+            notebook.run_all()
+            screen.settle("a", "pca")
+        assert notebook.run("print([view.comm is None for view in views])") == "[True, False]"
+        still = page.get_by_role("img", name="PCA of a, 9 rows")
+        expect(still).to_be_hidden()
+
+        notebook.start("import os; os._exit(1)")
+        page.get_by_role("dialog").get_by_role("button", name="Ok").click()
+        screen.pick("Projection", "UMAP")
+        expect(screen.status).to_contain_text("Run the cell again")
+        expect(screen.root).not_to_contain_text("computing")
+        notebook.reload()
+        expect(still).to_be_visible()
+        notebook.shut_down()

@@ -35,6 +35,7 @@ export const swatch = (color) => h("i", { class: "xv-swatch", style: `background
 export function missingResult(host, address, what) {
   const failure = host.results.failure(address);
   if (failure) return hint(sentence(failure));
+  if (!host.connected()) return hint(`Finding ${what} needs the kernel. Run the cell again.`);
   if (host.live) return h("p", { class: "xv-hint xv-waiting" }, `Finding ${what}…`);
   const held = host.results.all(address.kind).filter(({ result }) => result);
   const other = (held.find((each) => each.address.checkpoint === (address.checkpoint ?? undefined)) ?? held[0])

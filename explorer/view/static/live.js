@@ -10,7 +10,7 @@ import { rowsFromWire, rowsToWire } from "./data/rows.js";
 
 /**
  * @import { Model } from "../../web/static/bytes_widget.js"
- * @typedef {Model & { comm_live?: boolean, set_state(state: object): void }} Widget
+ * @typedef {Model & { comm_live?: boolean, _state_lock?: object | null, set_state(state: object): void }} Widget
  * @typedef {(widget: Widget, event: string, listener: (...args: any[]) => void) => void} Listen
  */
 
@@ -91,7 +91,7 @@ async function liveHost(view, channel, plotly, listen, signal) {
     listen(channel, `change:${name}`, () => Object.assign(host, { [name]: channel.get(name) }).changed());
   }
   listen(view, "comm_live_update", () => host.changed());
-  // JupyterLab leaves a widget's comm marked as live when its kernel restarts or dies.
+  // The widget manager notices a restart that the user asked for, but not one after a crash.
   const { statusChanged } = /** @type {Open} */ (view.widget_manager).kernel ?? {};
   const noteStatus = (/** @type {unknown} */ _, /** @type {string} */ status) => {
     kernelIsGone ||= /restarting|dead|terminating/.test(status);
@@ -119,10 +119,10 @@ function linkPicker(host, field, picker, listen) {
   /** @returns {string[]} */
   const values = () =>
     field === "layer" ? picker.get("_options_labels") : field === "method" ? Object.keys(methods) : colors;
-  listen(picker, "change:index", (_, index, options) => {
-    // Any other change is the kernel catching up, perhaps with an older pick than the latest.
-    if (options?.updated_view) host.set({ [field]: values()[index] });
-    else host.changed();
+  listen(picker, "change:index", (_, index) => {
+    // A change under the lock is the kernel catching up, perhaps with an older pick than the latest.
+    if (picker._state_lock) host.changed();
+    else host.set({ [field]: values()[index] });
   });
   listen(picker, "change:_options_labels", () => host.changed());
   const update = () => {

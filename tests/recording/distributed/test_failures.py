@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, Subset
 
 from explorer import ExplorerError, Session, capture
 from explorer.base.errors import DataError, LayerError, StoreError
+from explorer.data.metadata import MetadataMismatch
 from explorer.modules.ranks import FatalCaptureError
 from tests.ranks import run_ranks
 from tests.recording.distributed.models import fresh_net, fsdp1, pictures, train
@@ -118,7 +119,7 @@ def failures(tmp_path_factory):
         ("bad item", DataError, "item 65 of the data set failed to load (OSError: truncated JPEG)"),
         ("bad pool", LayerError, "too bright"),
         ("bad labels", DataError, "too bright"),
-        ("short metadata", DataError, "metadata"),
+        ("short metadata", MetadataMismatch, "metadata"),
         ("full disk", StoreError, "File too large"),
         ("taken", StoreError, "holds other files"),
         ("wrong layer", LayerError, "Did you mean 'stem.conv'"),

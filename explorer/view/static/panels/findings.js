@@ -8,11 +8,11 @@ import { addPanel, panelsOf } from "./tabs.js";
  * @returns {Part}
  */
 function findingsPanel(context) {
-  const cards = panelsOf(context.host, "Findings").flatMap(({ card, name }) => {
+  const cards = panelsOf(context.host, "Findings").flatMap(({ card, name, title }) => {
     if (!card) return [];
     const part = card(context);
     const onclick = () => context.host.set({ panel: name });
-    return { ...part, element: h("button", { class: "xv-finding", onclick }, part.element) };
+    return { ...part, element: h("button", { class: "xv-finding", "aria-label": title, onclick }, part.element) };
   });
   return {
     element: h("div", {}, ...cards.map(({ element }) => element)),

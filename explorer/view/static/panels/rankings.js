@@ -83,7 +83,8 @@ function rankingCard(context, kind) {
   return following(context, kind, (scene, ranking, address) => {
     const heading = h("h3", {}, RANKINGS[kind][0], h("small", { class: "xv-clip" }, ` in layer ${address.layer}`));
     if (!ranking) {
-      const waiting = host.live ? `Finding ${kind}…` : `This file does not hold ${kind} here.`;
+      const finding = host.connected() ? `Finding ${kind}…` : "This needs the kernel.";
+      const waiting = host.live ? finding : `This file does not hold ${kind} here.`;
       return [heading, hint(sentence(host.results.failure(address) ?? waiting))];
     }
     const { summary, chosen, places, rowsAt } = inScope(ranking, scene.passing);

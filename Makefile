@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+COLAB ?= .venv/colab
 HAS_NODE := $(shell command -v node >/dev/null && command -v npm)
 
 # Compiling every installed file takes minutes, so Python compiles and keeps only those that it imports.
@@ -8,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Two workers share the cores, so idle OpenMP threads must not spin. tests/conftest.py puts the longest files first.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo lab quick test lint lint-python lint-javascript
+.PHONY: demo lab quick test test-gpu test-colab lint lint-python lint-javascript
 
 demo: .venv/.runtime
 	$(BIN)/explorer demo
@@ -21,6 +22,15 @@ quick: .venv/.installed
 
 test: lint
 	$(PYTEST) $(PYTEST_ARGS)
+
+test-gpu: .venv/.installed
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} finds no CUDA GPU. Check nvidia-smi, and that this torch is a CUDA build.")'
+	$(BIN)/pytest -m gpu $(PYTEST_ARGS)
+
+# Its own environment has Colab's versions of the notebook packages, and borrows all the others from .venv.
+test-colab: $(COLAB)/.installed
+	JUPYTERLAB_DIR=$(CURDIR)/.venv/share/jupyter/lab OMP_WAIT_POLICY=PASSIVE $(COLAB)/bin/python -m pytest --require-browser \
+		tests/hosts/colab.py tests/hosts/test_jupyterlab.py tests/test_magics.py tests/export/test_figure.py $(PYTEST_ARGS)
 
 lint: lint-python lint-javascript
 
@@ -50,6 +60,15 @@ endif
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ .venv/.runtime
+
+SITE := -c 'import site; print(site.getsitepackages()[0])'
+$(COLAB)/.installed: tests/hosts/colab-pins.txt pyproject.toml | .venv/.installed
+	$(BIN)/python -m venv --clear $(COLAB)
+	$(COLAB)/bin/pip install --quiet --no-compile --no-deps --requirement $<
+	$(BIN)/python $(SITE) > "$$($(COLAB)/bin/python $(SITE))/borrowed.pth"
+	$(COLAB)/bin/pip install --quiet --no-compile --no-warn-conflicts --requirement $<
+	$(COLAB)/bin/pip install --quiet --no-compile --editable .
+	touch $@
 
 node_modules/.installed: package.json package-lock.json
 	npm ci --silent --no-audit --no-fund

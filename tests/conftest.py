@@ -98,12 +98,13 @@ def shared():
 def shell(tmp_path, monkeypatch):
     """A real IPython shell, working in a scratch folder."""
     from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
 
     from explorer import Session
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    shell = InteractiveShell.instance()
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"hist_file": ":memory:"}}))
     yield shell
     for value in shell.user_ns.values():
         if isinstance(value, Session):

@@ -14,7 +14,7 @@ export function loadPlotly(gzipped) {
   page.explorerPlotly ??= (async () => {
     const code = /** @type {BlobPart} */ (await gunzip(await gzipped()));
     // The bundle sets window.Plotly, which may be another extension's.
-    const before = "const module = { exports: {} }, define = undefined, theirs = window.Plotly;\n";
+    const before = "const exports = {}, module = { exports }, define = undefined, theirs = window.Plotly;\n";
     const after = "\n;window.Plotly = theirs; export default module.exports;";
     const url = URL.createObjectURL(new Blob([before, code, after], { type: "text/javascript" }));
     try {

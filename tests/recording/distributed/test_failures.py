@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader, Dataset, Subset
 
 from explorer import ExplorerError, Session, capture
 from explorer.base.errors import DataError, LayerError, StoreError
-from explorer.data.metadata import MetadataMismatch
 from explorer.modules.ranks import FatalCaptureError
 from tests.ranks import run_ranks
 from tests.recording.distributed.models import fresh_net, fsdp1, pictures, train
@@ -119,7 +118,7 @@ def failures(tmp_path_factory):
         ("bad item", DataError, "item 65 of the data set failed to load (OSError: truncated JPEG)"),
         ("bad pool", LayerError, "too bright"),
         ("bad labels", DataError, "too bright"),
-        ("short metadata", MetadataMismatch, "metadata"),
+        ("short metadata", DataError, "metadata"),
         ("full disk", StoreError, "File too large"),
         ("taken", StoreError, "holds other files"),
         ("wrong layer", LayerError, "Did you mean 'stem.conv'"),
@@ -136,7 +135,8 @@ def failures(tmp_path_factory):
 def test_every_rank_gets_the_cause_and_no_session_is_left(failures, name, kind, cause):
     folder, ranks = failures
     for errors in ranks:
-        assert errors[name][0] is kind
+        # The rank that failed may raise a subclass, of which the others get the public class.
+        assert next(each for each in errors[name][0].__mro__ if each.__module__ == kind.__module__) is kind
         assert cause in errors[name][1]
     assert [path.name for path in (folder / name).glob("*")] == ["thesis.tex"] * (name == "taken")
 

@@ -54,7 +54,8 @@ def test_a_pandas_mask_follows_its_index(view, session):
 def test_reading_the_selection_of_a_new_view_points_to_the_one_on_screen(view, session):
     view.selection = [4]
     with pytest.warns(UserWarning, match="session.last_view"):
-        assert (unseen := session.view()).selection == []
+        unseen = session.view()
+        assert unseen.selection == []
     assert session.last_view is view
     unseen.close()
 

@@ -20,6 +20,7 @@ _WORDS_OR_EXPRESSIONS = {
     "checkpoint": (),
     "cache": (),
     "metadata": (),
+    "edits": (),
     "layers": (),
     "device": ("cpu", "cuda", "mps"),
     "pool": POOLS,
@@ -40,19 +41,21 @@ class ExplorerMagics(Magics):
 
             %explore MODEL DATA [options]
             %explore model val_loader --checkpoint "my runs/epoch=3.ckpt" --layer global_pool --method umap
+            %explore model {"train": train_set, "val": val_set} --color split
 
         MODEL and DATA are Python expressions. The session is left in the variable `session`, and is also returned.
 
         --checkpoint PATH   A file, folder, run folder or glob, or an expression that gives one or a list.
         --layer NAME        The layer to open at. By default, the one before the head.
         --method NAME       pca, umap (the default) or tsne.
-        --limit N           Use a seeded sample of N items.
+        --limit N           Use a seeded sample of N items, from each split.
         --color NAME        label (the default), prediction, loss, a metadata column, ...
         --name VARIABLE     Leave the session under another name.
         --tokenizer TOK     For text: an expression that gives the model's Hugging Face tokenizer.
         --layers A,B        Capture these first, instead of the main layers.
         --pool, --task, --device, --cache, --metadata
                             Session's options, as a word, a path or an expression.
+        --edits PATH        The CSV that keeps tags, new labels and exclusions.
         --metadata-key NAME The metadata's column of file names, to join on.
         --forward, --labels, --images, --class-names, --batch-size
                             Session's options, as an expression.

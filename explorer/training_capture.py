@@ -22,8 +22,9 @@ from explorer.modules.selectors import Selectors
 from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.distributed.capturing import local_folder
 from explorer.recording.distributed.rank_runner import RankRunner
-from explorer.recording.distributed.rounds import Rounds
+from explorer.recording.distributed.session_writer import SessionWriter, open_splits
 from explorer.recording.runner import has_lazy_layers
+from explorer.recording.splits import split_inputs
 from explorer.session import Session
 from explorer.store import Staging, is_record
 
@@ -64,7 +65,7 @@ class TrainingCapture:
         self._data, self._every, self._html = data, every_n_epochs, html
         self._given_folder = self._folder = None if folder is None else local_folder(folder)
         self._fit_data: Any = None
-        self._stream: Feed | None = None
+        self._streams: dict[str, Feed] = {}
         self._epoch = 0
 
     @property
@@ -78,7 +79,7 @@ class TrainingCapture:
 
     def _start(self, run: TrainingRun, epoch: int, log_folder: str, validation_data: Callable[[], Any]) -> None:
         """Rehearse, so that a wrong layer, option or folder costs seconds and not the whole run."""
-        self._epoch, self._stream = epoch, None
+        self._epoch, self._streams = epoch, {}
         self._folder = self._given_folder or local_folder(log_folder) / "explorer"
         with _joined(run) as ranks:
             with ranks.together():
@@ -86,8 +87,8 @@ class TrainingCapture:
                 self._fit_data = validation_data() if self._data is None else self._data
             # Running lazy layers would draw their weights from our random numbers, and change the training.
             if not has_lazy_layers(run.model):
-                with self._rounds(run, ranks) as rounds:
-                    rounds.rehearse()
+                with self._writer(run, ranks) as writer:
+                    writer.rehearse()
             with ranks.together():
                 if ranks.rank == 0:
                     _prepare_folder(self._folder, run.step)
@@ -103,13 +104,13 @@ class TrainingCapture:
         if self._html and run.is_rank_zero:
             with _warning(run, _PAGE), seeded(0), Session.open(self.folder, cache=self._options.cache) as session:
                 session.export_html(self.folder / _PAGE, progress=run.progress)
-        self._fit_data = self._stream = None
+        self._fit_data, self._streams = None, {}
 
     def _capture(self, run: TrainingRun) -> None:
         name = f"epoch={self._epoch}-step={run.step}"
         with _warning(run, f"the capture of {name}"):
-            with _joined(run) as ranks, self._rounds(run, ranks) as rounds:
-                rounds.write(self.folder / name, overwrite=True, checkpoint=name, progress=run.progress)
+            with _joined(run) as ranks, self._writer(run, ranks) as writer:
+                writer.write(self.folder / name, overwrite=True, checkpoint=name, progress=run.progress)
             for log_folder in run.tensorboard_folders if run.is_rank_zero else ():
                 with (
                     _warning(run, f"the projector's files for {name}"),
@@ -121,16 +122,17 @@ class TrainingCapture:
                 (self.folder / name).rmdir()  # Only a failed capture's is empty.
 
     @contextlib.contextmanager
-    def _rounds(self, run: TrainingRun, ranks: Ranks) -> Iterator[Rounds]:
+    def _writer(self, run: TrainingRun, ranks: Ranks) -> Iterator[SessionWriter]:
         with ranks.together():
             runner = run.make_runner()
-            feed = self._stream or self._options.open(self._fit_data)
-            if isinstance(self._fit_data, Iterator):
+            splits = open_splits(self._fit_data, self._options, self._streams)
+            for name, (feed, _) in splits.items():
                 if self._every and not feed.replayable:
                     raise DataError("this data can be read only once, so every_n_epochs cannot work. Pass a loader.")
-                self._stream = feed  # It holds the batches that the rehearsal took.
+                if isinstance(split_inputs(self._fit_data, self._options)[name][0], Iterator):
+                    self._streams[name] = feed  # It holds the batches that the rehearsal took.
         with runner.as_on_rank_zero(ranks):
-            yield Rounds(ranks, runner, feed, self._options)
+            yield SessionWriter(ranks, runner, splits)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,8 @@ class ExplorerCallback(TrainingCapture, TrainerCallback):
 
     Args:
         layers: Names, patterns such as "layer.*", or module types. By default, the main layers.
-        data: Anything that `Session` takes, the same on every rank. By default, the evaluation data.
+        data: Anything that `Session` takes, the same on every rank. By default, the evaluation data, whose
+            named sets become splits.
         folder: Where rank 0 writes the captures. By default, `explorer` in the Trainer's `output_dir`.
         every_n_epochs: Also capture after every so many epochs.
         html: Whether to write `explorer.html`, with every captured epoch, when training ends.
@@ -102,6 +103,6 @@ def _evaluation_data(trainer: Any) -> Any:
         raise DataError("the Trainer has no eval_dataset to capture. Pass ExplorerCallback(data=...).")
     if not isinstance(dataset, Mapping):
         return trainer.get_eval_dataloader()
-    if len(dataset) != 1:
-        raise DataError(f"the Trainer has {len(dataset)} evaluation sets. Pass one as ExplorerCallback(data=...).")
+    if len(dataset) > 1:
+        return {name: trainer.get_eval_dataloader(name) for name in dataset}
     return trainer.get_eval_dataloader(next(iter(dataset)))

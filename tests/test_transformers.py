@@ -134,12 +134,20 @@ def test_raw_text_uses_the_trainers_tokenizer_and_the_page_and_the_projector_are
     assert_allclose(np.loadtxt(tensors), Session.open(callback.folder).activations("classifier"), atol=1e-5)
 
 
+def test_named_evaluation_sets_become_splits(tmp_path):
+    callback = ExplorerCallback()
+    evaluation = {"all": tokenized(TEXTS, LABELS), "few": tokenized(TEXTS[:3], LABELS[:3])}
+    make_trainer(tmp_path, callback, evaluation=evaluation, max_steps=1).train()
+    session = Session.open(callback.folder)
+    assert session.samples["split"].tolist() == ["all"] * len(TEXTS) + ["few"] * 3
+    assert_allclose(session.activations("classifier")[-3:], session.activations("classifier")[:3], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("options", "evaluation", "message"),
     [
         ({"layers": "clasifier"}, None, "Did you mean 'classifier'"),
         ({}, False, "no eval_dataset"),
-        ({}, {"a": tokenized(TEXTS, LABELS), "b": tokenized(TEXTS, LABELS)}, "2 evaluation sets"),
     ],
 )
 def test_a_mistake_fails_before_the_first_step(options, evaluation, message, tmp_path):

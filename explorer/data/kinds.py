@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from tqdm import tqdm
 
 from explorer.base.errors import DataError
-from explorer.base.wording import some
 from explorer.data.collating import is_batch
 from explorer.data.feed import Feed, empty
 from explorer.data.indexed import Columns, IndexedFeed, Items
@@ -36,9 +35,10 @@ def open_feed(data: Any, *, limit: int | None = None, batch_size: int | None = N
     if isinstance(data, tqdm):
         data = data.iterable
     if isinstance(data, list | tuple | Mapping) and isinstance(next(iter(fields(data).values()), None), DataLoader):
-        raise DataError(f"the data is a {type(data).__name__} of loaders. Pass the one that you want to see.")
-    if isinstance(data, Mapping) and hasattr(next(iter(data.values()), None), "column_names"):
-        raise DataError(f"the data has the splits {some(map(repr, data))}. Pass the one that you want to see.")
+        raise DataError(
+            f"the data is a {type(data).__name__} of loaders. "
+            "Pass the one that you want to see, or name them as splits: {'train': ..., 'val': ...}."
+        )
     if as_data_module(data) is not None:
         data = _loader_of(data)
     feed = _from_loader(data, limit, batch_size) if isinstance(data, DataLoader) else _open(data, limit, batch_size)
@@ -102,8 +102,11 @@ def _as_columns(data: Any) -> Columns | None:
     if not sizes:
         raise empty()
     if len(sizes) > 1 or sizes == {()}:
+        splits = " A dict of tensors is columns: for splits, give each as a tuple, like (x,)." * isinstance(
+            data, Mapping
+        )
         raise DataError(
-            f"the data's parts do not have one length: {describe(tree)}. Give each an entry for every item."
+            f"the data's parts do not have one length: {describe(tree)}. Give each an entry for every item.{splits}"
         )
     return Columns(tree, sizes.pop()[0])
 

@@ -30,10 +30,12 @@ def read_metadata(
     files: ItemFiles | None = None,
     key: MetadataKey = None,
     report: Callable[[list[Note]], None] = announce,
+    *,
+    shared: bool = False,
 ) -> pd.DataFrame | None:
     """A table indexed by item: joined on file names if it has them, and else matched to the `size` items by position.
 
-    `report` gets what the user must be told of how it was read.
+    `report` gets what the user must be told of how it was read. A table that splits have `shared` must be joined.
     """
     check_key(key, metadata)
     if metadata is None:
@@ -51,6 +53,11 @@ def read_metadata(
         )
     if files is not None and rows is not None:
         frame = frame.iloc[rows].set_axis(files.items)
+    elif shared:
+        raise MetadataMismatch(
+            f"{what} is one table for several splits, and has no file names to join on. "
+            "Give each split its own, as in metadata={'train': ..., 'val': ...}."
+        )
     elif len(frame) != size:
         raise MetadataMismatch(_wrong_count(what, len(frame), size, table.header_line))
     for name, column in frame.items():

@@ -1,7 +1,7 @@
 """The table of rows: items, labels, predictions and metadata, side by side."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Samples:
     """What is known of each row besides its activations."""
 
     table: pd.DataFrame
-    """Indexed by row. Always has `item`; where they apply, `path`, `label`, `label_name`, `prediction`,
+    """Indexed by row. Always has `item`; where they apply, `split`, `path`, `label`, `label_name`, `prediction`,
     `prediction_name`, `confidence`, `loss` and `text`; then the metadata. A multi-label row holds a tuple of class
     numbers. Without files, `path` may be one of the `metadata_columns`."""
     label_kind: Task | None
@@ -46,6 +46,18 @@ class Samples:
     """How many items `limit` drew the rows from. Without a limit, the number of rows."""
     digest: str
     """Changes whenever the labels or predictions do."""
+    split_totals: Mapping[str, int] = field(default_factory=dict)
+    """`total` for each split, in the order of their rows. `item` counts within the split. Empty without splits."""
+
+    @property
+    def split_codes(self) -> NDArray[np.integer[Any]]:
+        """Each row's place in `split_totals`, or 0 without splits."""
+        return self.table["split"].cat.codes.to_numpy() if self.split_totals else np.zeros(len(self.table), np.int8)
+
+    @property
+    def items(self) -> pd.DataFrame:
+        """The columns that say which item of the data each row is: `split`, where there are splits, and `item`."""
+        return self.table[["split", "item"] if self.split_totals else ["item"]]
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def rows_of(source: Source, layer: str, pool: str) -> NDArray[np.float32]:
 def same_weights(source: Source, old: SavedSource) -> bool | None:
     """Judged by the rows and predictions that both have. None if those do not settle it."""
     ours, theirs = source.samples.table, old.samples.table
-    if source.title != old.title or not ours["item"].equals(theirs["item"]):
+    if source.title != old.title or not source.samples.items.equals(old.samples.items):
         return None
     if not set(ready_arrays(source)) & set(ready_arrays(old)):
         with contextlib.suppress(ExplorerError):

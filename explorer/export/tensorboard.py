@@ -120,7 +120,7 @@ def _metadata(samples: Samples, rows: NDArray[np.intp]) -> str:
         if name in table:
             named = f"{name}_name" in table and f"{name}_name" not in samples.metadata_columns
             columns[name] = table[f"{name}_name" if named else name]
-    columns |= {"row": rows, "item": table["item"]}
+    columns |= {"row": rows, **{name: table[name] for name in samples.items}}
     for name in samples.metadata_columns:
         columns[f"{name} (metadata)" if name == "row" else name] = table[name]
     lines = [list(columns), *zip(*columns.values(), strict=True)]

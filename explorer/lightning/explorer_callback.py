@@ -20,7 +20,8 @@ class ExplorerCallback(TrainingCapture, Callback):
 
     Args:
         layers: Names, patterns such as "layer3.*", or module types. By default, the main layers.
-        data: Anything that `Session` takes, the same on every rank. By default, the validation loader.
+        data: Anything that `Session` takes, named splits too, the same on every rank. By default, the validation
+            loader.
         folder: Where rank 0 writes the captures. By default, `explorer` in the log folder.
         every_n_epochs: Also capture after every so many epochs.
         html: Whether to write `explorer.html`, with every captured epoch, when training ends.

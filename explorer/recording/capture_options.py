@@ -44,11 +44,13 @@ class CaptureOptions:
     cache: Any = None
     tokenizer: Any = None
     metadata_key: MetadataKey = None
+    shares_metadata: bool = False
+    """Whether other splits have the same `metadata`. It is not the user's to give."""
 
     @classmethod
     def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
         """From the keywords of `capture` or a callback."""
-        options, known = dict(given), sorted(field.name for field in fields(cls))
+        options, known = dict(given), sorted({field.name for field in fields(cls)} - {"shares_metadata"})
         if options.pop("checkpoint", None) is not None:
             raise ExplorerError(
                 "a live model is captured with the weights that it has, so checkpoint= does not apply. "
@@ -91,7 +93,8 @@ class CaptureOptions:
         found = hints.find_class_names(feed.origin) if self.labels is None else None
         files, notes = find_files(feed, self.images, rows), list[Note]()
         try:
-            metadata = read_metadata(self.metadata, total, files, self.metadata_key, notes.extend)
+            key, shared = self.metadata_key, self.shares_metadata
+            metadata = read_metadata(self.metadata, total, files, key, notes.extend, shared=shared)
         except MetadataMismatch:
             may_join = files is None and rows is None and self.metadata_key is not False
             if not (may_join and (callable(self.images) or paths_in_batch(feed.sample()[0]))):

@@ -11,7 +11,7 @@ from explorer.data import hints
 from explorer.data.batch_roles import label_key, unused_entries
 from explorer.data.feed import Feed
 from explorer.data.labels import Task, as_array
-from explorer.data.samples import Annotations, RowData, Samples, make_samples
+from explorer.data.samples import Annotations, RowData, Samples
 from explorer.data.user_arrays import check_given
 from explorer.modules.layers import OUTPUT, Layer, resolve
 from explorer.modules.selectors import Selectors, select_layers
@@ -101,17 +101,15 @@ class CapturePlan:
         found = hints.find_class_names(self.feed.origin) if self.options.labels is None else None
         return Annotations(self.options.task, self.options.class_names, found, None, self._model_names)
 
-    def samples(self, rows: RowData, annotations: Annotations | None) -> Samples:
-        """`annotations` are those made before the pass, where the number of items was known then."""
+    def annotated(self, rows: RowData, annotations: Annotations | None) -> tuple[RowData, Annotations]:
+        """What `make_samples` takes. `annotations` were made before the pass, if the number of items was known then."""
         waiting = annotations is not None and annotations.metadata is None and self.options.metadata is not None
         if annotations is None or waiting or rows.paths is not None:
             annotations = self.options.annotations(self.feed, rows.total, rows)
         self.metadata_notes = annotations.notes
         if self.options.labels is not None and not callable(self.options.labels):
             rows = dataclasses.replace(rows, labels=as_array(self.options.labels)[rows.items])
-        return make_samples(
-            rows, dataclasses.replace(annotations, model_names=self._model_names, model_task=self._model_task)
-        )
+        return rows, dataclasses.replace(annotations, model_names=self._model_names, model_task=self._model_task)
 
     def notes(self, samples: Samples) -> list[Note]:
         """On how the batches, the classes and the metadata were read."""

@@ -43,11 +43,23 @@ def _without_evidence(samples: Samples) -> str | None:
     return _without_two_classes(samples) if _without_predictions(samples) else _without_classes(samples)
 
 
+def _without_right_and_wrong(samples: Samples) -> str | None:
+    return _without_classes(samples) or _without_predictions(samples)
+
+
+def _without_splits(samples: Samples) -> str | None:
+    if len(samples.split_totals) < 2:
+        return "it needs two splits. Pass the data as {'train': ..., 'val': ...}, or for one set see duplicates()."
+    return None
+
+
 _NEEDS: dict[str, tuple[str, Callable[[Samples], str | None]]] = {
     "knn_accuracy": ("Accuracy by layer", _without_two_classes),
     "probe_accuracy": ("Accuracy by layer", _without_two_classes),
     "suspects": ("The search for wrong labels", _without_evidence),
-    "confusion": ("The confusion matrix", lambda samples: _without_classes(samples) or _without_predictions(samples)),
+    "confusion": ("The confusion matrix", _without_right_and_wrong),
+    "accuracy": ("Accuracy by class", _without_right_and_wrong),
+    "leaks": ("The search for leaks", _without_splits),
     "prediction_depth": ("Prediction depth", _without_predictions),
 }
 """The scores that need more than activations. Any other applies to all rows."""

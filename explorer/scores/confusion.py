@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from explorer.base.errors import DataError
+from explorer.base.wording import some
 from explorer.data.samples import Samples
 from explorer.scores.applicability import require
 from explorer.scores.tables import noted, rows_note
@@ -10,17 +12,18 @@ from explorer.scores.tables import noted, rows_note
 DENSE_CLASSES = 4096
 
 
-def table(samples: Samples, names: bool = False) -> pd.DataFrame:
+def table(samples: Samples, names: bool = False, split: str | None = None) -> pd.DataFrame:
     """Counts, with a row a label and a column a prediction: square, over the class values that occur as either.
 
-    With `names`, the axes hold the classes' names instead.
+    With `names`, the axes hold the classes' names instead. With `split`, only its rows count.
     """
     from scipy.sparse import csc_array
 
     require("confusion", samples)
     labels, predictions = samples.label_codes, samples.prediction_codes
     assert labels is not None and predictions is not None
-    known = (labels >= 0) & (predictions >= 0)
+    wanted = np.ones(len(labels), bool) if split is None else samples.split_codes == _split_code(samples, split)
+    known = (labels >= 0) & (predictions >= 0) & wanted
     classes, places = np.unique(np.concatenate([labels[known], predictions[known]]), return_inverse=True)
     ones = np.ones(np.count_nonzero(known), np.int64)
     counts = csc_array((ones, tuple(places.reshape(2, -1))), shape=(len(classes), len(classes)))
@@ -32,4 +35,11 @@ def table(samples: Samples, names: bool = False) -> pd.DataFrame:
         frame = pd.DataFrame.sparse.from_spmatrix(counts, *axes)
     else:
         frame = pd.DataFrame(counts.toarray(), *axes)
-    return noted(frame, [rows_note(np.flatnonzero(~known), "Left out for want of a label or a prediction")])
+    return noted(frame, [rows_note(np.flatnonzero(wanted & ~known), "Left out for want of a label or a prediction")])
+
+
+def _split_code(samples: Samples, split: str) -> int:
+    names = list(samples.split_totals)
+    if split not in names:
+        raise DataError(f"no split {split!r}. This session has {some(map(repr, names)) or 'none: leave out split='}.")
+    return names.index(split)

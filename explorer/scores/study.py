@@ -11,7 +11,18 @@ from explorer.base.progress import Progress, silent
 from explorer.modules.layers import Pool
 from explorer.projection import Settings, Space
 from explorer.projection.rows import Floats
-from explorer.scores import confusion, depth, duplicates, nearest, outliers, profile, similarity, suspects, trust
+from explorer.scores import (
+    accuracy,
+    confusion,
+    depth,
+    duplicates,
+    nearest,
+    outliers,
+    profile,
+    similarity,
+    suspects,
+    trust,
+)
 from explorer.scores.applicability import why_not
 from explorer.scores.spaces import OpenLayer, OpenLayers
 from explorer.sources.source import Source
@@ -61,8 +72,11 @@ class Study:
     def prediction_depth(self, layers: Sequence[str], progress: Progress = silent) -> Floats:
         return depth.by_row(self._layers, self.source.samples, self._resolve(layers), progress)
 
-    def confusion(self, names: bool = False) -> pd.DataFrame:
-        return confusion.table(self.source.samples, names)
+    def confusion(self, names: bool = False, split: str | None = None) -> pd.DataFrame:
+        return confusion.table(self.source.samples, names, split)
+
+    def accuracy(self) -> pd.DataFrame:
+        return accuracy.table(self.source.samples)
 
     def why_not(self, name: str) -> str | None:
         """Why the method or profile column of this name does not apply, as sentences for the user; else None."""

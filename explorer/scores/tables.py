@@ -51,7 +51,7 @@ def rows_note(rows: RowNumbers, remark: str) -> str | None:
 
 def described(samples: Samples, rows: RowNumbers, *columns: str) -> pd.DataFrame:
     """These rows of the sample table, in those of the columns that it has, and with the item that each stands for."""
-    wanted = (*columns, "item", "path")
+    wanted = (*columns, *samples.items, "path")
     own = [name for name in wanted if name in samples.table and name not in samples.metadata_columns]
     return samples.table[own].iloc[rows].rename_axis("row")
 
@@ -62,5 +62,5 @@ def ranked(frame: pd.DataFrame) -> pd.DataFrame:
 
 def items_last(frame: pd.DataFrame) -> pd.DataFrame:
     """The scores stay in view, since a path can be long."""
-    last = [name for name in ("item", "other_item", "path", "other_path") if name in frame]
+    last = [name for name in ("split", "item", "other_split", "other_item", "path", "other_path") if name in frame]
     return frame[[*frame.columns.drop(last), *last]]

@@ -19,6 +19,7 @@ from explorer.base.notes import Note, announce
 from explorer.base.progress import Progress
 from explorer.data.feed import Feed
 from explorer.data.reader import DetailReader
+from explorer.data.samples import make_samples
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
 from explorer.modules.selectors import Selectors
 from explorer.recording.capture_options import CaptureOptions
@@ -82,7 +83,10 @@ class LiveSource:
         self.layers = [dataclasses.replace(layer, main=layer.main and layer.name in ready) for layer in plan.layers]
         self.default_layer = plan.default_layer if plan.default_layer in ready else ready[-1]
         self._asked.update(ready)
-        self.samples = plan.samples(self._first.rows, shared.annotations)
+        self.token: str = self._first.record.facts["token"]
+        """Names the first pass, and so its outputs and thumbnails."""
+        self.annotated_rows = plan.annotated(self._first.rows, shared.annotations)
+        self.samples = make_samples(*self.annotated_rows)
         self._notes += [*load_note(checkpoint, self.load_report), *plan.notes(self.samples)]
         self._announce(captured=not self.was_cached and progress is None)
 

@@ -5,19 +5,23 @@ from typing import Any
 from torch import nn
 
 from explorer.base.errors import CheckpointError, DataError
+from explorer.base.wording import some
 from explorer.checkpoints import find_series
 from explorer.data.kinds import as_data_module
 from explorer.recording.capture_options import CaptureOptions
+from explorer.recording.splits import in_split, split_inputs
 from explorer.recording.weights import Weights
 from explorer.sources.live import LiveSource, SharedInputs
+from explorer.sources.splits import SplitSource
 from explorer.sources.starting_point import first_that_loads
 
 
 def start_source(
     model: nn.Module, data: Any, options: CaptureOptions, checkpoint: Any, at: str | None = None, *, fresh: bool = False
-) -> LiveSource:
+) -> LiveSource | SplitSource:
     """At the named checkpoint, or else at the latest that loads. With `fresh`, nothing is taken from the cache."""
-    if fresh and hasattr(data, "__next__"):
+    splits = split_inputs(data, options)
+    if fresh and any(hasattr(part, "__next__") for part, _ in splits.values()):
         raise DataError("this data can be read only once, so it cannot be captured anew. Make a new session.")
     checkpoints = {} if checkpoint is None else dict(find_series(checkpoint))
     weights = Weights(model, options.forward, options.device, checkpoints, as_data_module(data), options.tokenizer)
@@ -25,9 +29,17 @@ def start_source(
     name = at if at in checkpoints else None
     if name is None and checkpoints:
         name, _ = first_that_loads(list(reversed(checkpoints)), weights.runner, CheckpointError)
-    shared = SharedInputs(weights, options.open(data), options, fresh=fresh)
-    source = LiveSource(shared, name)
-    if source.was_cached:
-        checked = "every item" if shared.data.read_again else "a sample of the items"
-        print(f"Using cached rows, checked against the model and {checked}. session.refresh() captures anew.")
-    return source
+    inputs = {}
+    for split, (part, own) in splits.items():  # All are opened first, so that a mistake in the last costs no pass.
+        with in_split(split):
+            inputs[split] = SharedInputs(weights, own.open(part), own, fresh=fresh)
+    first, sources = next(iter(inputs.values())), {}
+    for split, shared in inputs.items():
+        shared.causal, shared.announced = first.causal, first.announced
+        with in_split(split):
+            sources[split] = LiveSource(shared, name)
+    if cached := [split for split, source in sources.items() if source.was_cached]:
+        checked = "every item" if all(inputs[split].data.read_again for split in cached) else "a sample of the items"
+        of = f" of {some(cached)}" if len(cached) < len(sources) else ""
+        print(f"Using cached rows{of}, checked against the model and {checked}. session.refresh() captures anew.")
+    return sources.get("") or SplitSource(sources, first.cache, asked=options.layers is not None)

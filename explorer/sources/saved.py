@@ -135,7 +135,9 @@ class _SavedMemo(CacheMemo):
 
 def same_rows(first: Source, second: Source) -> bool:
     """Whether two checkpoints have the same items and labels, as those of one series must."""
-    ours, theirs = (source.samples.table.filter(["item", "label"]).astype(str) for source in (first, second))
+    ours, theirs = (
+        source.samples.table.filter([*source.samples.items, "label"]).astype(str) for source in (first, second)
+    )
     return ours.equals(theirs)
 
 

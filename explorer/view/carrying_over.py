@@ -14,7 +14,7 @@ def same_items(before: Study, after: Study) -> bool:
     """Whether a row number still means the same item. Its label may have been corrected."""
 
     def identity(study: Study) -> str:
-        table = study.source.samples.table.filter(["item", "path", "text"])
+        table = study.source.samples.table.filter([*study.source.samples.items, "path", "text"])
         return digest(table.to_csv(), study.source.thumbnails)
 
     return identity(before) == identity(after)

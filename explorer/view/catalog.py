@@ -46,11 +46,12 @@ def describe_layers(layers: Iterable[Layer], cached: Iterable[str]) -> list[dict
 def describe(study: Study, state: State, atlas: Atlas | None) -> dict[str, Any]:
     """The `Catalog` of static/types.d.ts."""
     source, samples = study.source, study.source.samples
-    chosen, scores = state.settings["pool"], ["knn_accuracy", "confusion", *(kind.name for kind in KINDS)]
+    chosen, scores = state.settings["pool"], ["knn_accuracy", "confusion", "accuracy", *(kind.name for kind in KINDS)]
     return {
         "title": source.title,
         "rows": len(samples.table),
         "total": samples.total,
+        "splits": list(samples.split_totals),
         "note": samples.note,
         "methods": TITLES,
         "colors": colors.offered(study),

@@ -45,7 +45,12 @@ Column = Categories | Numbers
 
 def data_names(samples: Samples) -> list[str]:
     """The columns that come from the data, and so are the same at every checkpoint."""
-    own = ("label", "text", *(() if "path" in samples.metadata_columns else ["path"]))
+    own = (
+        "label",
+        *(["split"] if samples.split_totals else []),
+        "text",
+        *(() if "path" in samples.metadata_columns else ["path"]),
+    )
     return [name for name in (*own, *samples.metadata_columns) if name in samples.table]
 
 

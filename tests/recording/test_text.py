@@ -161,7 +161,6 @@ def test_a_sentence_transformer_needs_nothing_and_opens_at_what_encode_gives(tmp
         (TEXTS, "gpt2", r"AutoTokenizer.from_pretrained\('gpt2'\)"),
         ({"title": TEXTS, "body": TEXTS}, TOKENIZER, "'title', 'body' all hold text"),
         ((TEXTS, TEXTS, LABELS), TOKENIZER, "two columns of text"),
-        (datasets.DatasetDict(train=as_dataset(text=TEXTS)), TOKENIZER, "the splits 'train'"),
         ({"text": [None, *TEXTS]}, TOKENIZER, "one of the texts is None"),
     ],
 )

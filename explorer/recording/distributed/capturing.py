@@ -12,7 +12,7 @@ from explorer.modules.ranks import joined_ranks
 from explorer.modules.selectors import Selectors
 from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.distributed.rank_runner import RankRunner
-from explorer.recording.distributed.rounds import Rounds
+from explorer.recording.distributed.session_writer import SessionWriter, open_splits
 from explorer.store import check_target
 
 
@@ -34,7 +34,7 @@ def capture(
 
     Args:
         model: The model, with any DDP or FSDP wrapper.
-        data: Anything that `Session` takes. Every rank passes the whole of it.
+        data: Anything that `Session` takes, named splits too. Every rank passes the whole of it.
         folder: Where rank 0 writes the session.
         layers: Names, patterns such as "layer3.*", or module types. By default, the main layers.
         overwrite: Whether to replace a session that is in the folder already.
@@ -55,9 +55,9 @@ def capture(
                     check_target(path, overwrite=overwrite)
                 except OSError as error:
                     raise StoreError(f"cannot read {path}: {error}. Choose another folder.") from error
-            feed = options.open(data)
+            splits = open_splits(data, options)
         with runner.as_on_rank_zero(ranks):
-            Rounds(ranks, runner, feed, options).write(path, overwrite=overwrite)
+            SessionWriter(ranks, runner, splits).write(path, overwrite=overwrite)
     return path
 
 

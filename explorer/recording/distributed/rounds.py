@@ -1,16 +1,9 @@
 """One pass over the data in rounds: in each, every rank runs one batch and rank 0 writes what they made."""
 
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
-from pathlib import Path
-
-import pandas as pd
 
 from explorer.base.errors import LayerError
-from explorer.base.notes import announce
-from explorer.base.progress import Progress
 from explorer.data.batch import Batch
 from explorer.data.feed import Feed
 from explorer.modules.layers import OUTPUT
@@ -21,10 +14,7 @@ from explorer.recording.chunks import Chunk, ChunkMaker
 from explorer.recording.distributed.comparing_ranks import check_same_data, different_data, share_out
 from explorer.recording.distributed.rank_runner import RankRunner
 from explorer.recording.layer_recorder import SCORES
-from explorer.recording.pass_writer import PassWriter, staged_name
-from explorer.recording.summary import summarize
-from explorer.store import Staging, saving_in
-from explorer.store.session_format import SavedArray, SessionContents, publish_session
+from explorer.recording.pass_writer import PassWriter
 
 
 class Rounds:
@@ -34,19 +24,22 @@ class Rounds:
     writing, happens between passes, in a block after which the ranks agree on whether to go on.
     """
 
-    def __init__(self, ranks: Ranks, runner: RankRunner, feed: Feed, options: CaptureOptions) -> None:
+    def __init__(
+        self, ranks: Ranks, runner: RankRunner, feed: Feed, options: CaptureOptions, causal: set[str] | None
+    ) -> None:
         self._ranks, self._runner = ranks, runner
         steady = check_same_data(ranks, feed)
         with ranks.together():
-            self._plan = CapturePlan(runner, feed, options)
-        self._share = share_out(ranks, runner, self._plan, steady=steady)
+            self.plan = CapturePlan(runner, feed, options, causal)
+        self._share = share_out(ranks, runner, self.plan, steady=steady)
         with ranks.together():
             partial = self._share.partial
-            self._maker = ChunkMaker(self._plan, runner, unchecked=[*partial, *[SCORES] * (OUTPUT in partial)])
+            self._maker = ChunkMaker(self.plan, runner, unchecked=[*partial, *[SCORES] * (OUTPUT in partial)])
 
     def rehearse(self) -> None:
         """Raise what the first batch would, without reading the data any further."""
-        plan = self._plan
+        plan = self.plan
+        self._runner.calling = plan.calling
         with self._ranks.together(), self._runner.evaluating():
             failures = self._make_chunk(plan.feed.probes()[0], trial=True).recording.failures
             if failures and (plan.options.layers is not None or len(failures) == len(plan.main)):
@@ -54,42 +47,14 @@ class Rounds:
             if plan.feed.total is not None:
                 plan.options.annotations(plan.feed, plan.feed.total)
 
-    def write(
-        self, folder: Path, *, overwrite: bool, checkpoint: str | None = None, progress: Progress | None = None
-    ) -> None:
-        """Save the session in rank 0's `folder`. It is complete by the time this returns on any rank."""
-        plan, ranks = self._plan, self._ranks
-        with ranks.together():
-            summary = summarize(self._runner, plan.survey, plan.feed.probes()[0])
-        with contextlib.ExitStack() as stack:
-            writer = None
-            with ranks.together():
-                if ranks.rank == 0:
-                    writer = stack.enter_context(self._saving(folder, summary, checkpoint, overwrite=overwrite))
-                    stack.enter_context(writer.showing_progress(self._runner.device, progress))
-            with self._runner.evaluating():
-                self._run(writer)
-            with ranks.together():
-                stack.close()
-
-    @contextlib.contextmanager
-    def _saving(
-        self, folder: Path, summary: pd.DataFrame, checkpoint: str | None, *, overwrite: bool
-    ) -> Iterator[PassWriter]:
-        """The rows go straight into the folder, with no cache between. The session appears when the block ends."""
-        plan, options = self._plan, self._plan.options
-        annotations = None if plan.feed.total is None else options.annotations(plan.feed, plan.feed.total)
-        with saving_in(folder, overwrite=overwrite), Staging(folder) as staging:
-            yield (writer := PassWriter(staging, plan, plan.main, asked=options.layers is not None))
-            samples, pool = plan.samples(writer.rows(), annotations), options.pool_name
-            held = [SavedArray(name, pool, staged_name(name)) for name in writer.layers]
-            notes = [*plan.notes(samples), *writer.notes_on(*writer.layers, SCORES)]
-            about = plan.title, plan.layers, plan.default_layer, pool, checkpoint
-            publish_session(staging, folder, SessionContents(*about, held, samples, summary, notes))
-        announce(notes)
+    def run(self, writer: PassWriter | None) -> None:
+        """Only rank 0 has a writer."""
+        self._runner.calling = self.plan.calling
+        with self._runner.evaluating():
+            self._run(writer)
 
     def _run(self, writer: PassWriter | None) -> None:
-        plan, ranks, share = self._plan, self._ranks, self._share
+        plan, ranks, share = self.plan, self._ranks, self._share
         with ranks.together():
             batches = plan.feed.batches(share.start, share.step)
         arrived: list[Chunk | None] = []
@@ -110,7 +75,7 @@ class Rounds:
 
     def _make_chunk(self, batch: Batch, *, trial: bool = False) -> Chunk:
         chunk = self._maker.make(batch, trial=trial)
-        for name in self._share.partial.intersection(self._plan.main):
+        for name in self._share.partial.intersection(self.plan.main):
             chunk.recording.failures[name] = LayerError(
                 f"under tensor parallelism each rank holds only a part of the output of layer {name!r}. "
                 "Pick a layer after the parts are joined, or parallelize this one with use_local_output=False."

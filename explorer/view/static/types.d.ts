@@ -10,6 +10,8 @@ interface Catalog {
   title: string;
   rows: number;
   total: number | null;
+  /** In the order of their rows. Empty without splits. */
+  splits: string[];
   note: string;
   methods: Record<string, string>;
   colors: string[];

@@ -61,6 +61,24 @@ def test_rows_equal_the_gathered_models_and_training_goes_on_undisturbed(tmp_pat
     assert total["params"] == sum(weight.numel() for weight in fresh_net().parameters())
 
 
+def capture_splits(wrap, folder):
+    model = train(WRAPS[wrap](fresh_net()))
+    images, labels = pictures(23).tensors
+    data = {"train": (images[:16], labels[:16]), "val": DataLoader(list(zip(images[16:], labels[16:], strict=True)), 3)}
+    capture(model, data, folder, layers=LAYERS, pool="flatten")
+    return gather_state_dict(model)
+
+
+@needs_fsdp2
+def test_splits_are_captured_on_sharded_ranks(tmp_path):
+    state, _ = run_ranks(capture_splits, "fsdp2", tmp_path, ranks=2)
+    session = Session.open(tmp_path)
+    assert session.samples["split"].tolist() == ["train"] * 16 + ["val"] * 7
+    assert session.samples["item"].tolist() == [*range(16), *range(7)]
+    for name, rows in plain_rows(state, pictures(23).tensors[0], LAYERS, None).items():
+        assert_allclose(session.activations(name), rows, rtol=0, atol=1e-5 * np.abs(rows).max(), err_msg=name)
+
+
 class Counted(torch.utils.data.Dataset):
     def __init__(self, count):
         self.items, self.loaded = pictures(count), set()

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import functools
-import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from explorer.base.errors import DataError, ExplorerError
-from explorer.base.progress import shown
 from explorer.data.thumbnails import text_card, to_image
-from explorer.export.saving import save_source
-from explorer.modules.layers import find_checkpoint
 from explorer.projection import Settings
-from explorer.scores import Study
+from explorer.session.core import PathLike, closed
+from explorer.session.scoring import Scoring
+from explorer.session.showing import Showing
 from explorer.sources.arrays import from_arrays
 from explorer.sources.projector import is_projector, open_projector
 from explorer.sources.saved import open_saved
@@ -30,21 +28,19 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
     from PIL import Image
-    from plotly.graph_objects import Figure
 
     from explorer.checkpoints import Report
     from explorer.data.labels import ClassNames
     from explorer.data.metadata import MetadataKey
     from explorer.modules.layers import Pool
     from explorer.modules.selectors import Selectors
-    from explorer.view import View
 
-_Path = str | os.PathLike[str]
-_Names = str | Sequence[str] | None
+__all__ = ["Session"]
+
 _LARGEST_COPY = 1 << 30
 
 
-class Session:
+class Session(Scoring, Showing):
     """What a model makes of its data, layer by layer. Making one captures the main layers, or finds them in the cache.
 
         session = explorer.Session(model, val_loader, checkpoint="runs/epoch=3.ckpt")
@@ -54,14 +50,15 @@ class Session:
     Args:
         model: A `torch.nn.Module`. It is run in eval mode, and left as it was.
         data: A tensor, `(inputs, labels)`, a dict of columns, a Dataset, a DataLoader, a LightningDataModule, or an
-            iterable of batches.
+            iterable of batches. Or several by name, as in `{"train": ..., "val": ...}` or a DatasetDict. `labels`,
+            `images` and `metadata` may then be dicts by split.
         checkpoint: A path or a `Checkpoint`; or a list, a glob or a run folder of them. It is loaded into a private
             copy of the model.
         layers: What to capture first, as names, patterns or module types. By default, about a dozen main layers. Any
             other is captured when it is asked for.
         pool: How an item's output becomes one row: "auto", "mean", "max", "cls", "last", "flatten", or a function
             of the layer's tensor and, if it takes one, the token `mask`.
-        limit: Use a seeded sample of this many items.
+        limit: Use a seeded sample of this many items, from each split.
         cache: The cache's folder. By default `EXPLORER_CACHE`, or else the user's cache directory.
         forward: `forward(model, batch)`, where the model takes something other than the batch's first part.
         labels: An array over the data set, or a function of a batch. By default they come from the batch.
@@ -76,9 +73,6 @@ class Session:
         tokenizer: The model's Hugging Face tokenizer, for data that is text. A SentenceTransformer needs none.
     """
 
-    _open: tuple[Source, Study] | None
-    _reload: Callable[[str | None], Source]
-    _views: list[View]
     _shown_in: int | None
 
     def __init__(
@@ -90,7 +84,7 @@ class Session:
         layers: Selectors | None = None,
         pool: Pool = "auto",
         limit: int | None = None,
-        cache: _Path | None = None,
+        cache: PathLike | None = None,
         forward: Callable[[Any, Any], Any] | None = None,
         labels: Any = None,
         images: Any = None,
@@ -126,7 +120,7 @@ class Session:
         self._begin(start(), functools.partial(start, fresh=True))
 
     @classmethod
-    def open(cls, folder: _Path, *, cache: _Path | None = None) -> Self:
+    def open(cls, folder: PathLike, *, cache: PathLike | None = None) -> Self:
         """Open a saved session, or TensorBoard's embeddings. It needs no model, data or torch.
 
             session = explorer.Session.open("runs/digits")
@@ -157,7 +151,7 @@ class Session:
         metadata: Any = None,
         metadata_key: MetadataKey = None,
         class_names: ClassNames | None = None,
-        cache: _Path | None = None,
+        cache: PathLike | None = None,
     ) -> Self:
         """Make a session over embeddings that were computed elsewhere.
 
@@ -189,8 +183,9 @@ class Session:
 
     @property
     def samples(self) -> pd.DataFrame:
-        """A table by row. It has `item`, the row's index in the data set, and where they apply `path` (the item's
-        file), `label`, `label_name`, `prediction`, `prediction_name`, `confidence`, `loss`, `text` and the metadata.
+        """A table by row. It has `item`, the row's index in its data set, and where they apply `split`, `path` (the
+        item's file), `label`, `label_name`, `prediction`, `prediction_name`, `confidence`, `loss`, `text` and the
+        metadata.
 
         If there are no predictions, `samples.attrs["note"]` says why.
         """
@@ -212,14 +207,6 @@ class Session:
     def load_report(self) -> Report | None:
         """What the checkpoint filled in the model and what it left. None where this session loaded no checkpoint."""
         return self._source.load_report
-
-    @property
-    def last_view(self) -> View | None:
-        """The latest view that is still open, such as the one that `%explore` shows, or None.
-
-        session.last_view.selected      # the rows that you have drawn a lasso around
-        """
-        return next((view for view in reversed(self._views) if view.comm is not None), None)
 
     def at(self, name: str) -> Self:
         """Look at the same rows at another checkpoint.
@@ -329,226 +316,6 @@ class Session:
         """
         return self._study.neighbors(self._capture([layer], pool)[0], row, k, metric, pool)
 
-    def trust(
-        self, layer: str, method: str = "umap", *, pool: Pool | None = None, **options: Any
-    ) -> NDArray[np.float32]:
-        """Measure how well a picture keeps each row's neighbors.
-
-            session.trust("global_pool", "tsne", perplexity=10).mean()
-
-        Args:
-            layer: A name from `session.layers`, or the end of one.
-            method: "pca", "umap" or "tsne".
-            pool: Another pooling than the session's.
-            **options: `project`'s, such as `n_components`, `n_neighbors` and `perplexity`.
-
-        Returns:
-            For each row, the share of its 15 nearest in the layer that are also its 15 nearest in the picture.
-        """
-        settings = Settings.parse(method, **options)
-        return self._study.trust(self._capture([layer], pool)[0], settings, pool)
-
-    def profile(self, layers: Selectors | None = None) -> pd.DataFrame:
-        """Score each layer, to see where the classes come apart.
-
-            session.profile()["knn_accuracy"].idxmax()
-
-        Args:
-            layers: Names, patterns or module types. By default, the main layers.
-
-        Returns:
-            A table by layer of `knn_accuracy`, `probe_accuracy` (a linear probe's), `intrinsic_dimension`, `dead_units`
-            (the share of features that never vary), and the `features` and `rows` that were used.
-        """
-        names = self._main_or(layers)
-        with shown("Scoring the layers") as progress:
-            return self._study.profile(names, progress)
-
-    def similarity(self, layers: Selectors | None = None) -> pd.DataFrame:
-        """Compare the layers with each other, to see which do the same thing.
-
-            session.similarity().round(2)
-
-        Args:
-            layers: Names, patterns or module types. By default, the main layers.
-
-        Returns:
-            A square table of linear CKA, which is 1 for layers that differ only by rotation, scale and offset.
-        """
-        names = self._main_or(layers)
-        with shown("Comparing the layers") as progress:
-            return self._study.similarity(names, progress)
-
-    def suspects(self, layer: str | None = None) -> pd.DataFrame:
-        """Rank the rows by how likely their label is to be wrong.
-
-            session.suspects().head(20)
-
-        Args:
-            layer: The layer to look in. By default, the one before the head.
-
-        Returns:
-            A table by row of `score` (above 0.5, another class has more support), `label`, `suggested_label` and
-            `neighbor_agreement`. With class names it has `label_name` and `suggested_name`, and with predictions
-            `prediction` and `label_probability`. `item` and `path` say where the row is in the data set.
-        """
-        return self._study.suspects(self._default_or(layer))
-
-    def outliers(self, layer: str | None = None) -> pd.DataFrame:
-        """Rank the rows, the most isolated first.
-
-            session.outliers().head(20)
-
-        Args:
-            layer: The layer to look in. By default, the one before the head.
-
-        Returns:
-            A table by row of `distance`, the mean distance to its 10 nearest, and `score`, that over the median.
-            `item` and `path` say where the row is in the data set.
-        """
-        return self._study.outliers(self._default_or(layer))
-
-    def duplicates(self, layer: str | None = None) -> pd.DataFrame:
-        """Find rows that are copies of earlier ones, the closest pair first.
-
-            session.duplicates("(input)").query("relative_distance < 0.01")
-
-        Args:
-            layer: The layer to look in. By default, the one before the head.
-
-        Returns:
-            A table by the later row of `duplicate_of`, `distance`, `relative_distance` (over the median distance from a
-            row to its nearest), and with labels `label` and `other_label`. `item` and `path` say where the row is in
-            the data set, and `other_item` and `other_path` where the earlier one is.
-        """
-        return self._study.duplicates(self._default_or(layer))
-
-    def confusion(self, *, names: bool = False) -> pd.DataFrame:
-        """Count how often each label gets each prediction.
-
-            session.confusion().loc[4, 9]  # labelled 4, predicted 9
-
-        Args:
-            names: Whether to head the rows and columns with the class names, and not with the labels' values.
-
-        Returns:
-            A square table of counts, with a row for each label and a column for each prediction.
-        """
-        return self._study.confusion(names=names)
-
-    def prediction_depth(self, layers: Selectors | None = None) -> NDArray[np.float32]:
-        """Find how deep in the model each row is decided. Deep rows are the hard ones.
-
-            hardest = (-session.prediction_depth()).argsort()[:10]
-
-        Args:
-            layers: Names, patterns or module types. By default, the main layers.
-
-        Returns:
-            For each row, the position of the first layer from which its 10 nearest always vote for the prediction.
-        """
-        return self._study.prediction_depth(self._in_running_order(self._main_or(layers)))
-
-    def view(self, layer: str | None = None, method: str = "umap", *, color: Any = "label", **options: Any) -> View:
-        """Make the live view for a notebook.
-
-            view = session.view("global_pool", "pca", color="loss")
-
-        Args:
-            layer: The layer to open at. By default, the one before the head, or the last hidden state.
-            method: "pca", "umap" or "tsne".
-            color: "label", "prediction", "correct", "confidence", "loss", "trust", "prediction_depth", "none",
-                a feature such as "unit:7", a metadata column, or an array with a value for each row.
-            **options: `project`'s, such as `n_components`, `n_neighbors`, `perplexity` and `pool`.
-
-        Returns:
-            A widget whose `layer`, `method`, `color` and `selection` can be read, set and observed. When the cell that
-            made it runs again, it is closed.
-        """
-        from explorer.export.html import export_html
-        from explorer.view import View
-
-        view = View(
-            self._study, layer, method, color=color, exporter=export_html, on_unseen_read=self._redirect, **options
-        )
-        self._views = [*(other for other in self._views if other.comm is not None), view]
-        return view
-
-    def figure(self, layer: str, method: str = "umap", **options: Any) -> Figure:
-        """Draw a projection as a plain plotly figure, for a paper.
-
-            session.figure("global_pool", "pca", color="loss").update_layout(width=500)
-
-        Args:
-            layer: A name from `session.layers`, or the end of one.
-            method: "pca", "umap" or "tsne".
-            **options: `color`, as for `view`, and `project`'s, such as `n_components`, `n_neighbors` and `perplexity`.
-
-        Returns:
-            The figure, with each point's row in `customdata`.
-        """
-        from explorer.export.figure import figure
-
-        return figure(self._study, layer, method, **options)
-
-    def export_html(
-        self, path: _Path, *, layers: Selectors | None = None, methods: _Names = None, **options: Any
-    ) -> Path:
-        """Write the view as one file that works offline. It opens as the latest view stands.
-
-            session.export_html("digits.html", methods=["pca", "umap"])
-
-        Args:
-            path: The file to write. It will hold every row's thumbnail, text and metadata.
-            layers: Names, patterns or module types. By default, the main layers and any others captured so far.
-            methods: Which of "pca", "umap" and "tsne" to include. By default, all.
-            **options: `checkpoints` (names; all by default), `neighbors` (layers, True or False; by default the opening
-                layer's), `units` (features to color by), `picture_size` (the longest side of larger pictures), `title`,
-                `max_mb` (200; a larger file is refused), `view` (another than the latest, or None), and what to open
-                at: `layer`, `method`, `color` and `project`'s.
-
-        Returns:
-            The file's path.
-        """
-        from explorer.export.html import export_html
-
-        layers = None if layers is None else self._source.select(layers)
-        return export_html(self._study, path, layers=layers, methods=methods, **{"view": self.last_view, **options})
-
-    def export_tensorboard(self, logdir: _Path, *, layers: Selectors | None = None, step: int | None = None) -> Path:
-        """Write the files that TensorBoard's projector reads.
-
-            session.export_tensorboard("lightning_logs/version_0", step=500)
-
-        Args:
-            logdir: TensorBoard's log folder. Its other embeddings stay.
-            layers: Names, patterns or module types. By default, the main layers and any others captured so far.
-            step: A training step to add to each embedding's name.
-
-        Returns:
-            The folder's path.
-        """
-        from explorer.export.tensorboard import export_tensorboard
-
-        return export_tensorboard(self._source, logdir, layers=self._captured_or(layers), step=step)
-
-    def save(self, folder: _Path, *, layers: Selectors | None = None, checkpoints: _Names = None) -> Path:
-        """Write a folder that `Session.open` reads without the model or the data.
-
-            session.save("runs/digits")
-
-        Args:
-            folder: A new or empty folder, or a saved session to replace. Earlier epochs of the same run stay in it.
-            layers: Names, patterns or module types. By default, the main layers and any others captured so far.
-            checkpoints: Names from `session.checkpoints`. By default, all.
-
-        Returns:
-            The folder's path.
-        """
-        known = self.checkpoints
-        chosen = known if checkpoints is None else [find_checkpoint(name, known) for name in _listed(checkpoints)]
-        return save_source(self._source, folder, self._captured_or(layers), [name for name in known if name in chosen])
-
     def refresh(self) -> None:
         """Read the model, the data and the checkpoints again, and capture anew. Open views are redrawn."""
         source = self._source
@@ -569,7 +336,7 @@ class Session:
         if self._open is not None:
             self._open[1].close()
         self._open = None
-        self._reload = _closed
+        self._reload = closed
 
     def __enter__(self) -> Self:
         return self
@@ -599,55 +366,6 @@ class Session:
         self._use(source)
         return self
 
-    def _redirect(self, unseen: View) -> None:
-        """`session.view().selection` makes a new view, though the user means the one on screen."""
-        shown = [view for view in self._views if view is not unseen and view.comm is not None]
-        if any(view.snapshot().state.selection for view in shown):
-            self._views = [unseen, *shown]
-            warnings.warn(
-                "session.view() made a new view, in which nothing is selected. "
-                "For the one on screen, use session.last_view.selected.",
-                stacklevel=4,
-            )
-
     def _close_views(self) -> None:
         while self._views:
             self._views.pop().close()
-
-    def _use(self, source: Source) -> None:
-        self._open = source, Study(source)
-
-    @property
-    def _source(self) -> Source:
-        return (self._open or _closed())[0]
-
-    @property
-    def _study(self) -> Study:
-        return (self._open or _closed())[1]
-
-    def _capture(self, layers: str | Sequence[str], pool: Pool | None = None) -> list[str]:
-        names = [self._source.resolve(name) for name in _listed(layers)]
-        self._source.capture(names, pool)
-        return names
-
-    def _default_or(self, layer: str | None) -> str:
-        return self._capture([self._source.default_layer if layer is None else layer])[0]
-
-    def _main_or(self, layers: Selectors | None) -> list[str]:
-        main = [layer.name for layer in self._source.layers if layer.main] or self._source.captured()
-        return self._capture(main if layers is None else self._source.select(layers))
-
-    def _captured_or(self, layers: Selectors | None) -> list[str]:
-        names = self._main_or(layers)
-        return self._source.captured() if layers is None else names
-
-    def _in_running_order(self, names: list[str]) -> list[str]:
-        return [name for name in self._source.captured() if name in names]
-
-
-def _listed(names: Any) -> list[Any]:
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
-def _closed(*arguments: Any) -> NoReturn:
-    raise ExplorerError("this session is closed. Make a new one; the cache still has its rows.")

@@ -1,0 +1,155 @@
+"""The scores that a session offers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from explorer.base.progress import shown
+from explorer.projection import Settings
+from explorer.session.core import SessionCore
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import NDArray
+
+    from explorer.modules.layers import Pool
+    from explorer.modules.selectors import Selectors
+
+
+class Scoring(SessionCore):
+    def trust(
+        self, layer: str, method: str = "umap", *, pool: Pool | None = None, **options: Any
+    ) -> NDArray[np.float32]:
+        """Measure how well a picture keeps each row's neighbors.
+
+            session.trust("global_pool", "tsne", perplexity=10).mean()
+
+        Args:
+            layer: A name from `session.layers`, or the end of one.
+            method: "pca", "umap" or "tsne".
+            pool: Another pooling than the session's.
+            **options: `project`'s, such as `n_components`, `n_neighbors` and `perplexity`.
+
+        Returns:
+            For each row, the share of its 15 nearest in the layer that are also its 15 nearest in the picture.
+        """
+        settings = Settings.parse(method, **options)
+        return self._study.trust(self._capture([layer], pool)[0], settings, pool)
+
+    def profile(self, layers: Selectors | None = None) -> pd.DataFrame:
+        """Score each layer, to see where the classes come apart.
+
+            session.profile()["knn_accuracy"].idxmax()
+
+        Args:
+            layers: Names, patterns or module types. By default, the main layers.
+
+        Returns:
+            A table by layer of `knn_accuracy`, `probe_accuracy` (a linear probe's), `intrinsic_dimension`, `dead_units`
+            (the share of features that never vary), and the `features` and `rows` that were used.
+        """
+        names = self._main_or(layers)
+        with shown("Scoring the layers") as progress:
+            return self._study.profile(names, progress)
+
+    def similarity(self, layers: Selectors | None = None) -> pd.DataFrame:
+        """Compare the layers with each other, to see which do the same thing.
+
+            session.similarity().round(2)
+
+        Args:
+            layers: Names, patterns or module types. By default, the main layers.
+
+        Returns:
+            A square table of linear CKA, which is 1 for layers that differ only by rotation, scale and offset.
+        """
+        names = self._main_or(layers)
+        with shown("Comparing the layers") as progress:
+            return self._study.similarity(names, progress)
+
+    def suspects(self, layer: str | None = None) -> pd.DataFrame:
+        """Rank the rows by how likely their label is to be wrong.
+
+            session.suspects().head(20)
+
+        Args:
+            layer: The layer to look in. By default, the one before the head.
+
+        Returns:
+            A table by row of `score` (above 0.5, another class has more support), `label`, `suggested_label` and
+            `neighbor_agreement`. With class names it has `label_name` and `suggested_name`, and with predictions
+            `prediction` and `label_probability`. `item` and `path` say where the row is in the data set.
+        """
+        return self._study.suspects(self._default_or(layer))
+
+    def outliers(self, layer: str | None = None) -> pd.DataFrame:
+        """Rank the rows, the most isolated first.
+
+            session.outliers().head(20)
+
+        Args:
+            layer: The layer to look in. By default, the one before the head.
+
+        Returns:
+            A table by row of `distance`, the mean distance to its 10 nearest, and `score`, that over the median.
+            `item` and `path` say where the row is in the data set.
+        """
+        return self._study.outliers(self._default_or(layer))
+
+    def duplicates(self, layer: str | None = None) -> pd.DataFrame:
+        """Find rows that are copies of earlier ones, the closest pair first.
+
+            session.duplicates("(input)").query("relative_distance < 0.01")
+
+        Args:
+            layer: The layer to look in. By default, the one before the head.
+
+        Returns:
+            A table by the later row of `duplicate_of`, `distance`, `relative_distance` (over the median distance from a
+            row to its nearest), and with labels `label` and `other_label`. `item` and `path` say where the row is in
+            the data set, and `other_item` and `other_path` where the earlier one is.
+        """
+        return self._study.duplicates(self._default_or(layer))
+
+    def confusion(self, *, names: bool = False, split: str | None = None) -> pd.DataFrame:
+        """Count how often each label gets each prediction.
+
+            session.confusion().loc[4, 9]  # labelled 4, predicted 9
+
+        Args:
+            names: Whether to head the rows and columns with the class names, and not with the labels' values.
+            split: Count the rows of this split alone.
+
+        Returns:
+            A square table of counts, with a row for each label and a column for each prediction.
+        """
+        return self._study.confusion(names, split)
+
+    def accuracy(self) -> pd.DataFrame:
+        """Measure the share of right predictions, by class and split.
+
+            session.accuracy().eval("train - val").sort_values()
+
+        Returns:
+            A table with a row for each class's name and a last row `(all)`. It has a column for each split, or without
+            splits the one column `accuracy`. A class that a split lacks has NaN.
+        """
+        return self._study.accuracy()
+
+    def prediction_depth(self, layers: Selectors | None = None) -> NDArray[np.float32]:
+        """Find how deep in the model each row is decided. Deep rows are the hard ones.
+
+            hardest = (-session.prediction_depth()).argsort()[:10]
+
+        Args:
+            layers: Names, patterns or module types. By default, the main layers.
+
+        Returns:
+            For each row, the position of the first layer from which its 10 nearest always vote for the prediction.
+        """
+        return self._study.prediction_depth(self._in_running_order(self._main_or(layers)))
+
+    def _in_running_order(self, names: list[str]) -> list[str]:
+        return [name for name in self._source.captured() if name in names]

@@ -15,6 +15,8 @@ from explorer.base.errors import DataError, ExplorerError
 from explorer.data.thumbnails import text_card, to_image
 from explorer.projection import Settings
 from explorer.session.core import PathLike, closed
+from explorer.session.editing import Editing
+from explorer.session.locating import Locating
 from explorer.session.scoring import Scoring
 from explorer.session.showing import Showing
 from explorer.sources.arrays import from_arrays
@@ -40,7 +42,7 @@ __all__ = ["Session"]
 _LARGEST_COPY = 1 << 30
 
 
-class Session(Scoring, Showing):
+class Session(Scoring, Showing, Editing, Locating):
     """What a model makes of its data, layer by layer. Making one captures the main layers, or finds them in the cache.
 
         session = explorer.Session(model, val_loader, checkpoint="runs/epoch=3.ckpt")

@@ -1,0 +1,7 @@
+"""Tags, new labels, exclusions and the user's own columns."""
+
+from explorer.session.core import SessionCore
+
+
+class Editing(SessionCore):
+    pass

@@ -4,6 +4,7 @@ import { choice } from "../../../web/static/choice.js";
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes, memo } from "../../../web/static/memo.js";
 import { labelled } from "../controls/fields.js";
+import { filterValues, withValues } from "../data/filter.js";
 import { selectWhere } from "../data/selecting.js";
 import { breakable, hint, scopeText } from "../elements.js";
 import { count, counted, percent } from "../format.js";
@@ -57,12 +58,24 @@ function confusionPanel(context) {
     update(context.scene());
   });
   const sizeField = labelled("Classes", size.element);
+  const { host } = context;
+  const split = choice("Split", (name) =>
+    host.set({ filter: withValues(host.state.filter, "split", name ? [name] : []) }),
+  );
+  const splitField = labelled("Split", split.element);
+  splitField.hidden = host.catalog.splits.length < 2;
 
   /** @param {Scene} scene */
   function update(scene) {
     const { table, theme, passing, selected } = scene;
     const [label, prediction] = [table.get("label"), table.get("prediction")];
     if (label?.kind !== "categories" || prediction?.kind !== "categories") return;
+    const chosen = filterValues(scene.state.filter, "split");
+    const splits = [...new Set([...host.catalog.splits, ...(chosen.length ? [chosen.join(", ")] : [])])];
+    split.show(
+      [["", "all"], ...splits.map((name) => /** @type {[string, string]} */ ([name, name]))],
+      chosen.join(", "),
+    );
     const found = confusion(label, prediction, passing);
     const { at, sizes, mistakes, worstFirst } = found;
     const { names } = label;
@@ -139,7 +152,7 @@ function confusionPanel(context) {
     else fill(below);
   }
 
-  const element = h("div", {}, sizeField, map.element, worst, below);
+  const element = h("div", {}, splitField, sizeField, map.element, worst, below);
   return { element, update };
 }
 

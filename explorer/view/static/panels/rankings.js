@@ -1,4 +1,4 @@
-// The rows that deserve a look: doubtful labels, outliers and near duplicates. Each has a card and a list.
+// The rows that deserve a look: doubtful labels, leaks, outliers and near duplicates. Each has a card and a list.
 
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
@@ -7,6 +7,7 @@ import { addressOf } from "../data/addresses.js";
 import { rowsWhere } from "../data/rows.js";
 import { hint, missingResult, scopeText } from "../elements.js";
 import { count, counted, sentence, short, valueText } from "../format.js";
+import { leakSummary } from "./accuracy.js";
 import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
 import { csvButton } from "./selection.js";
 import { addPanel } from "./tabs.js";
@@ -19,11 +20,16 @@ import { addPanel } from "./tabs.js";
  * @property {Int32Array} [suggested]
  * @property {number} [doubted] How many of the first rows have a label that another class beats.
  * @property {Int32Array} [partners]
+ * @property {number} [sure] How many of the first pairs are surely copies.
  */
 
 /** @type {Record<string, [title: string, about: string]>} */
 const RANKINGS = {
   suspects: ["Suspects", "The likeliest wrong first, as label → suggestion. Faded ones are probably right."],
+  leaks: [
+    "Leaks",
+    "Each row is on the right of the one that it copies, the surest first. Faded pairs may only look alike.",
+  ],
   outliers: ["Outliers", "The most isolated first, with the distance to their neighbors over the usual one."],
   duplicates: ["Duplicates", "The closest pairs first, with their distance over the usual one."],
 };
@@ -34,14 +40,17 @@ const ON_A_CARD = 6;
 /**
  * The part of a ranking that is in the scope. A pair needs both of its rows there.
  * @param {Ranking} ranking
- * @param {Scene["passing"]} passing
+ * @param {Scene} scene
  */
-function inScope({ rows, scores, partners, doubted }, passing) {
-  const within = (/** @type {number} */ i) => (passing ? passing[rows[i]] + passing[(partners ?? rows)[i]] : 2);
+function inScope({ rows, scores, partners, doubted, sure }, scene) {
+  const { passing } = scene;
+  // A leak is about its later row, so `split:val` keeps it.
+  const others = sure === undefined ? (partners ?? rows) : rows;
+  const within = (/** @type {number} */ i) => (passing ? passing[rows[i]] + passing[others[i]] : 2);
   const places = rowsWhere(rows.length, (i) => within(i) === 2);
   const split = partners ? rowsWhere(rows.length, (i) => within(i) === 1).length : 0;
-  const first =
-    doubted === undefined ? places.slice(0, FIRST_ROWS / (partners ? 2 : 1)) : places.filter((i) => i < doubted);
+  const firm = doubted ?? sure;
+  const first = firm === undefined ? places.slice(0, FIRST_ROWS / (partners ? 2 : 1)) : places.filter((i) => i < firm);
   const rowsAt = (/** @type {Uint32Array} */ some) =>
     [...some].flatMap((i) => (partners ? [partners[i], rows[i]] : rows[i]));
   const top = short(Number(scores[places[0]]?.toFixed(partners ? 2 : 1)));
@@ -49,7 +58,9 @@ function inScope({ rows, scores, partners, doubted }, passing) {
   if (partners) summary = `The closest pair is ${top} of the usual distance apart.`;
   if (doubted !== undefined) summary = `${count(first.length)} of ${counted(places.length, "label")} may be wrong.`;
   if (!places.length) summary = "None among these rows.";
-  return { places, split, summary, first, rowsAt, chosen: [...new Set(rowsAt(first))] };
+  const chosen = sure === undefined ? [...new Set(rowsAt(first))] : [...first].map((i) => rows[i]);
+  if (sure !== undefined && places.length) summary = leakSummary(scene, chosen, places.length);
+  return { places, split, summary, first, rowsAt, chosen };
 }
 
 /**
@@ -81,13 +92,18 @@ function following({ host }, kind, draw) {
 function rankingCard(context, kind) {
   const { host } = context;
   return following(context, kind, (scene, ranking, address) => {
-    const heading = h("h3", {}, RANKINGS[kind][0], h("small", { class: "xv-clip" }, ` in layer ${address.layer}`));
+    const heading = h(
+      "h3",
+      {},
+      RANKINGS[kind][0],
+      address.layer && h("small", { class: "xv-clip" }, ` in layer ${address.layer}`),
+    );
     if (!ranking) {
       const finding = host.connected() ? `Finding ${kind}…` : "This needs the kernel.";
       const waiting = host.live ? finding : `This file does not hold ${kind} here.`;
       return [heading, hint(sentence(host.results.failure(address) ?? waiting))];
     }
-    const { summary, chosen, places, rowsAt } = inScope(ranking, scene.passing);
+    const { summary, chosen, places, rowsAt } = inScope(ranking, scene);
     const rows = ranking.partners ? rowsAt(places.slice(0, ON_A_CARD / 2)) : chosen.slice(0, ON_A_CARD);
     const pictures = rows.slice(0, host.catalog.atlas ? ON_A_CARD : 2).map((row) => pictureOf(context, row));
     return [heading, h("p", {}, summary), div(`xv-samples${ranking.partners ? " xv-in-pairs" : ""}`, ...pictures)];
@@ -103,15 +119,20 @@ function rankingPanel(context, kind) {
   const [title, about] = RANKINGS[kind];
   return following(context, kind, (scene, ranking, address) => {
     if (!ranking) return [h("h3", {}, title), missingResult(host, address, kind)];
-    const { rows, scores, suggested, doubted = 0, partners, note } = ranking;
-    const { places, split, summary, first, chosen } = inScope(ranking, scene.passing);
-    const label = scene.table.get("label");
+    const { rows, scores, suggested, doubted = 0, partners, sure, note } = ranking;
+    const { places, split, summary, first, chosen } = inScope(ranking, scene);
+    const [label, splits] = [scene.table.get("label"), scene.table.get("split")];
 
     /** @param {number} place */
     function item(place) {
       const i = places[place];
       if (partners) {
-        const pair = [partners[i], rows[i]].map((row) => tile(context, row, labelLines(scene, row)));
+        const splitOf = (/** @type {number} */ row) =>
+          splits && host.catalog.splits.length ? [valueText(splits, row)] : [];
+        const pair = [partners[i], rows[i]].map((row) =>
+          tile(context, row, [...labelLines(scene, row), ...splitOf(row)]),
+        );
+        for (const each of pair) each.classList.toggle("xv-faded", i >= (sure ?? rows.length));
         return div("xv-pair", pair[0], h("small", {}, scores[i].toFixed(2)), pair[1]);
       }
       if (!suggested || label?.kind !== "categories")
@@ -123,17 +144,18 @@ function rankingPanel(context, kind) {
     }
 
     const onclick = () => host.set({ selection: chosen, focus: null });
+    const which = `first ${partners ? counted(first.length, "pair") : count(first.length)}`;
     const actions = div(
       "xv-buttons",
-      textButton(`Select the first ${partners ? counted(first.length, "pair") : count(first.length)}`, { onclick }),
+      textButton(`Select the ${sure === undefined ? which : counted(first.length, "sure leak")}`, { onclick }),
       Boolean(suggested) && csvButton(context, kind, chosen),
     );
     const pooled = scene.state.settings.pool ? `, pooled by ${host.catalog.pool}` : "";
     const among = scene.passing ? `, among the rows ${scopeText(scene)}` : "";
     const cut = split ? ` Left out: ${counted(split, "pair")} with only one row among them.` : "";
     return [
-      h("h3", {}, title, (suggested || !places.length) && h("span", {}, `: ${summary}`)),
-      hint(`In layer ${address.layer}${pooled}${among}. ${about}${cut} ${note}`),
+      h("h3", {}, title, (suggested || sure !== undefined || !places.length) && h("span", {}, `: ${summary}`)),
+      hint(`${address.layer ? `In layer ${address.layer}${pooled}` : "In the inputs"}${among}. ${about}${cut} ${note}`),
       chosen.length > 0 && actions,
       ...(places.length ? gallery(context, places.length, item, partners && PAIRS_A_PAGE) : []),
     ];

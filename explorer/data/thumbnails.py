@@ -18,6 +18,7 @@ Normalization = tuple[Sequence[float], Sequence[float]]
 
 _AREA = 80 * 80
 _BARS = 32
+_INK, _GROUND = 235, 30
 _USUAL: tuple[Normalization, ...] = (
     ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
     ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),  # CLIP
@@ -102,12 +103,17 @@ class ThumbnailMaker:
         zero = np.round(-self.black / span)
         heights = np.arange(_BARS)[::-1, None]
         inked = (heights >= np.minimum(tops, zero)) & (heights <= np.maximum(tops, zero))
-        return np.where(inked, 235, 30).astype(np.uint8)[..., None]
+        return np.where(inked, _INK, _GROUND).astype(np.uint8)[..., None]
 
 
 def was_reduced(shape: Sequence[int]) -> bool:
     """Whether thumbnails of this height and width are as large as any get, so that their originals may be larger."""
     return (shape[0] + 0.5) * (shape[1] + 0.5) >= _AREA
+
+
+def are_charts(thumbnails: NDArray[np.uint8]) -> bool:
+    """Whether these are bar charts of vectors, and not pictures."""
+    return thumbnails.shape[1:] == (_BARS, _BARS, 1) and bool(np.isin(thumbnails[:64], (_INK, _GROUND)).all())
 
 
 def to_image(pixels: NDArray[np.uint8]) -> Image.Image:

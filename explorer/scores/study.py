@@ -16,6 +16,7 @@ from explorer.scores import (
     confusion,
     depth,
     duplicates,
+    leaks,
     nearest,
     outliers,
     profile,
@@ -68,6 +69,9 @@ class Study:
 
     def duplicates(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
         return duplicates.table(self._open(layer), self.source.samples, progress)
+
+    def leaks(self, progress: Progress = silent) -> pd.DataFrame:
+        return leaks.table(self.source, progress)
 
     def prediction_depth(self, layers: Sequence[str], progress: Progress = silent) -> Floats:
         return depth.by_row(self._layers, self.source.samples, self._resolve(layers), progress)

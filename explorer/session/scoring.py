@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from explorer.base.errors import LayerError
 from explorer.base.progress import shown
+from explorer.modules.layers import INPUT
 from explorer.projection import Settings
+from explorer.scores.applicability import require
+from explorer.scores.leaks import reads_input_layer
 from explorer.session.core import SessionCore
 
 if TYPE_CHECKING:
@@ -112,6 +117,25 @@ class Scoring(SessionCore):
             the data set, and `other_item` and `other_path` where the earlier one is.
         """
         return self._study.duplicates(self._default_or(layer))
+
+    def leaks(self) -> pd.DataFrame:
+        """Find items of a later split that are copies of earlier ones, the surest first.
+
+            session.exclude(session.leaks().query("sure"))
+
+        A picture may be noised, recompressed, resized or shifted by a few pixels, and a text may differ a little.
+
+        Returns:
+            A table by the later split's row of `copy_of` (the earlier row), `score` (1 for an exact copy) and `sure`,
+            and both rows' `label`, `split`, `item` and `path`. Its note gives each later split's accuracy with and
+            without the sure ones, and `attrs["accuracy"]` has those numbers.
+        """
+        require("leaks", self._source.samples)
+        if reads_input_layer(self._source):
+            with contextlib.suppress(LayerError):  # A saved session may lack it, which the search explains.
+                self._capture([INPUT])
+        with shown("Looking for leaks") as progress:
+            return self._study.leaks(progress)
 
     def confusion(self, *, names: bool = False, split: str | None = None) -> pd.DataFrame:
         """Count how often each label gets each prediction.

@@ -21,6 +21,7 @@ KINDS = [
     score_panels.PROFILE,
     score_panels.SIMILARITY,
     score_panels.SUSPECTS,
+    score_panels.LEAKS,
     score_panels.OUTLIERS,
     score_panels.DUPLICATES,
     RequestKind("export", "Exporting", lambda job: job.export(job.progress), depends_on=()),

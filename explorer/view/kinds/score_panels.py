@@ -57,9 +57,17 @@ def _duplicates(job: Job) -> Result:
     return _ranking(table, "relative_distance") | {"partners": _compact(table["duplicate_of"])}
 
 
+def _leaks(job: Job) -> Result:
+    """The browser works out the accuracies itself, for the rows in its scope."""
+    table = job.study.leaks(job.progress)
+    pairs = {"partners": _compact(table["copy_of"]), "sure": table["sure"].sum(), "note": table.attrs["caveat"]}
+    return _ranking(table) | pairs
+
+
 NEIGHBORS = RequestKind("neighbors", "Finding neighbors in {layer}", _neighbors)
 PROFILE = RequestKind("profile", "Scoring {layer}", _profile, depends_on=LAYER)
 SIMILARITY = RequestKind("similarity", "Comparing the layers", _similarity, "panel", CHECKPOINT, "compared layers")
 SUSPECTS = RequestKind("suspects", "Ranking suspects in {layer}", _suspects, "finding", LAYER, bytes_per_row=3)
 OUTLIERS = RequestKind("outliers", "Ranking outliers in {layer}", _outliers, "finding", LAYER, bytes_per_row=3)
 DUPLICATES = RequestKind("duplicates", "Ranking duplicates in {layer}", _duplicates, "finding", LAYER, bytes_per_row=5)
+LEAKS = RequestKind("leaks", "Looking for leaks", _leaks, "finding", depends_on=(), bytes_per_row=0.1)

@@ -1,0 +1,156 @@
+"""Items of a later split that are copies of earlier ones. The inputs are compared, so no model can hide a copy.
+
+Each kind of input has a module whose `match` finds a few candidates for each item and measures their distances. An
+item is a copy if one is far nearer than the others, which show how near a mere look-alike gets.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+from numpy.typing import NDArray
+
+from explorer.base.errors import ProjectionError
+from explorer.base.hashing import digest
+from explorer.base.progress import Progress
+from explorer.base.wording import counted
+from explorer.data.samples import Samples
+from explorer.data.thumbnails import are_charts
+from explorer.modules.layers import INPUT
+from explorer.projection.isolated import ReportShare
+from explorer.projection.rows import Floats, RowNumbers
+from explorer.scores.applicability import require
+from explorer.scores.leaks import pictures, texts, vectors
+from explorer.scores.leaks.search import Candidates
+from explorer.scores.memos import remember
+from explorer.scores.tables import described, items_last, noted
+from explorer.sources.source import Source
+from explorer.store import Arrays
+
+Match = Callable[[Any, Any, ReportShare], tuple[Candidates, Floats]]
+
+SURE = 0.65
+LISTED = 0.45
+_FARTHEST_REFERENCE = 0.85
+"""So no pair is sure whose distance is over 0.3, however unlike all others are."""
+_STAGE = "Looking for leaks"
+
+
+def reads_input_layer(source: Source) -> bool:
+    """Whether the items are neither pictures nor texts, so that `table` needs the layer `(input)` captured."""
+    return "text" not in source.samples.table if source.thumbnails is None else are_charts(source.thumbnails)
+
+
+def table(source: Source, progress: Progress) -> pd.DataFrame:
+    samples = source.samples
+    require("leaks", samples)
+    items, match = _inputs(source)
+    found = remember(
+        source.memo(source.default_layer),
+        "leaks",
+        (digest(items), samples.split_codes),
+        lambda: find(items, samples.split_codes, match, lambda done: progress(_STAGE, done)),
+    )
+    rows, partners, scores = found["rows"], found["partners"], found["scores"].copy()
+    unseen = _differ_unseen(source, items, rows, partners) if match is texts.match else np.zeros(len(rows), bool)
+    scores[unseen] = LISTED
+    kept = np.flatnonzero(~(samples.excluded[rows] | samples.excluded[partners]))
+    kept = kept[np.argsort(-scores[kept], kind="stable")]
+
+    frame = described(samples, rows[kept], "label")
+    for place, (name, values) in enumerate({"copy_of": partners, "score": scores, "sure": scores >= SURE}.items()):
+        frame.insert(place, name, values[kept])
+    for name, column in described(samples, partners[kept], "label").items():
+        frame[f"other_{name}"] = column.array
+    summary = _summary(samples, rows[kept][scores[kept] >= SURE])
+    cut = f"{counted(int(unseen.sum()), 'pair')} with equal texts differ in the model, so more is read than is shown."
+    caveat = cut if unseen.any() else ""
+    return noted(items_last(frame), [*_sentences(summary), caveat], accuracy=summary, caveat=caveat)
+
+
+def find(items: NDArray[Any], splits: NDArray[np.integer[Any]], match: Match, report: ReportShare) -> Arrays:
+    """The rows that may be copies, the earlier row of each, and its score. `splits` rises with the rows."""
+    hashes = [xxhash.xxh3_64_intdigest(_as_bytes(item)) for item in items]
+    _, firsts, groups = np.unique(np.array(hashes, np.uint64), return_index=True, return_inverse=True)
+    partners, scores = firsts[groups], np.zeros(len(items))
+    starts = [*(np.flatnonzero(np.diff(splits)) + 1).tolist(), len(items)]
+    for start, end in pairwise(starts):
+        # Equal earlier rows are searched once, or they would be taken for look-alikes of each other.
+        distinct = np.sort(firsts[firsts < start])
+        share = (start - starts[0]) / (len(items) - starts[0]), (end - start) / (len(items) - starts[0])
+        earlier = items[:start] if len(distinct) == start else items[distinct]
+        found, distances = match(earlier, items[start:end], lambda done, at=share: report(at[0] + at[1] * done))  # type: ignore[misc]
+        best, score = _score(found, distances)
+        equal = partners[start:end] < start
+        partners[start:end] = np.where(equal, partners[start:end], distinct[best])
+        scores[start:end] = np.where(equal, 1, np.minimum(score, 0.999))
+    rows = np.flatnonzero(scores >= LISTED)
+    return {"rows": rows, "partners": partners[rows], "scores": scores[rows]}
+
+
+def _score(found: Candidates, distances: Floats) -> tuple[RowNumbers, NDArray[np.float64]]:
+    """Each row's nearest candidate, and one minus its distance over the median distance of the others."""
+    distances = np.where(found < 0, np.nan, distances)
+    order = np.argsort(distances, 1)
+    distances = np.take_along_axis(distances, order, 1)
+    reference = pd.DataFrame(distances[:, 1:]).median(axis=1)
+    # Several near copies of one item would hide each other, so the reference is at least half of a usual one.
+    reference = reference.clip(reference.median() / 2, _FARTHEST_REFERENCE).fillna(_FARTHEST_REFERENCE / 2)
+    scores = np.nan_to_num(1 - distances[:, 0] / np.maximum(reference.to_numpy(float), 1e-6))
+    return np.take_along_axis(found, order[:, :1], 1)[:, 0], scores
+
+
+def _as_bytes(item: Any) -> bytes:
+    return item.encode(errors="replace") if isinstance(item, str) else bytes(item.tobytes())
+
+
+def _inputs(source: Source) -> tuple[NDArray[Any], Match]:
+    if reads_input_layer(source):
+        if INPUT not in source.captured():
+            raise ProjectionError(
+                f"The search for leaks compares the inputs, and the layer {INPUT} is not captured. Add it to layers=."
+            )
+        return source.activations(INPUT), vectors.match
+    if (thumbnails := source.thumbnails) is None:
+        return source.samples.table["text"].to_numpy(object), texts.match
+    return thumbnails, pictures.match if min(thumbnails.shape[1:3]) >= pictures.LEAST_SIDE else vectors.match
+
+
+def _differ_unseen(source: Source, shown: NDArray[Any], rows: RowNumbers, partners: RowNumbers) -> NDArray[np.bool_]:
+    """A long text is kept cut, so equal ones are copies only if the model makes the same of them."""
+    points = source.activations(source.default_layer)
+    spread = np.linalg.norm(np.nanstd(points[:: max(1, len(points) // 500)], axis=0))
+    gaps = np.array([np.linalg.norm(points[row] - points[other]) for row, other in zip(rows, partners, strict=True)])
+    return np.asarray((shown[rows] == shown[partners]) & (gaps > 0.1 * spread), bool)
+
+
+def _summary(samples: Samples, sure: RowNumbers) -> dict[str, dict[str, float]]:
+    """For each later split: its `rows`, the `leaks` among them, its `accuracy`, and that `without_leaks`."""
+    labels, predictions = samples.label_codes, samples.prediction_codes
+    right = pd.Series(np.nan, range(len(samples.table)))
+    if labels is not None and predictions is not None:
+        right = pd.Series(labels == predictions, dtype=float).where((labels >= 0) & (predictions >= 0))
+    leaked, summary = np.isin(right.index, sure), {}
+    for code, name in list(enumerate(samples.split_totals))[1:]:
+        own = (samples.split_codes == code) & ~samples.excluded
+        counts = {"rows": int(own.sum()), "leaks": int((own & leaked).sum())}
+        summary[name] = counts | {"accuracy": right[own].mean(), "without_leaks": right[own & ~leaked].mean()}
+    return summary
+
+
+def _sentences(summary: dict[str, dict[str, float]]) -> list[str]:
+    sentences = []
+    for name, split in summary.items():
+        rows = f"of the {split['rows']:,} rows of {name}"
+        if not split["leaks"]:
+            sentences.append(f"None {rows} is surely a copy from an earlier split.")
+            continue
+        sentences.append(
+            f"{split['leaks']:,} {rows} {'is' if split['leaks'] == 1 else 'are'} surely copied from an earlier split."
+        )
+        if not np.isnan(split["without_leaks"]):
+            sentences.append(f"Its accuracy is {split['accuracy']:.1%}, and {split['without_leaks']:.1%} without them.")
+    return sentences

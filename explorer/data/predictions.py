@@ -1,6 +1,7 @@
 """Predictions, confidence and loss from a model's outputs, where the outputs fit the labels."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,8 @@ class Predictions:
     classes: list[Any]
     labels: Labels | None
     """The labels again, coded by output."""
+    class_losses: Callable[[NDArray[np.intp]], NDArray[np.float32]] | None = None
+    """As in `Samples`."""
 
 
 class NoPredictions(Exception):
@@ -75,19 +78,38 @@ def _multiclass(outputs: Outputs, labels: Labels | None, order: ClassOrder, *, t
         named = order.by_output is not None or (order.model_names is not None and _are_texts(labels))
         if not named and not _fits(width, codes, best, labels.width or (order.names and len(order.names))):
             raise WrongWidth(width, labels)
+    output_of_code = np.arange(width)
     if order.by_output is classes:  # Codes follow the data's order.
+        output_of_code = np.argsort(classes)
         recode = np.append(np.argsort(np.argsort(classes)), -1).astype(np.int32)
         best, codes, classes = recode[best], recode[codes], sorted(classes)
     recoded, loss = (
         (None, None) if labels is None else (Labels("multiclass", codes, classes), -at_label.astype(np.float32))
     )
-    return Predictions("multiclass", best, np.exp(top).astype(np.float32), loss, classes, recoded)
+    losses = None if isinstance(outputs, WideScores) else _ClassLosses(outputs, output_of_code)
+    return Predictions("multiclass", best, np.exp(top).astype(np.float32), loss, classes, recoded, losses)
+
+
+class _ClassLosses:
+    def __init__(self, outputs: NDArray[np.float32], output_of_code: NDArray[np.intp]) -> None:
+        self._outputs, self._output_of_code = outputs, output_of_code
+
+    @functools.cached_property
+    def _given(self) -> bool:
+        return _are_probabilities(self._outputs)
+
+    def __call__(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        with np.errstate(all="ignore"):
+            log_p = _log_probabilities(self._outputs[rows], given=self._given)
+        return (-log_p[:, self._output_of_code]).astype(np.float32)
 
 
 def _read_scores(outputs: NDArray[np.float32], codes: NDArray[np.int32]) -> tuple[NDArray[Any], ...]:
     """As `WideScores.read`."""
     best, top, at_label = np.empty((3, len(outputs)))
-    for rows, log_p in _log_probabilities(outputs):
+    given = _are_probabilities(outputs)
+    for rows in _slabs(outputs):
+        log_p = _log_probabilities(outputs[rows], given=given)
         best[rows] = np.where(np.isnan(log_p).any(1), -1, log_p.argmax(1))
         top[rows] = log_p.max(1)
         at_label[rows] = np.where(codes[rows] < 0, np.nan, log_p[np.arange(len(log_p)), codes[rows]])
@@ -142,19 +164,23 @@ def _fits(width: int, codes: NDArray[np.int32], best: NDArray[np.int32], stated:
     return bool(known.any() and (hits[counts > 0] / counts[counts > 0]).mean() > 0.7)
 
 
-def _log_probabilities(outputs: NDArray[np.float32]) -> Iterator[tuple[slice, NDArray[np.float64]]]:
+def _are_probabilities(outputs: NDArray[np.float32]) -> bool:
     single = outputs.shape[1] == 1
-    slabs = _slabs(outputs)
-    given = _within_unit(outputs) and (single or not any((abs(outputs[s].sum(1) - 1) > 1e-2).any() for s in slabs))
-    for rows in slabs:
-        scores = outputs[rows].astype(np.float64)
-        if single:
-            scores = np.hstack([1 - scores if given else np.zeros_like(scores), scores])
-        if given:
-            yield rows, np.log(np.maximum(scores, 1e-45))
-        else:
-            scores -= scores.max(1, keepdims=True)
-            yield rows, scores - np.log(np.exp(scores).sum(1, keepdims=True))
+    return _within_unit(outputs) and (
+        single or not any((abs(outputs[rows].sum(1) - 1) > 1e-2).any() for rows in _slabs(outputs))
+    )
+
+
+def _log_probabilities(outputs: NDArray[np.float32], *, given: bool) -> NDArray[np.float64]:
+    """`given` says that the outputs are probabilities already."""
+    scores = outputs.astype(np.float64)
+    if outputs.shape[1] == 1:
+        scores = np.hstack([1 - scores if given else np.zeros_like(scores), scores])
+    if given:
+        return np.log(np.maximum(scores, 1e-45))
+    scores -= scores.max(1, keepdims=True)
+    scores -= np.log(np.exp(scores).sum(1, keepdims=True))
+    return scores
 
 
 def _multilabel(outputs: NDArray[np.float32], labels: Labels | None, order: ClassOrder) -> Predictions:

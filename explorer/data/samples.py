@@ -1,6 +1,6 @@
 """The table of rows: items, labels, predictions and metadata, side by side."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,9 @@ from explorer.data.predictions import NoPredictions, Outputs, Predictions, Wrong
 
 TASKS = ("auto", "multiclass", "multilabel", "regression", None)
 _OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
+
+LossReader = Callable[[NDArray[np.intp]], NDArray[np.float32]]
+"""For some rows, the (rows, classes) loss that each class code would have as the label."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,25 @@ class Samples:
     total: int
     """How many items `limit` drew the rows from. Without a limit, the number of rows."""
     digest: str
-    """Changes whenever the labels or predictions do."""
+    """Changes whenever the labels, the predictions or the excluded rows do."""
     split_totals: Mapping[str, int] = field(default_factory=dict)
     """`total` for each split, in the order of their rows. `item` counts within the split. Empty without splits."""
+    class_losses: LossReader | None = field(default=None, compare=False)
+    """None where the model's outputs are not kept."""
+    excluded_rows: NDArray[np.intp] | None = None
+    """The rows that the user has excluded. They stay in the table, and are left out of the scores."""
+
+    @property
+    def excluded(self) -> NDArray[np.bool_]:
+        mask = np.zeros(len(self.table), bool)
+        if self.excluded_rows is not None:
+            mask[self.excluded_rows] = True
+        return mask
+
+    @property
+    def counted_codes(self) -> NDArray[np.int32] | None:
+        """`label_codes`, with -1 for the excluded rows too."""
+        return None if self.label_codes is None else np.where(self.excluded, np.int32(-1), self.label_codes)
 
     @property
     def split_codes(self) -> NDArray[np.integer[Any]]:
@@ -132,9 +151,9 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     for name, part in (("label", labels), ("prediction", predictions)):
         if part is not None:
             kind = part.kind if isinstance(part, Labels) else part.task
-            columns[name] = _column(kind, part.values, classes)
+            columns[name] = label_column(kind, part.values, classes)
             if named and named != classes:
-                columns[f"{name}_name"] = _column(kind, part.values, named)
+                columns[f"{name}_name"] = label_column(kind, part.values, named)
     if predictions is not None:
         scores = {"confidence": predictions.confidence, "loss": predictions.loss}
         columns |= {name: values for name, values in scores.items() if values is not None}
@@ -158,6 +177,7 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
         metadata_columns=tuple(name for name in metadata if name != "text"),
         total=rows.total,
         digest=content,
+        class_losses=predictions.class_losses if predictions else None,
     )
 
 
@@ -178,7 +198,7 @@ def _predictions(
         return None, f"No predictions: {why}.{advice}"
 
 
-def _column(kind: str, values: NDArray[Any], classes: Sequence[Any]) -> Any:
+def label_column(kind: str, values: NDArray[Any], classes: Sequence[Any]) -> Any:
     if kind == "regression":
         return values[:, 0] if values.shape[1] == 1 else pd.Series(list(map(tuple, values.tolist())), dtype=object)
     if kind == "multilabel":

@@ -19,7 +19,9 @@ from explorer.export.earlier_saves import (
     split_by_run,
     trained_before,
 )
+from explorer.export.saved_edits import edits_to_save
 from explorer.modules.layers import RECEIVED
+from explorer.sources.edited import augmented, edits_of, unedited
 from explorer.sources.saved import Part, SavedSource, same_rows, saved_parts
 from explorer.sources.source import Source
 from explorer.store import (
@@ -33,7 +35,7 @@ from explorer.store import (
     new_part,
     saving_in,
 )
-from explorer.store.session_format import SERIES, Origin, SavedArray, SessionContents, publish_session
+from explorer.store.session_format import SERIES, Origin, SavedArray, SavedEdits, SessionContents, publish_session
 
 _TO_DROP = "Save to a new folder to leave them out."
 
@@ -46,11 +48,13 @@ def save_source(
     if not layers:
         raise LayerError("layers= is empty. Name at least one layer, or leave it out.")
     notes: list[str] = []
+    edits, source = edits_of(source), unedited(source)
     try:
         for target, names in _targets(source, folder, checkpoints).items():
             with saving_in(target, overwrite=True):
+                kept = edits_to_save(edits, folder, notes)
                 # The saver is gone, and with it its mappings of the earlier files, by the time those are deleted.
-                _Saver(source, target, layers, notes).save(names)
+                _Saver(source, target, layers, kept, notes).save(names)
     finally:
         for note in dict.fromkeys(notes):
             warnings.warn(note, stacklevel=3)
@@ -73,7 +77,10 @@ def _targets(source: Source, folder: Path, checkpoints: Sequence[str]) -> dict[P
 class _Saver:
     """One save, and what the folder held before it. What the user should be told is added to `notes`."""
 
-    def __init__(self, source: Source, folder: Path, layers: Sequence[str], notes: list[str]) -> None:
+    def __init__(
+        self, source: Source, folder: Path, layers: Sequence[str], edits: SavedEdits | None, notes: list[str]
+    ) -> None:
+        self._edits = edits
         self._source, self._folder, self._layers, self._notes = source, folder, layers, notes
         self._old = saved_parts(folder)
         self._matches: dict[str, bool | None] = {}
@@ -213,7 +220,7 @@ class _Saver:
             if (thumbnails := source.thumbnails) is not None:
                 staging.append("thumbnails", thumbnails)
             held = [_stage_layer(staging, sources, *key) for key, sources in holders.items()]
-            publish_session(staging, folder, _contents(source, old, held))
+            publish_session(staging, folder, dataclasses.replace(_contents(source, old, held), edits=self._edits))
 
 
 def _contents(source: Source, old: SavedSource | None, held: Sequence[SavedArray]) -> SessionContents:
@@ -224,8 +231,11 @@ def _contents(source: Source, old: SavedSource | None, held: Sequence[SavedArray
         order = interleave([layer.name for layer in old.layers], order, lambda new, other: False)
         known += [dataclasses.replace(layer, main=False) for layer in old.layers if layer.name not in running]
     held = [one for name in order for one in held if one.layer == name]
+    random = {split: augmented(source, split) for split in source.samples.split_totals or [""]}
     about = source.title, known, source.default_layer, source.pool, source.checkpoint
-    return SessionContents(*about, held, source.samples, source.summary(), list(source.notes), _origin(source))
+    return SessionContents(
+        *about, held, source.samples, source.summary(), list(source.notes), _origin(source), augmented=random
+    )
 
 
 def _stage_layer(staging: Staging, sources: Sequence[Source], layer: str, pool: str) -> SavedArray:

@@ -1,6 +1,6 @@
 """What the user asks of a capture."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -46,11 +46,13 @@ class CaptureOptions:
     metadata_key: MetadataKey = None
     shares_metadata: bool = False
     """Whether other splits have the same `metadata`. It is not the user's to give."""
+    preprocess: Callable[[Any], Any] | None = None
+    """For new inputs, which only a live session takes."""
 
     @classmethod
     def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
         """From the keywords of `capture` or a callback."""
-        options, known = dict(given), sorted({field.name for field in fields(cls)} - {"shares_metadata"})
+        options, known = dict(given), sorted({field.name for field in fields(cls)} - {"shares_metadata", "preprocess"})
         if options.pop("checkpoint", None) is not None:
             raise ExplorerError(
                 "a live model is captured with the weights that it has, so checkpoint= does not apply. "
@@ -68,6 +70,8 @@ class CaptureOptions:
         Annotations(self.task, self.class_names)
         if self.forward is not None and not callable(self.forward):
             raise DataError("forward= takes a function, such as lambda model, batch: model(batch[0]).")
+        if self.preprocess is not None and not callable(self.preprocess):
+            raise DataError("preprocess= takes a function of one picture or text, such as the data set's transform.")
 
     def open(self, data: Any) -> Feed:
         if isinstance(data, pd.DataFrame) and self.forward is None and len(data.select_dtypes(["object", "string"]).T):

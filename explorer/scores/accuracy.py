@@ -5,7 +5,7 @@ import pandas as pd
 
 from explorer.data.samples import Samples
 from explorer.scores.applicability import require
-from explorer.scores.tables import noted, rows_note
+from explorer.scores.tables import excluded_note, noted, rows_note
 
 TOTAL = "(all)"
 
@@ -13,7 +13,7 @@ TOTAL = "(all)"
 def table(samples: Samples) -> pd.DataFrame:
     """A row for each class that is some row's label, and a column for each split. NaN where a split lacks the class."""
     require("accuracy", samples)
-    labels, predictions = samples.label_codes, samples.prediction_codes
+    labels, predictions = samples.counted_codes, samples.prediction_codes
     assert labels is not None and predictions is not None
     known = (labels >= 0) & (predictions >= 0)
     splits = list(samples.split_totals) or ["accuracy"]
@@ -23,4 +23,5 @@ def table(samples: Samples) -> pd.DataFrame:
     rows, right = (np.vstack([each.reshape(shape), each.reshape(shape).sum(0)]) for each in counts)
     index = pd.Index([*(samples.class_names[code] for code in classes), TOTAL], name="label")
     frame = pd.DataFrame(right / np.where(rows, rows, np.nan), index, splits)
-    return noted(frame, [rows_note(np.flatnonzero(~known), "Left out for want of a label or a prediction")])
+    lacking = np.flatnonzero(~known & ~samples.excluded)
+    return noted(frame, [excluded_note(samples), rows_note(lacking, "Left out for want of a label or a prediction")])

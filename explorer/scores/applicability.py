@@ -15,13 +15,15 @@ def _without_classes(samples: Samples) -> str | None:
         return "it needs classes, and these labels are continuous. Bin them, and pass the bins as labels=."
     if samples.label_codes is None or not (samples.label_codes >= 0).any():
         return "it needs labels, and these rows have none. Pass them as labels=."
+    if samples.excluded[samples.label_codes >= 0].all():
+        return "every labelled row is excluded. Take some back with session.include(rows)."
     return None
 
 
 def _without_two_classes(samples: Samples) -> str | None:
-    if (reason := _without_classes(samples)) or samples.label_codes is None:
+    if (reason := _without_classes(samples)) or (codes := samples.counted_codes) is None:
         return reason
-    sizes = np.bincount(samples.label_codes[samples.label_codes >= 0])
+    sizes = np.bincount(codes[codes >= 0])
     if np.count_nonzero(sizes) == 1:
         return "every labelled row is of the same class. Give it rows of at least two classes."
     if sizes.max() == 1:

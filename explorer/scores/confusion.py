@@ -7,7 +7,7 @@ from explorer.base.errors import DataError
 from explorer.base.wording import some
 from explorer.data.samples import Samples
 from explorer.scores.applicability import require
-from explorer.scores.tables import noted, rows_note
+from explorer.scores.tables import excluded_note, noted, rows_note
 
 DENSE_CLASSES = 4096
 
@@ -20,7 +20,7 @@ def table(samples: Samples, names: bool = False, split: str | None = None) -> pd
     from scipy.sparse import csc_array
 
     require("confusion", samples)
-    labels, predictions = samples.label_codes, samples.prediction_codes
+    labels, predictions = samples.counted_codes, samples.prediction_codes
     assert labels is not None and predictions is not None
     wanted = np.ones(len(labels), bool) if split is None else samples.split_codes == _split_code(samples, split)
     known = (labels >= 0) & (predictions >= 0) & wanted
@@ -35,7 +35,8 @@ def table(samples: Samples, names: bool = False, split: str | None = None) -> pd
         frame = pd.DataFrame.sparse.from_spmatrix(counts, *axes)
     else:
         frame = pd.DataFrame(counts.toarray(), *axes)
-    return noted(frame, [rows_note(np.flatnonzero(wanted & ~known), "Left out for want of a label or a prediction")])
+    lacking = np.flatnonzero(wanted & ~known & ~samples.excluded)
+    return noted(frame, [excluded_note(samples), rows_note(lacking, "Left out for want of a label or a prediction")])
 
 
 def _split_code(samples: Samples, split: str) -> int:

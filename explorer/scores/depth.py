@@ -38,10 +38,13 @@ def by_row(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], pro
     assert predictions is not None
     classes = predictions if labels is None else np.where(labels >= 0, labels, predictions)
 
+    excluded = samples.excluded
+    inputs = (classes, excluded) if excluded.any() else (classes,)
+
     def votes_in(layer: OpenLayer, report: Progress) -> Arrays:
-        neighbors = layer.space.graph(votes.VOTERS, progress=report).indices
+        neighbors = layer.graph_without(excluded, votes.VOTERS, report).indices
         return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[classes >= 0])], classes)}
 
     opened = open_layers.each(layers, "Voting in", progress)
-    found = (remember(layer.memo, "votes", (classes,), partial(votes_in, layer, report)) for layer, report in opened)
+    found = (remember(layer.memo, "votes", inputs, partial(votes_in, layer, report)) for layer, report in opened)
     return prediction_depth((arrays["votes"] for arrays in found), predictions)

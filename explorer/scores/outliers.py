@@ -8,7 +8,7 @@ from explorer.base.progress import Progress
 from explorer.data.samples import Samples
 from explorer.scores.distances import median_distance
 from explorer.scores.spaces import OpenLayer
-from explorer.scores.tables import described, noted, ranked
+from explorer.scores.tables import described, excluded_note, noted, ranked
 
 NEIGHBORS = 10
 
@@ -21,11 +21,15 @@ def isolation(neighbors: NDArray[np.int32], distances: NDArray[np.float32]) -> N
 
 
 def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFrame:
-    graph = layer.space.graph(NEIGHBORS, progress=progress)
+    graph = layer.graph_without(samples.excluded, NEIGHBORS, progress)
     distances = isolation(graph.indices, graph.distances)
     rows = np.flatnonzero(~np.isnan(distances))
     frame = described(samples, rows, "label", "label_name")
     frame.insert(0, "score", distances[rows] / median_distance(distances))
     frame.insert(1, "distance", distances[rows])
-    notes = [layer.left_out_note, None if distances[rows].any() else f"No two rows differ in {layer.name!r}."]
+    notes = [
+        excluded_note(samples),
+        layer.left_out_note,
+        None if distances[rows].any() else f"No two rows differ in {layer.name!r}.",
+    ]
     return noted(ranked(frame), notes, layer=layer.name)

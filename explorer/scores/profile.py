@@ -13,7 +13,7 @@ from explorer.scores import dimension, probe, votes
 from explorer.scores.applicability import why_not
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer, OpenLayers, sample, stage
-from explorer.scores.tables import about, noted, sample_note
+from explorer.scores.tables import about, excluded_note, noted, sample_note
 from explorer.scores.units import measure_units
 from explorer.scores.votes import Codes
 from explorer.store import Arrays
@@ -26,7 +26,8 @@ def table(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], prog
     total = len(samples.table)
     rows = sample(np.arange(total))
     reason = why_not("knn_accuracy", samples)
-    labels = np.full(total, -1, np.int32) if reason or samples.label_codes is None else samples.label_codes
+    codes = samples.counted_codes
+    labels = np.full(total, -1, np.int32) if reason or codes is None else codes
     labelled = sample(np.flatnonzero(labels >= 0))
 
     records = []
@@ -40,7 +41,7 @@ def table(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], prog
     frame = frame.astype(dict.fromkeys(SCORES, float) | {"features": int, "rows": int})
     notes = [
         sample_note(len(rows), total),
-        reason,
+        reason or excluded_note(samples),
         *([] if reason else _label_notes(frame, labels[labelled], int(np.sum(labels < 0)))),
         about(layers, frame["rows"] < len(rows), "rows with NaN or infinity are left out."),
         about(layers, frame["dead_units"] == 1, "every row is the same."),

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
-from explorer.base.errors import StoreError
+from explorer.base.errors import ProjectionError, StoreError
 from explorer.base.hashing import digest
 from explorer.base.progress import Progress
 from explorer.modules.layers import Pool
@@ -56,6 +57,19 @@ class OpenLayer:
         positions = np.full(len(self.points) + 1, -1, np.int32)
         positions[rows] = np.arange(len(rows))
         return Graph(positions[graph.indices[rows]], graph.distances[rows])
+
+    def graph_without(self, excluded: NDArray[np.bool_], k: int, progress: Progress) -> Graph:
+        """The layer's graph as if these rows were not there. They have no neighbors, and are nobody's."""
+        if not excluded.any():
+            return self.space.graph(k, progress=progress)
+        rows = np.flatnonzero(self.space.finite & ~excluded)
+        if len(rows) < 2:
+            raise ProjectionError("fewer than two rows are not excluded. Take some back with session.include(rows).")
+        among = self.graph(rows, k, progress)
+        indices = np.full((len(excluded), among.indices.shape[1]), -1, np.int32)
+        distances = np.full(indices.shape, np.inf, np.float32)
+        indices[rows], distances[rows] = np.append(rows, -1)[among.indices], among.distances
+        return Graph(indices, distances)
 
     def _gather(self, rows: RowNumbers) -> Floats:
         width = self.points.shape[1]

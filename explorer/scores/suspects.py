@@ -15,7 +15,7 @@ from explorer.projection.rows import RowNumbers
 from explorer.scores.applicability import require
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer
-from explorer.scores.tables import described, noted, ranked, rows_note
+from explorer.scores.tables import described, excluded_note, noted, ranked, rows_note
 from explorer.scores.units import measure_units
 from explorer.scores.votes import VOTERS, Codes, class_sizes, neighbor_classes, tally, voter_count
 from explorer.store import Arrays
@@ -68,10 +68,10 @@ def suspicion(neighbors: NDArray[np.int32], labels: Codes, model: ModelScores | 
 
 
 def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFrame:
-    """Every labelled, finite row, the likeliest wrong label first."""
+    """Every labelled, finite row that is not excluded, the likeliest wrong label first."""
     require("suspects", samples)
     assert samples.label_codes is not None
-    rows = np.flatnonzero(layer.space.finite & (samples.label_codes >= 0))
+    rows = np.flatnonzero(layer.space.finite & (samples.label_codes >= 0) & ~samples.excluded)
     labels, model = samples.label_codes[rows], _model_scores(samples, rows)
 
     def compute() -> Arrays:
@@ -96,6 +96,7 @@ def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFram
     notes = [
         None if model else "There are no predictions, so only the neighbors are asked.",
         rows_note(np.flatnonzero(samples.label_codes < 0), "Left out for want of a label"),
+        excluded_note(samples),
         layer.left_out_note,
         rows_note(rows[class_sizes(labels) == 1], "Alone in their class, so that no neighbor could agree"),
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
+import numpy as np
 import pandas as pd
 
 from explorer.base.wording import some
@@ -47,6 +48,10 @@ def sample_note(drawn: int, total: int) -> str | None:
 def rows_note(rows: RowNumbers, remark: str) -> str | None:
     """A remark that names the first few of the rows that it is true of."""
     return f"{remark}: {'row' if len(rows) == 1 else 'rows'} {some(rows)}." if len(rows) else None
+
+
+def excluded_note(samples: Samples) -> str | None:
+    return rows_note(np.flatnonzero(samples.excluded), "Excluded, and so left out")
 
 
 def described(samples: Samples, rows: RowNumbers, *columns: str) -> pd.DataFrame:

@@ -13,6 +13,7 @@ import numpy as np
 
 from explorer.base.errors import DataError, ExplorerError
 from explorer.data.thumbnails import text_card, to_image
+from explorer.edits.file import checked_path
 from explorer.projection import Settings
 from explorer.session.core import PathLike, closed
 from explorer.session.editing import Editing
@@ -20,6 +21,7 @@ from explorer.session.locating import Locating
 from explorer.session.scoring import Scoring
 from explorer.session.showing import Showing
 from explorer.sources.arrays import from_arrays
+from explorer.sources.edited import editable, with_same_edits
 from explorer.sources.projector import is_projector, open_projector
 from explorer.sources.saved import open_saved
 from explorer.sources.source import Source
@@ -73,6 +75,8 @@ class Session(Scoring, Showing, Editing, Locating):
         batch_size: By default the loader's, or else chosen by the size of an item.
         device: Where the model runs. By default where it is, or with `checkpoint` the best device there is.
         tokenizer: The model's Hugging Face tokenizer, for data that is text. A SentenceTransformer needs none.
+        edits: The CSV file that keeps tags, new labels and exclusions. Those that it has are applied. By default, the
+            first edit makes a new file in the working directory.
     """
 
     _shown_in: int | None
@@ -97,6 +101,7 @@ class Session(Scoring, Showing, Editing, Locating):
         batch_size: int | None = None,
         device: str | torch.device | None = None,
         tokenizer: Any = None,
+        edits: PathLike | None = None,
     ) -> None:
         # Imported here so that a saved session opens without torch.
         from explorer.recording.capture_options import CaptureOptions
@@ -119,10 +124,11 @@ class Session(Scoring, Showing, Editing, Locating):
             metadata_key,
         )
         start = functools.partial(start_source, model, data, options, checkpoint)
-        self._begin(start(), functools.partial(start, fresh=True))
+        path = checked_path(edits)
+        self._begin(editable(start(), path), functools.partial(start, fresh=True))
 
     @classmethod
-    def open(cls, folder: PathLike, *, cache: PathLike | None = None) -> Self:
+    def open(cls, folder: PathLike, *, cache: PathLike | None = None, edits: PathLike | None = None) -> Self:
         """Open a saved session, or TensorBoard's embeddings. It needs no model, data or torch.
 
             session = explorer.Session.open("runs/digits")
@@ -131,6 +137,7 @@ class Session(Scoring, Showing, Editing, Locating):
             folder: What `save`, `explorer.capture` or the Lightning callback wrote, or a log folder with a
                 `projector_config.pbtxt`, whose tags become layers and whose steps become checkpoints.
             cache: Where layouts and scores are kept, as for `Session`.
+            edits: An edits file, as for `Session`. If it exists, it takes the place of the edits that were saved.
 
         Returns:
             A session with the saved layers and checkpoints.
@@ -141,7 +148,7 @@ class Session(Scoring, Showing, Editing, Locating):
             source = (open_projector if is_projector(folder) else open_saved)(folder, Cache(cache))
             return source.at(at) if at is not None and at in source.checkpoints else source
 
-        return cls.__new__(cls)._begin(read(None), read)
+        return cls.__new__(cls)._begin(editable(read(None), checked_path(edits)), read)
 
     @classmethod
     def from_arrays(
@@ -154,6 +161,7 @@ class Session(Scoring, Showing, Editing, Locating):
         metadata_key: MetadataKey = None,
         class_names: ClassNames | None = None,
         cache: PathLike | None = None,
+        edits: PathLike | None = None,
     ) -> Self:
         """Make a session over embeddings that were computed elsewhere.
 
@@ -168,6 +176,7 @@ class Session(Scoring, Showing, Editing, Locating):
             metadata_key: The metadata's column of file names, to join on the paths in `images`, as for `Session`.
             class_names: A list in class order, or a dict by label.
             cache: Where layouts and scores are kept, as for `Session`.
+            edits: The CSV file that keeps tags, new labels and exclusions, as for `Session`.
 
         Returns:
             A session with no model, and so with no predictions.
@@ -176,7 +185,7 @@ class Session(Scoring, Showing, Editing, Locating):
         def read(at: str | None) -> Source:
             return from_arrays(arrays, labels, images, metadata, metadata_key, class_names, Cache(cache))
 
-        return cls.__new__(cls)._begin(read(None), read)
+        return cls.__new__(cls)._begin(editable(read(None), checked_path(edits)), read)
 
     @property
     def layers(self) -> list[str]:
@@ -187,7 +196,7 @@ class Session(Scoring, Showing, Editing, Locating):
     def samples(self) -> pd.DataFrame:
         """A table by row. It has `item`, the row's index in its data set, and where they apply `split`, `path` (the
         item's file), `label`, `label_name`, `prediction`, `prediction_name`, `confidence`, `loss`, `text` and the
-        metadata.
+        metadata. Edits add `original_label`, `reviewed`, `excluded` and a column for each tag.
 
         If there are no predictions, `samples.attrs["note"]` says why.
         """
@@ -219,7 +228,7 @@ class Session(Scoring, Showing, Editing, Locating):
             name: One of `session.checkpoints`.
 
         Returns:
-            An independent session.
+            A session of its own, which shares this one's edits.
         """
         return type(self).__new__(type(self))._begin(self._source.at(name), self._reload, pinned=True)
 
@@ -323,7 +332,7 @@ class Session(Scoring, Showing, Editing, Locating):
         source = self._source
         stay = self._pinned or source.checkpoint not in source.checkpoints[-1:]
         fresh = self._reload(source.checkpoint if stay else None)
-        self._use(fresh)
+        self._use(with_same_edits(fresh, self._edits))
         for view in self._views:
             if view.comm is not None:
                 try:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from explorer.base.errors import ExplorerError
+from explorer.edits import Edits
 from explorer.scores import Study
+from explorer.sources.edited import edits_of
 from explorer.sources.source import Source
 
 if TYPE_CHECKING:
@@ -33,6 +35,12 @@ class SessionCore:
     @property
     def _study(self) -> Study:
         return (self._open or closed())[1]
+
+    @property
+    def _edits(self) -> Edits:
+        edits = edits_of(self._source)
+        assert edits is not None
+        return edits
 
     def _capture(self, layers: str | Sequence[str], pool: Pool | None = None) -> list[str]:
         names = [self._source.resolve(name) for name in listed(layers)]

@@ -19,7 +19,7 @@ from explorer.sources.fixed import FixedLayers
 from explorer.sources.source import Source
 from explorer.sources.starting_point import first_that_loads
 from explorer.store import Arrays, Cache, CacheMemo, Damaged, Record, is_part, is_record, series_parts
-from explorer.store.session_format import SERIES, SESSION, SavedArray, read_session
+from explorer.store.session_format import SERIES, SESSION, SavedArray, SavedEdits, read_edits, read_session
 
 _UNSAVED = "was not saved in this session. Save it again from the model, with that name in layers=."
 
@@ -54,7 +54,7 @@ class SavedSource(FixedLayers):
         self._series = series or ({} if self.checkpoint is None else {self.checkpoint: Part(folder, folder.name)})
         self.checkpoints = list(self._series)
         self._cache, self._summary = cache, contents.summary
-        self.notes, self.origin = contents.notes, contents.origin
+        self.notes, self.origin, self.augmented = contents.notes, contents.origin, contents.augmented
 
     @property
     def folder(self) -> Path:
@@ -155,6 +155,12 @@ def open_saved(path: str | os.PathLike[str], cache: Cache) -> SavedSource:
             "save. Give one that session.save or explorer.capture wrote."
         )
     return _open_series(folder, series, list(series)[-1], cache)
+
+
+def saved_edits(folder: Path) -> SavedEdits | None:
+    """The edits and added columns that a folder holds now."""
+    folders = dict.fromkeys([folder, *(part.folder for part in saved_parts(folder).values())])
+    return read_edits([record for path in folders if (record := _readable(path))])
 
 
 def saved_parts(folder: Path) -> dict[str, Part]:

@@ -17,7 +17,8 @@ from explorer.base.errors import StoreError
 from explorer.base.hashing.file_stamps import stamp
 
 FORMAT = "layer-explorer"
-VERSION = 1
+VERSION = 2
+"""The newest that is read. A record is written with the oldest whose readers understand all of it."""
 MANIFEST = "manifest.json"
 HEADER_BYTES = 256
 """Every .npy header is padded to this length, so that it can be written after the rows."""
@@ -97,9 +98,9 @@ def is_intact(path: Path) -> bool:
     return True
 
 
-def manifest_text(kind: str, facts: dict[str, Any], files: dict[str, str]) -> str:
+def manifest_text(kind: str, facts: dict[str, Any], files: dict[str, str], version: int = 1) -> str:
     body = {"kind": kind, "facts": facts, "files": files}
-    return json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}, indent=1)
+    return json.dumps({"format": FORMAT, "version": version, "checksum": _checksum(body), **body}, indent=1)
 
 
 def is_record(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,9 @@ from explorer.store.staging import Staging
 
 SESSION = "session"
 SERIES = "series"
+_MOST_CLASSES = 256
+"""Up to so many, each class's loss is saved for each row, so that a new label gets its own."""
+_SLAB = 4096
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,15 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class SavedEdits:
+    """Apart from the samples, which keep the data's own labels. Of a run's checkpoints, the latest `time` counts."""
+
+    csv: bytes
+    columns: Mapping[str, pd.Series]
+    time: int
+
+
+@dataclass(frozen=True)
 class SessionContents:
     title: str
     layers: Sequence[Layer]
@@ -70,6 +83,10 @@ class SessionContents:
     origin: Origin | None = None
     unsaved: Sequence[str] = ()
     """The model's other layers. `publish_session` works them out."""
+    augmented: Mapping[str, bool | None] = field(default_factory=dict)
+    """For each split, or for "" without splits, whether its pictures were random."""
+    edits: SavedEdits | None = None
+    """For writing. `read_edits` reads them."""
 
 
 def publish_session(staging: Staging, folder: Path, contents: SessionContents) -> None:
@@ -96,14 +113,25 @@ def publish_session(staging: Staging, folder: Path, contents: SessionContents) -
     facts["held"] = [dataclasses.asdict(held) for held in contents.held]
     facts["summary"] = _stage_table(staging, "summary", contents.summary)
     facts["samples"] = {f.name: getattr(samples, f.name) for f in dataclasses.fields(samples)}
+    del facts["samples"]["class_losses"], facts["samples"]["excluded_rows"], facts["edits"]
+    if not samples.split_totals:
+        del facts["samples"]["split_totals"]
+    if (edits := contents.edits) is not None:
+        staging.write_bytes("edits", json.dumps(edits.csv.decode()).encode(), ".json")
+        columns = pd.DataFrame(edits.columns, samples.table.index)
+        facts["edits"] = {"time": edits.time, "columns": _stage_table(staging, "columns", columns)}
+    if samples.class_losses is not None and len(samples.class_values) <= _MOST_CLASSES:
+        for rows in np.split(np.arange(len(samples.table)), range(_SLAB, len(samples.table), _SLAB)):
+            staging.append("class_losses", np.ascontiguousarray(samples.class_losses(rows)))
     facts["samples"]["table"] = _stage_table(staging, "samples", samples.table)
     for name in ("label_codes", "prediction_codes"):
         if (codes := facts["samples"].pop(name)) is not None:
             staging.append(name, codes)
-    names = ["summary", "samples", "thumbnails", "label_codes", "prediction_codes"]
+    names = ["summary", "samples", "thumbnails", "label_codes", "prediction_codes", "class_losses", "edits", "columns"]
     for held in contents.held:
         names += [held.array, *(array for result in held.results.values() for array in result.values())]
-    staging.publish(folder, SESSION, facts, {name: name for name in names if name in staging})
+    version = 2 if samples.split_totals or edits is not None else 1
+    staging.publish(folder, SESSION, facts, {name: name for name in names if name in staging}, version)
 
 
 def read_session(record: Record) -> SessionContents:
@@ -112,6 +140,8 @@ def read_session(record: Record) -> SessionContents:
     samples["table"] = _read_table(record, "samples", facts["samples"]["table"])
     for name in ("label_codes", "prediction_codes"):
         samples[name] = np.array(record.array(name)) if name in record.files else None
+    if "class_losses" in record.files:
+        samples["class_losses"] = record.array("class_losses").__getitem__
     return SessionContents(
         title=facts["title"],
         layers=[Layer(**layer | {"shape": tuple(layer["shape"])}) for layer in facts["layers"]],
@@ -124,7 +154,19 @@ def read_session(record: Record) -> SessionContents:
         summary=_read_table(record, "summary", facts["summary"]),
         notes=[Note(text, text in facts.get("warnings", ())) for text in facts.get("notes", ())],
         origin=Origin(**facts["origin"]) if facts.get("origin") else None,
+        augmented=facts.get("augmented", {}),
     )
+
+
+def read_edits(records: Sequence[Record]) -> SavedEdits | None:
+    """The edits that were saved last, with any of a run's checkpoints."""
+    if not (edited := [record for record in records if "edits" in record.facts]):
+        return None
+    record = max(edited, key=lambda record: record.facts["edits"]["time"])
+    facts = record.facts["edits"]
+    columns = _read_table(record, "columns", facts["columns"])
+    csv = json.loads(record.read_bytes("edits")).encode()
+    return SavedEdits(csv, {name: columns[name] for name in columns}, facts["time"])
 
 
 def _stage_table(staging: Staging, name: str, table: pd.DataFrame) -> dict[str, Any]:

@@ -75,13 +75,15 @@ class Staging:
         """Of the rows appended under this name so far."""
         return self._growing[name].shape
 
-    def publish(self, folder: Path, kind: str, facts: dict[str, Any], names: Mapping[str, str]) -> Record:
+    def publish(
+        self, folder: Path, kind: str, facts: dict[str, Any], names: Mapping[str, str], version: int = 1
+    ) -> Record:
         """Move staged files into `folder` as a record, replacing the one there. `names` maps new names to staged."""
         staged = {name: self._finish(old) for name, old in names.items()}
         files = {name: file for name, (_, file) in staged.items()}
         with self._writing():
             manifest = self._folder / MANIFEST
-            manifest.write_text(manifest_text(kind, facts, files))
+            manifest.write_text(manifest_text(kind, facts, files, version))
             folder.mkdir(parents=True, exist_ok=True)
             for file, path in {file: path for path, file in staged.values()}.items():
                 # A session may have the same content mapped, and Windows would refuse to replace it.

@@ -22,7 +22,7 @@ _DECIMAL_COMMA = re.compile(r"[+-]?[\d. ]*,\d+(e[+-]?\d+)?", re.IGNORECASE)
 _QUOTED_CELL = re.compile(r'(?<![^\t\n]) *"((?:[^"]++|"")*+)" *(?![^\t\n])')
 
 
-def read_delimited(text: str, path: Path, size: int) -> Table:
+def read_delimited(text: str, path: Path, size: int, *, typed: bool = True) -> Table:
     text = text.replace("\0", "")  # Fixed-width exports pad with these, and pandas would end the cell there.
     delimiters = _DELIMITERS
     if hint := re.match(r'"?sep=(.)"?\n?', text):
@@ -39,7 +39,7 @@ def read_delimited(text: str, path: Path, size: int) -> Table:
     columns = _parse_regular(text, delimiter, len(head[header]), literal=literal) or _parse_ragged(
         text, delimiter, max(map(len, head)), path, literal=literal
     )
-    return table_from_cells(columns, header, len(head[header]), size, str(path), delimiter, text)
+    return table_from_cells(columns, header, len(head[header]), size, str(path), delimiter, text, typed=typed)
 
 
 def _parse_regular(text: str, delimiter: str, width: int, *, literal: bool) -> list[pa.Array] | None:

@@ -32,7 +32,7 @@ def read_table(path: Path, size: int) -> Table:
             raise DataError(
                 f"{path} is an old, locked or damaged workbook, an archive or a pickle. Save it as {FORMATS}."
             )
-        text, notes = _decode(path)
+        text, notes = _decode(path.read_bytes(), path)
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or _JSON_START.match(text)
         table = read_json_lines(text, path) if is_json else read_delimited(text, path, size)
         return dataclasses.replace(table, notes=(*notes, *table.notes))
@@ -44,8 +44,14 @@ def read_table(path: Path, size: int) -> Table:
         raise DataError(f"cannot read the metadata {path}: {error}. Save it again as {FORMATS}.") from error
 
 
-def _decode(path: Path) -> tuple[str, list[Note]]:
-    content = path.read_bytes().removesuffix(b"\x1a")  # DOS's end-of-file mark.
+def read_cells(content: bytes, path: Path) -> Table:
+    """A CSV file's cells, all as text. The frame's index is each row's position in the file."""
+    text, notes = _decode(content, path)
+    return dataclasses.replace(read_delimited(text, path, 0, typed=False), notes=tuple(notes))
+
+
+def _decode(content: bytes, path: Path) -> tuple[str, list[Note]]:
+    content = content.removesuffix(b"\x1a")  # DOS's end-of-file mark.
     encoding = chardet.detect(
         content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1, prefer_superset=True
     )["encoding"]

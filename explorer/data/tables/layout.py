@@ -42,9 +42,17 @@ def find_header(head: Sequence[Sequence[str]]) -> int:
 
 
 def table_from_cells(
-    cells: Sequence[pa.Array], header: int, width: int, size: int, name: str, delimiter: str, text: str = ""
+    cells: Sequence[pa.Array],
+    header: int,
+    width: int,
+    size: int,
+    name: str,
+    delimiter: str,
+    text: str = "",
+    *,
+    typed: bool = True,
 ) -> Table:
-    """The table whose header has `width` cells in row `header` of these columns of strings, with its values typed.
+    """The table whose header has `width` cells in row `header` of these columns of strings, with its values `typed`.
 
     The frame's index has each row's position among the cells. `text` is what they were parsed from.
     """
@@ -82,6 +90,9 @@ def table_from_cells(
     titles = [names[at] or f"column {place + 1}" for place, at in enumerate(kept)]
     unbroken = len(rows) and rows[-1] - rows[0] < len(rows)  # Then a slice saves a copy.
     body = [columns[at].slice(rows[0], len(rows)) if unbroken else columns[at].take(rows) for at in kept]
+    if not typed:
+        frame = pd.DataFrame({at: column.to_pylist() for at, column in enumerate(body)}, rows, dtype=object)
+        return Table(frame.set_axis(titles, axis=1), (), line(header))
     frame, notes = typed_columns(titles, body, delimiter, name)
     return Table(frame.set_axis(rows), tuple(notes), line(header))
 

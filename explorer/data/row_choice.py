@@ -1,0 +1,51 @@
+"""Rows, and values by row, in the forms that users give them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from explorer.base.errors import DataError
+from explorer.data.metadata import read_metadata
+
+
+def checked_rows(rows: Any, count: int) -> list[int]:
+    """Row numbers, in the order given and once each, from any collection of them, a mask, or a table by row."""
+    if rows is None:
+        return []
+    advice = f"Give row numbers from 0 to {count - 1}, or a mask with an entry for each row."
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.index
+    elif isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
+        if rows.index.dtype.kind not in "iu" or not rows.index.isin(range(count)).all():
+            raise DataError("a mask follows its index, and this one's is not row numbers. Pass mask.to_numpy().")
+        rows = rows.index[rows.to_numpy(bool, na_value=False)]
+    try:
+        array = np.atleast_1d(np.asarray(rows if hasattr(rows, "__array__") or np.isscalar(rows) else list(rows)))
+    except (TypeError, ValueError):
+        raise DataError(f"a selection cannot be made of this {type(rows).__name__}. {advice}") from None
+    if array.dtype == bool and array.shape == (count,):
+        array = np.flatnonzero(array)
+    if array.size and (array.ndim != 1 or array.dtype.kind not in "iu"):
+        raise DataError(f"a selection cannot be made of {array.dtype} values of shape {array.shape}. {advice}")
+    if (outside := array[(array < 0) | (array >= count)] if array.size else array).size:
+        raise DataError(f"there is no row {outside[0]} to select. {advice}")
+    return list(dict.fromkeys(array.ravel().tolist()))
+
+
+def by_row(values: Any, table: pd.DataFrame, what: str) -> pd.Series:
+    """A Series follows its index, and rows that it lacks have no value. `what` names the values in messages."""
+    advice = f"Give one value for each of the {len(table):,} rows, or a Series indexed by row."
+    if isinstance(values, pd.Series):
+        if not values.index.is_unique or not values.index.isin(table.index).all():
+            raise DataError(f"the index of {what} does not hold row numbers, each once. {advice}")
+        values = values.reindex(table.index)
+    elif getattr(values, "ndim", 1) != 1 or isinstance(values, str | dict | set) or not hasattr(values, "__len__"):
+        raise DataError(f"{what} takes a flat list of values, not this {type(values).__name__}. {advice}")
+    elif len(values) != len(table):
+        raise DataError(
+            f"{what} has {len(values):,} values. {advice} Under limit=, take values[session.samples['item']]."
+        )
+    frame = read_metadata({"values": values}, len(table))
+    assert frame is not None
+    return frame["values"].set_axis(table.index)

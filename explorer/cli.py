@@ -73,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("out", type=Path, metavar="OUT.html")
     export.add_argument("--layers", nargs="+", metavar="LAYER", help="default: the main layers")
     export.add_argument("--methods", nargs="+", metavar="METHOD", help="any of pca, umap and tsne")
+    export.add_argument("--edits", type=Path, metavar="FILE.csv", help="default: the edits that were saved")
     return parser
 
 
@@ -145,7 +146,9 @@ def _build_model(spec: str) -> Any:
 def _export(options: argparse.Namespace) -> None:
     from explorer import Session
 
-    session = Session.open(options.folder)
+    if options.edits is not None and not options.edits.exists():
+        raise ExplorerError(f"there is no file {options.edits}. Check the path, or leave --edits out.")
+    session = Session.open(options.folder, edits=options.edits)
     try:
         written = session.export_html(options.out, layers=options.layers, methods=options.methods)
     finally:

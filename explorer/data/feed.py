@@ -31,6 +31,10 @@ class Feed(Protocol):
     @property
     def batch_size(self) -> int: ...
 
+    @property
+    def augmented(self) -> bool | None:
+        """Whether the items change with the random seed, as far as the sample shows. None for a stream."""
+
     def batches(self, start: int = 0, step: int = 1) -> Iterator[Batch]:
         """Batch `start` and every `step`-th after it."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,7 @@ from explorer.data.token_padding import pad_if_ragged
 from explorer.modules.trees import describe, first_tensor, leaves, map_leaves, own_copy
 
 _PROBE = -1
+_READ_AGAIN = 16
 
 
 @dataclass(frozen=True)
@@ -142,20 +144,27 @@ class IndexedFeed:
     def probes(self) -> list[Batch]:
         return list(self._small_batches[1])
 
+    @property
+    def augmented(self) -> bool:
+        return self._small_batches[2]
+
     def ragged(self) -> bool:
         shapes = {tensor.shape[1:] for batch in self.sample() if (tensor := first_tensor(batch.content)) is not None}
         return len(shapes) > 1 or self._collate_pads
 
     @functools.cached_property
-    def _small_batches(self) -> tuple[list[Batch], list[Batch]]:
+    def _small_batches(self) -> tuple[list[Batch], list[Batch], bool]:
         self._refuse_self_changing()
         size, spread = self.batch_size, self._sampled_items
         chunks = [spread[at : at + size] for at in range(0, len(spread), size)]
         varied = np.concatenate([spread[start::8] for start in range(8)])
         varied = np.sort(varied[: min(max(size, 2), 4)])
         probes = [varied[rows] for rows in probe_rows(len(varied), size)]
-        loaded = list(self._load([(_PROBE, items) for items in (*chunks, *probes)]))
-        return loaded[:-2], loaded[-2:]
+        again = list(enumerate(chunks[: math.ceil(_READ_AGAIN / size)], SAMPLE_SIZE))  # Under other seeds.
+        loaded = list(self._load([*((_PROBE, items) for items in (*chunks, *probes)), *again]))
+        pairs = zip(loaded, loaded[-len(again) :], strict=False)
+        augmented = any(digest(first.content) != digest(second.content) for first, second in pairs)
+        return loaded[: len(chunks)], loaded[len(chunks) : -len(again)], augmented
 
     @functools.cached_property
     def _collate_pads(self) -> bool:

@@ -15,7 +15,9 @@ def checked_rows(rows: Any, count: int) -> list[int]:
         return []
     advice = f"Give row numbers from 0 to {count - 1}, or a mask with an entry for each row."
     if isinstance(rows, pd.DataFrame):
-        rows = rows.index
+        rows = rows["row"].dropna().astype(int) if "row" in rows and rows.index.name != "row" else rows.index
+    elif hasattr(rows, "detach"):
+        rows = rows.cpu()
     elif isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
         if rows.index.dtype.kind not in "iu" or not rows.index.isin(range(count)).all():
             raise DataError("a mask follows its index, and this one's is not row numbers. Pass mask.to_numpy().")
@@ -28,6 +30,8 @@ def checked_rows(rows: Any, count: int) -> list[int]:
         array = np.flatnonzero(array)
     if array.size and (array.ndim != 1 or array.dtype.kind not in "iu"):
         raise DataError(f"a selection cannot be made of {array.dtype} values of shape {array.shape}. {advice}")
+    if array.size == count > 2 and np.isin(array, (0, 1)).all():
+        raise DataError("these zeros and ones could be row numbers or a mask. For a mask, pass values == 1.")
     if (outside := array[(array < 0) | (array >= count)] if array.size else array).size:
         raise DataError(f"there is no row {outside[0]} to select. {advice}")
     return list(dict.fromkeys(array.ravel().tolist()))

@@ -32,6 +32,7 @@ class StreamFeed:
     total: int | None = None
     rows: int | None = None
     items: Any = None
+    augmented = None
 
     def __init__(
         self,

@@ -38,11 +38,10 @@ def check_split(lines: Mapping[int, Line], rows: NDArray[np.intp], keys: RowKeys
         if difference := _difference(line, row, keys, labelled=labelled):
             raise OtherData(f"line {number} says that item {keys.items[row]} has {difference}")
     by_file = any(line["path"] and keys.paths for line, _ in present.values())
-    doubts = [
-        _check_witnesses(check, present, keys, split, by_file=by_file)
-        for check in dict.fromkeys(line["data_check"] for line in lines.values())
-        if check
-    ]
+    checks = list(dict.fromkeys(line["data_check"] for line in lines.values() if line["data_check"]))
+    if not checks and any(line["fingerprint"] for line, _ in present.values()):
+        checks = [""]  # The line that held the check was deleted, so the edited items are the only witnesses.
+    doubts = [_check_witnesses(check, present, keys, split, by_file=by_file) for check in checks]
     by_id = any(line["id"] and keys.id_columns for line, _ in present.values())
     return None if by_file or by_id else next(filter(None, doubts), None)
 
@@ -94,7 +93,7 @@ def _check_witnesses(
 
     noted = {row: cell for row, _, cell in seen if comparable(cell)}
     edited = {number: line_row for number, line_row in lines.items() if comparable(line_row[0]["fingerprint"])}
-    if len(noted) < len(witnesses) / 2:  # As under a sampler, which may leave the witnesses out.
+    if len(noted) <= len(witnesses) / 2:  # As under a sampler, which may leave the witnesses out.
         noted |= {row: line["fingerprint"] for line, row in list(edited.values())[:_COMPARED_ROWS]}
     if not noted:
         return None if len(set(labels)) > 1 else "only the number of items could be compared"

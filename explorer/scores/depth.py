@@ -43,7 +43,7 @@ def by_row(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], pro
 
     def votes_in(layer: OpenLayer, report: Progress) -> Arrays:
         neighbors = layer.graph_without(excluded, votes.VOTERS, report).indices
-        return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[classes >= 0])], classes)}
+        return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[(classes >= 0) & ~excluded])], classes)}
 
     opened = open_layers.each(layers, "Voting in", progress)
     found = (remember(layer.memo, "votes", inputs, partial(votes_in, layer, report)) for layer, report in opened)

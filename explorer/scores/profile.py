@@ -23,11 +23,11 @@ SCORES = ["knn_accuracy", "probe_accuracy", "intrinsic_dimension", "dead_units"]
 
 def table(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
     """Each layer is cached alone. A score that does not apply is NaN, and the note says why."""
-    total = len(samples.table)
-    rows = sample(np.arange(total))
+    included = np.flatnonzero(~samples.excluded)
+    rows, total = sample(included), len(included)
     reason = why_not("knn_accuracy", samples)
     codes = samples.counted_codes
-    labels = np.full(total, -1, np.int32) if reason or codes is None else codes
+    labels = np.full(len(samples.table), -1, np.int32) if reason or codes is None else codes
     labelled = sample(np.flatnonzero(labels >= 0))
 
     records = []
@@ -41,8 +41,9 @@ def table(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], prog
     frame = frame.astype(dict.fromkeys(SCORES, float) | {"features": int, "rows": int})
     notes = [
         sample_note(len(rows), total),
-        reason or excluded_note(samples),
-        *([] if reason else _label_notes(frame, labels[labelled], int(np.sum(labels < 0)))),
+        excluded_note(samples),
+        reason,
+        *([] if reason else _label_notes(frame, labels[labelled], int(np.sum(labels[included] < 0)))),
         about(layers, frame["rows"] < len(rows), "rows with NaN or infinity are left out."),
         about(layers, frame["dead_units"] == 1, "every row is the same."),
         about(

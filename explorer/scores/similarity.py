@@ -16,7 +16,7 @@ from explorer.base.progress import Progress, silent
 from explorer.projection.rows import Floats, RowNumbers, finite_rows, row_blocks
 from explorer.scores.memos import remember
 from explorer.scores.spaces import sample
-from explorer.scores.tables import about, noted, sample_note
+from explorer.scores.tables import about, excluded_note, noted, sample_note
 from explorer.scores.units import measure_units
 from explorer.sources.source import Source
 from explorer.store import Arrays
@@ -112,8 +112,9 @@ def _by_rows(layers: list[_Centered], count: int, progress: Progress) -> NDArray
 def table(source: Source, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
     points = [source.activations(layer) for layer in layers]
     memos = [source.memo(layer) for layer in layers]
-    total = len(source.samples.table)
-    rows = sample(np.arange(total))
+    samples = source.samples
+    included = np.flatnonzero(~samples.excluded)
+    rows, total = sample(included), len(included)
 
     def compute() -> Arrays:
         finite = [finite_rows(layer, rows) for layer in points]
@@ -123,6 +124,7 @@ def table(source: Source, layers: Sequence[str], progress: Progress) -> pd.DataF
     wide = [layer.shape[1] > len(rows) for layer in points]
     notes = [
         sample_note(len(rows), total),
+        excluded_note(samples),
         about(layers, found["rows"] < len(rows), "rows with NaN or infinity are left out."),
         about(layers, np.isnan(np.diag(found["cka"])), "no two rows differ, so there is nothing to compare."),
         about(layers, wide, "features outnumber rows, which makes unrelated layers look alike."),

@@ -34,6 +34,7 @@ class ArraySource(FixedLayers):
     title = "Embeddings"
     checkpoint: str | None = None
     checkpoints: Sequence[str] = ()
+    augmented = False
 
     def __init__(
         self,

@@ -78,7 +78,7 @@ def editable(source: Source, path: Path | None) -> Source:
     saved = saved_edits(source.root) if isinstance(source, SavedSource) else None
     edits = Edits(_keys(source), path, saved.csv if saved else b"")
     if saved:
-        edits.columns = dict(saved.columns)
+        edits.columns = {name: each for name, each in saved.columns.items() if len(each) == len(edits.keys.items)}
         if path is not None and (missing := edits.count_missing(saved.csv)):
             said = f"{path} lacks {counted(missing, 'edit')} that the session was saved with, and only the file counts."
             announce([Note(f"{said} Open it without edits= for the saved ones.", warning=True)])

@@ -119,7 +119,9 @@ class SessionWriter:
                 {name: [*plan.notes(samples), *writers[name].notes_on(*layers, SCORES)] for name, plan in plans.items()}
             )
             about = first.title, first.layers, first.default_layer, pool, checkpoint
-            publish_session(staging, folder, SessionContents(*about, held, samples, summary, notes))
+            augmented = {name: plan.feed.augmented for name, plan in plans.items()}
+            contents = SessionContents(*about, held, samples, summary, notes, augmented=augmented)
+            publish_session(staging, folder, contents)
         announce(notes)
 
     def _join(

@@ -19,11 +19,11 @@ from explorer.data.samples import Samples
 from explorer.edits.applying import RowEdits
 from explorer.edits.csv_format import Line, read_lines, write_lines
 from explorer.edits.file import free_path, locked, read_file, write_file
-from explorer.edits.matching import Contents, Slot, match, slot_of
+from explorer.edits.matching import ACTIONS, Contents, Slot, match, slot_of
 from explorer.edits.row_keys import RowKeys
 from explorer.edits.values import Classes, check_tag_count, checked_tag, why_not_relabel
 
-_REMOVALS = {"untag": "tag", "include": "exclude"}
+_REMOVALS = {"untag": "tag", "include": "exclude", "restore": "relabel"}
 _Changes = dict[Slot, Line | None]
 """The new line in each slot, or None to remove the one there."""
 
@@ -92,9 +92,9 @@ class Edits:
         return lambda: self._observers.remove(callback) if callback in self._observers else None
 
     def apply(self, action: str, rows: Any, value: Any = None, *, replace: bool = False) -> None:
-        """`replace` first drops the rows' new label, "keep" and exclusion, in the same step."""
-        if action not in ("tag", "relabel", "keep", "exclude", *_REMOVALS):
-            raise DataError(f"{action!r} is not an edit. Choose tag, untag, relabel, keep, exclude or include.")
+        """The action "restore" drops a new label or a "keep". `replace` first drops those and any exclusion."""
+        if action not in (actions := (*ACTIONS, *_REMOVALS)):
+            raise DataError(f"{action!r} is not an edit. Choose one of {', '.join(actions)}.")
         chosen = checked_rows(rows, len(self.keys.items))
         if action == "relabel":
             values = self._labels(chosen, value)

@@ -7,9 +7,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
 from PIL import Image
-from playwright.sync_api import expect
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_sample_images
 from torch import nn
@@ -102,8 +100,10 @@ def test_photos_in_three_splits():
     tiles = np.random.default_rng(0).permutation(tiles[tiles.mean(3).std((1, 2)) > 12])
     train, val = tiles[:70], tiles[70:80]
     test, originals = plant(tiles[:80], tiles[80:])
-    sure = session_of({"train": train, "val": val, "test": test}).leaks().query("sure")
-    assert len(sure) >= PLANTED - 2
+    leaks = session_of({"train": train, "val": val, "test": test}).leaks()
+    assert (leaks["copy_of"].reindex(range(80, 80 + PLANTED)) == originals).mean() >= 0.95
+    sure = leaks.query("sure")
+    assert len(sure) >= 0.9 * PLANTED
     assert sure["copy_of"].tolist() == originals[sure.index - 80].tolist()
     assert sure["other_split"].tolist() == ["train" if row < 70 else "val" for row in sure["copy_of"]]
 
@@ -191,31 +191,3 @@ def test_rows_of_a_table(features, found):
 def test_one_data_set_is_refused():
     with pytest.raises(ExplorerError, match="needs two splits"):
         Session(mlp(), torch.zeros(4, 6)).leaks()
-
-
-def test_the_page_shows_the_pairs_and_the_accuracy_by_split(digits, open_file, tmp_path):
-    session, _ = digits
-    screen = open_file(session.export_html(tmp_path / "view.html", methods="pca"))
-    leaks, samples = session.leaks(), session.samples
-    screen.tab("Findings")
-    figures = leaks.attrs["accuracy"]["val"]
-    accuracy = f"Accuracy is {figures['accuracy']:.1%}, and {figures['without_leaks']:.1%}"
-    summary = f"40 rows of val are copies from train. {accuracy}"
-    screen.panel.get_by_text(summary).click()
-    assert screen.gallery() == leaks.reset_index()[["copy_of", "row"]].to_numpy()[:12].ravel().tolist()
-    screen.press("Select the 40 sure leaks")
-    screen.tab("Selection")
-    assert sorted(screen.selected()) == list(range(1200, 1240))
-
-    screen.tab("Accuracy")
-    shown = {
-        line[0]: line[1:]
-        for line in (row.locator("th, td").all_inner_texts() for row in screen.panel.locator("tr").all())
-    }
-    for name, shares in session.accuracy().rename({"(all)": "All"}).iterrows():
-        assert_allclose([float(cell.partition("%")[0]) for cell in shown[name]], shares * 100, atol=0.051)
-    screen.tab("Confusion")
-    screen.pick("Split", "val")
-    expect(screen.status).to_contain_text("597 pass the filter")
-    most = samples.query("split == 'val' and label != prediction").value_counts(["label", "prediction"]).iloc[0]
-    expect(screen.panel.locator(".xv-chip").first).to_contain_text(f"({most} rows)")

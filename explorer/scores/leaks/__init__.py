@@ -32,10 +32,10 @@ from explorer.store import Arrays
 
 Match = Callable[[Any, Any, ReportShare], tuple[Candidates, Floats]]
 
-SURE = 0.65
+SURE = 0.7
 LISTED = 0.45
 _FARTHEST_REFERENCE = 0.85
-"""So no pair is sure whose distance is over 0.3, however unlike all others are."""
+"""So no pair is sure whose distance is over 0.26, however unlike all others are."""
 _STAGE = "Looking for leaks"
 
 

@@ -83,12 +83,12 @@ def _unexplained(pictures: Floats, others: Floats, reach: int) -> Floats:
     margin = reach + 1  # The blur carries what a shift brought in one pixel further.
     middle = pictures[:, :, margin:-margin, margin:-margin]
     size = middle.shape[2:]
-    target = _unit(middle.reshape(count, -1))
+    target = _unit(_detail(middle).reshape(count, -1))
 
-    windows = sliding_window_view((others - others.mean((2, 3, 4), keepdims=True))[..., 1:-1, 1:-1], size, (3, 4))
+    windows = sliding_window_view(_detail(others)[..., 1:-1, 1:-1], size, (3, 4))
     products = np.einsum("nkcyxhw,nchw->nkyx", windows, target.reshape(middle.shape))
-    sums, squares = np.einsum("nkcyxhw->nkyx", windows), np.einsum("nkcyxhw,nkcyxhw->nkyx", windows, windows)
-    fit = products / np.sqrt(np.maximum(squares - sums**2 / target.shape[1], 1e-3))
+    sums, squares = np.einsum("nkcyxhw->nkcyx", windows), np.einsum("nkcyxhw,nkcyxhw->nkyx", windows, windows)
+    fit = products / np.sqrt(np.maximum(squares - (sums**2).sum(2) / (size[0] * size[1]), 1e-3))
     y, x = np.divmod(fit.reshape(count, each, -1).argmax(2), 2 * reach + 1)
 
     around = sliding_window_view(others, (size[0] + 2, size[1] + 2), (3, 4))[
@@ -97,11 +97,16 @@ def _unexplained(pictures: Floats, others: Floats, reach: int) -> Floats:
     at = around[..., 1:-1, 1:-1]
     up, down, left, right = around[..., :-2, 1:-1], around[..., 2:, 1:-1], around[..., 1:-1, :-2], around[..., 1:-1, 2:]
     terms = [at, down - up, right - left, up + down + left + right - 4 * at]
-    basis = _unit(np.stack(terms, 2).reshape(count, each, len(terms), -1)).astype(np.float64)
+    basis = _unit(_detail(np.stack(terms, 2)).reshape(count, each, len(terms), -1)).astype(np.float64)
     along = basis @ target[:, None, :, None]
     weights = np.linalg.solve(basis @ basis.swapaxes(2, 3) + 1e-7 * np.eye(len(terms)), along)
     explained = np.where(along[:, :, 0, 0] > 0, (weights * along).sum((2, 3)), 0)
     return np.asarray(np.sqrt(np.maximum(1 - explained, 0)), np.float32)
+
+
+def _detail(pictures: Floats) -> Floats:
+    """Without each channel's mean, or all pictures of one strong color would explain each other."""
+    return np.asarray(pictures - pictures.mean((-2, -1), keepdims=True))
 
 
 def _unit(vectors: Floats) -> Floats:

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from explorer.base.errors import DataError
-from explorer.base.notes import announce
+from explorer.base.notes import Note, announce
 from explorer.base.wording import counted
 from explorer.data.row_choice import checked_rows
 from explorer.data.samples import Samples
@@ -288,8 +288,15 @@ class Edits:
         content = read_file(path)
         if content == self._on_disk or not content.strip():
             return False
-        self.contents, self._on_disk = self._read(content, path), content
+        contents, notes = self._read(content, path), []
+        # As when a spreadsheet saves what it opened earlier, which cannot be told from deleting those lines.
+        if lost := (self._touched & self.contents.lines.keys()) - contents.lines.keys():
+            write_file(aside := free_path(path.parent, f"{path.stem}-before"), self.to_csv())
+            said = f"{path} was changed elsewhere, and has lost {counted(len(lost), 'edit')} that this session made."
+            notes.append(Note(f"{said} If that was not meant, {aside.name} has the file as it was.", warning=True))
+        self.contents, self._on_disk = contents, content
         self.revision += 1
+        announce(notes)
         return True
 
     def _read(self, content: bytes, path: Path | None) -> Contents:

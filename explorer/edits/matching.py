@@ -185,7 +185,8 @@ def _pair_splits(
         if name not in keys.splits and len(groups) + len(keys.splits) > 2:
             fitting = {split: doubt for split, doubt in fitting.items() if doubt is None}
         if len(fitting) != 1:
-            strays[name] = reasons[0] if len(reasons) == len(keys.splits) == 1 else "this session has no such split"
+            unpaired = "this session has no such split" if name else "its lines name no split, and fit none of these"
+            strays[name] = reasons[0] if len(reasons) == len(keys.splits) == 1 else unpaired
             continue
         ((split, doubt),) = fitting.items()
         names[split] = name
@@ -193,7 +194,7 @@ def _pair_splits(
             notes.append(Note(f"Make sure that {where} was made for this data{_of(name)}: {doubt}.", warning=True))
     if strays and (not names or "" in strays):
         name = "" if "" in strays else next(iter(strays))
-        raise _other_data(where, name, strays[name] if name else "its lines name no split, and fit no one of these")
+        raise _other_data(where, name, strays[name])
     notes += [
         Note(f"{where} also has {counted(len(groups[name]), 'edit')} for another split, {name!r}. They stay in it.")
         for name in strays
@@ -226,6 +227,8 @@ def _fill_in(lines: Mapping[int, dict[str, str]], keys: RowKeys, split: str, cla
                 line["value_name"] = keys.class_names.get(line["value"], line["value_name"])
         except DataError as error:
             raise DataError(f"{where}, line {number}: {error}") from None
+        if classes.are_numbers and (was := whole_number(line["original_label"])) is not None:
+            line["original_label"] = str(was)
         if row >= 0 and not line["split_size"]:
             incomplete.append((line, row))
         if row >= 0 and keys.ids and same_text(line["id"], keys.ids[row]):

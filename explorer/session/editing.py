@@ -36,7 +36,7 @@ class Editing(SessionCore):
     def tag(self, rows: Any, name: str) -> None:
         """Mark rows with a name. They are then True in the column `tag_<name>` of `samples`.
 
-            session.tag(session.last_view.selection, "blurry")
+            session.tag(session.last_view.selected, "blurry")
 
         Args:
             rows: Row numbers, a mask with an entry for each row, or a table indexed by row.

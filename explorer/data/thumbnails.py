@@ -38,7 +38,7 @@ class ThumbnailMaker:
     @classmethod
     def fit(cls, sample: Any, normalization: Normalization | None = None) -> "ThumbnailMaker":
         groups = _groups(sample)
-        images = [_as_images(group) for group in groups]
+        images = [as_images(group) for group in groups]
         if images[0] is None:
             values = np.concatenate([_finite(_bars(group)) for group in groups])
             low, high = min(0.0, values.min()), max(0.0, values.max())
@@ -74,7 +74,7 @@ class ThumbnailMaker:
         return pixels if pixels.shape[1:] == self.shape else np.stack([self._fit_tile(image) for image in pixels])
 
     def _pixels(self, group: NDArray[Any]) -> NDArray[np.uint8]:
-        images = _as_images(group)
+        images = as_images(group)
         if images is None:
             raise DataError(f"an item of shape {group.shape[1:]} is no image, unlike the others. Pass images=.")
         if images.shape[3] > self.shape[2]:
@@ -140,7 +140,7 @@ def _one_picture(item: Any) -> NDArray[Any]:
     return as_array(item) if hasattr(item, "shape") else np.asarray(item)
 
 
-def _as_images(group: NDArray[Any]) -> NDArray[Any] | None:
+def as_images(group: NDArray[Any]) -> NDArray[Any] | None:
     """(rows, height, width, 1 or 3), or None if the items are not pictures."""
     if group.dtype.kind not in "biuf":
         raise DataError(f"cannot draw values of type {group.dtype}. Pass images= an array of pictures.")

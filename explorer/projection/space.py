@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress, silent
 from explorer.base.threads import thread_pool
+from explorer.projection import placing
 from explorer.projection.graph import DistinctGraph, Graph
 from explorer.projection.layout import Layout, LayoutJob, LayoutPreview, left_out_note
 from explorer.projection.rows import finite_rows
@@ -22,6 +23,7 @@ EXACT_ROWS = 20_000
 """Up to this many rows the search is always exact, so a wide graph's first columns are the narrow graph."""
 _MOST_LINKS = 200_000_000
 _GRAPH_VERSION = 1
+_PLACING_VERSION = 1
 
 
 class Space:
@@ -81,6 +83,35 @@ class Space:
         shares = np.array(arrays["explained_variance"]) if "explained_variance" in arrays else None
         note = f"{left_out_note(left_out)} {arrays['note'].tobytes().decode()}".strip()
         return Layout(np.array(arrays["coordinates"]), left_out, shares, note)
+
+    def place(self, new: NDArray[np.float32], settings: Settings, progress: Progress = silent) -> placing.Placement:
+        """Where new rows lie in the layout: exactly for PCA, and otherwise among their nearest rows."""
+        points, rows, metric = self._points, np.flatnonzero(self.finite), settings.metric
+        if new.shape[1] != points.shape[1]:
+            raise ProjectionError(
+                f"the new inputs have {new.shape[1]:,} features in this layer, and the rows have {points.shape[1]:,}. "
+                'Give inputs of the data\'s size, or pass pool="mean".'
+            )
+        if settings.params.get("metric_kwds") or settings.params.get("output_metric", "euclidean") != "euclidean":
+            raise ProjectionError("cannot place new inputs with metric_kwds= or output_metric=. Leave that out.")
+        layout, finite = self.layout(settings, progress).coordinates, finite_rows(new)
+
+        def measured(name: str, measure: Callable[[], Any]) -> NDArray[np.float64]:
+            key = f"placing-v{_PLACING_VERSION}-{name}"
+            return self._compute_once(key, lambda: {"values": np.atleast_1d(measure())}, progress)["values"]
+
+        near, distances = placing.nearest_rows(points, rows, new[finite], placing.NEIGHBORS, metric, progress)
+        usual, most = measured(f"distances-{metric}", lambda: placing.usual_distances(points, rows, metric, progress))
+        if settings.method == "pca":
+            fitted = measured(settings.key, lambda: np.column_stack(placing.principal_axes(points, rows, layout)))
+            places = (new[finite] - fitted[:, 0]) @ fitted[:, 1:]
+        else:
+            (radius,) = measured(settings.key, lambda: placing.neighborhood_radius(layout, rows))
+            places = placing.among_neighbors(layout[near], distances, radius)
+        coordinates = np.full((len(new), layout.shape[1]), np.nan, np.float32)
+        neighbors, mean = np.full((len(new), near.shape[1]), -1), np.full(len(new), np.nan)
+        coordinates[finite], neighbors[finite], mean[finite] = places, near, distances.mean(axis=1)
+        return placing.Placement(coordinates, neighbors, mean / (usual or 1), ~(mean <= most))
 
     def _distinct_graph(self, k: int, metric: str, progress: Progress) -> DistinctGraph:
         """A graph at least `k` wide, whose first `k` columns do not depend on what was asked for before."""

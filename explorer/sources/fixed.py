@@ -1,6 +1,7 @@
 """What sources without a model have in common: their rows are all there, and no others can be had."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 from PIL import Image
 
@@ -14,6 +15,7 @@ class FixedLayers:
     """`held` has the (layer, pooling) pairs. `absent` says why other known layers are not among them."""
 
     load_report = None
+    input_kind = None
 
     def __init__(
         self, layers: Sequence[Layer], pool: str, held: Collection[tuple[str, str]], absent: Mapping[str, str]
@@ -41,6 +43,12 @@ class FixedLayers:
 
     def images(self, rows: Sequence[int]) -> Iterator[Image.Image | None]:
         raise DataError("This session does not hold the data.")
+
+    def run(self, inputs: Any, layers: Sequence[str], pool: Pool | None = None, also: Sequence[str] = ()) -> NoReturn:
+        raise DataError(
+            "placing a new input needs the model, and this session has none. Use explorer.Session(model, data), "
+            "or pass the input's activations as vectors=."
+        )
 
     def _key(self, layer: str, pool: Pool | None) -> tuple[str, str]:
         name, how = self.resolve(layer), pool or self.pool

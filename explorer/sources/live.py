@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,14 +18,21 @@ from explorer.base.errors import DataError, LayerError
 from explorer.base.hashing import digest
 from explorer.base.notes import Note, announce
 from explorer.base.progress import Progress
+from explorer.data.class_order import ClassOrder
 from explorer.data.feed import Feed
+from explorer.data.hints import find_tokenizer
+from explorer.data.input_batches import InputBatches
+from explorer.data.new_inputs import InputKind, InputResults
 from explorer.data.reader import DetailReader
-from explorer.data.samples import make_samples
+from explorer.data.samples import Samples, make_samples
+from explorer.data.thumbnails import are_charts
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
 from explorer.modules.selectors import Selectors
 from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.chunks import ChunkMaker, is_wide
+from explorer.recording.layer_recorder import SCORES
+from explorer.recording.new_rows import predictions_table, record_alone
 from explorer.recording.passes import ONE_PASS_ADVICE, run_pass
 from explorer.recording.pooling import call_pool, check_pool
 from explorer.recording.reuse.data_identity import DataIdentity, rows_used
@@ -51,6 +59,7 @@ class SharedInputs:
         self.captured: set[str | None] = set()
         self.causal: set[str] | None = None
         self.announced: set[Note] = set()
+        self.input_batches: InputBatches | None = None
         self.nonce = uuid.uuid4().hex
         """Stands in a key for what cannot be hashed, so that no other session finds the rows."""
 
@@ -76,6 +85,7 @@ class LiveSource:
         self.was_cached = self._find_or_make_first_pass(runner, progress)
         shared.captured.add(checkpoint)
         shared.data.digests = self._first.digests
+        self.augmented = shared.feed.augmented
 
         plan = self._plan
         self.title = plan.title
@@ -98,6 +108,12 @@ class LiveSource:
     @property
     def thumbnails(self) -> NDArray[np.uint8] | None:
         return self._first.thumbnails
+
+    @property
+    def input_kind(self) -> InputKind:
+        if self.thumbnails is not None and not are_charts(self.thumbnails) and not self._shared.options.tokenizer:
+            return "picture"
+        return "text" if self._first.rows.texts is not None else "other"
 
     def images(self, rows: Sequence[int]) -> Iterator[Image.Image | None]:
         feed, thumbnails = self._shared.feed, self.thumbnails
@@ -143,6 +159,51 @@ class LiveSource:
         if not self._shared.feed.replayable:
             raise DataError("this data can be read only once, and each checkpoint needs a pass. Pass list(data).")
         return LiveSource(self._shared, name, progress)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[Runner]:
+        """The model at this checkpoint, in eval mode, or an error if it is not what gave the rows. Main thread only."""
+        runner = self._shared.weights.runner(self.checkpoint)
+        runner.calling = self._plan.calling
+        try:
+            self._model.check_weights(runner)
+            with runner.evaluating():
+                if self.checkpoint is None:  # The user may have changed more than the weights of a model of her own.
+                    maker = ChunkMaker(self._plan, runner, ([self.default_layer], self._shared.options.pool))
+                    trial = maker.make(self._shared.feed.probes()[0], trial=True)
+                    check_same_values(self._plan.survey, trial.recording)
+                yield runner
+        finally:
+            self._model.release_tensors()
+
+    def run(
+        self,
+        inputs: Any,
+        layers: Sequence[str],
+        pool: Pool | None = None,
+        also: Sequence[str] = (),
+        classes: tuple[Samples, ClassOrder] | None = None,
+    ) -> InputResults:
+        """`classes` are those of all splits, where this source is one."""
+        notes, how = list[str](), self._shared.options.pool if pool is None else pool
+        with self.running() as runner:
+            maker = self._input_batches(runner)
+            batches = maker.batches(inputs, notes)
+            first = list(itertools.islice(batches, 1))
+            rows = record_alone(self._plan, runner, itertools.chain(first, batches), layers, how, also)
+        samples, order = classes or (self.samples, self.annotated_rows[1].class_order)
+        scores, count = rows.pop(SCORES, None), len(rows[layers[0]])
+        predictions = predictions_table(scores, count, samples, self._first.rows.outputs, order)
+        return InputResults(rows, predictions, maker.show(first[0].content), list(dict.fromkeys(notes)))
+
+    def _input_batches(self, runner: Runner) -> InputBatches:
+        shared, feed, options, table = self._shared, self._shared.feed, self._shared.options, self.samples.table
+        if shared.input_batches is None:
+            used = {*self._plan.survey.used, *runner.texts_in(feed.sample()[0].content)}
+            tokenizer = options.tokenizer or find_tokenizer(feed.origin, options.forward)
+            files = set(table["path"]) if "path" in table else set()
+            shared.input_batches = InputBatches(feed, used, self.input_kind, tokenizer, options.preprocess, files)
+        return shared.input_batches
 
     def summary(self) -> pd.DataFrame:
         return self._summary.copy()

@@ -6,13 +6,14 @@ A live model, a saved folder and plain arrays all stand behind it, so none of it
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.notes import Note
 from explorer.base.progress import Progress
+from explorer.data.new_inputs import InputKind, InputResults
 from explorer.data.samples import Samples
 from explorer.modules.layers import Layer, Pool
 from explorer.modules.selectors import Selectors
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
 class Source(Protocol):
     """Rows by layer, at one checkpoint. `pool=None` means the session's own pooling.
 
-    Only `capture` and `at` may run a model, and the view calls them and `images` on the main thread alone: a cell may
-    be training that model, and reading data seeds the global random generators. All else is thread-safe.
+    Only `capture`, `at` and `run` may run a model, and the view calls them and `images` on the main thread alone: a
+    cell may be training that model, and reading data seeds the global random generators. All else is thread-safe.
     """
 
     @property
@@ -97,3 +98,12 @@ class Source(Protocol):
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> Source:
         """The same rows at another checkpoint, with the main layers captured."""
+
+    @property
+    def input_kind(self) -> InputKind | None:
+        """What the model's new inputs are. None without a model."""
+
+    def run(
+        self, inputs: Any, layers: Sequence[str], pool: Pool | None = None, also: Sequence[str] = ()
+    ) -> InputResults:
+        """Run the model on inputs that are not in the data. Layers in `also` are left out if they fail."""

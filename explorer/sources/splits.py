@@ -15,6 +15,7 @@ from explorer.base.errors import LayerError
 from explorer.base.hashing import digest
 from explorer.base.notes import Note
 from explorer.base.progress import Progress
+from explorer.data.new_inputs import InputResults
 from explorer.data.splits import join_samples
 from explorer.modules.layers import Pool, find_checkpoint
 from explorer.modules.selectors import Selectors
@@ -43,7 +44,7 @@ class SplitSource:
         first = self._first = next(iter(parts.values()))
         self.title, self.pool, self.pools, self.load_report = first.title, first.pool, first.pools, first.load_report
         self.checkpoints, self.checkpoint = first.checkpoints, first.checkpoint
-        self.checkpoint_path = first.checkpoint_path
+        self.checkpoint_path, self.input_kind = first.checkpoint_path, first.input_kind
 
         main, errors = [], []
         for name in (layer.name for layer in first.layers if layer.main):
@@ -116,6 +117,15 @@ class SplitSource:
             with in_split(split):
                 parts[split] = part.at(checkpoint, progress)
         return SplitSource(parts, self._cache, asked=self._asked)
+
+    def run(
+        self, inputs: Any, layers: Sequence[str], pool: Pool | None = None, also: Sequence[str] = ()
+    ) -> InputResults:
+        """With the preprocessing of the first split that has no random augmentation."""
+        part = next((part for part in self.parts.values() if not part.augmented), self._first)
+        annotations = [part.annotated_rows[1] for part in self.parts.values()]
+        fullest = max(annotations, key=lambda each: len(each.found_names or ()))
+        return part.run(inputs, layers, pool, also, (self.samples, fullest.class_order))
 
     def _mismatch(self, name: str, pool: Pool | None) -> LayerError | None:
         layers = {split: part.layers for split, part in self.parts.items()}

@@ -78,6 +78,12 @@ class CheckedRecorder:
                     found.update({name: batched[name]} if name in batched else {})  # type: ignore[dict-item]
         return self._finish(recording)
 
+    def record_alone(self, batch: Batch, row: int) -> Recording:
+        """One item, without the others or their padding, which leaves nothing to check."""
+        if len(batch) > 1 and not batch.divisible:
+            raise DataError("the batch cannot be cut into its items")
+        return self._record_part(batch, [row], batch_masks(self._survey, batch))[1]
+
     def _record_in_groups(self, batch: Batch, masks: Masks) -> Recording | None:
         """None if a group failed its check, which has made the grouping finer."""
         alone = self._grouping is Grouping.ALONE

@@ -109,6 +109,6 @@ def readable(path: str) -> str:
 
 def _changed_model(what: str) -> ExplorerError:
     return ExplorerError(
-        f"the model's {what} changed after this session captured its rows, so new layers would not match them. "
+        f"the model's {what} changed after this session captured its rows, so new rows would not match them. "
         "Call session.refresh() to capture anew."
     )

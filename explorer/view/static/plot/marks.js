@@ -1,4 +1,4 @@
-// What is drawn over the points for a clicked row: its ring, and its links to its neighbors.
+// What is drawn over the points for a clicked row and for a new input: the links to their neighbors, and rings.
 
 import { cssOf } from "../data/paint.js";
 
@@ -6,16 +6,17 @@ import { cssOf } from "../data/paint.js";
 
 /**
  * @param {CanvasRenderingContext2D} context
- * @param {number} focus
+ * @param {number[]} from Where the links start. NaN for none.
  * @param {number[]} neighbors
  * @param {Positions} positions
  * @param {{ colors: Uint32Array, theme: Theme }} look
+ * @param {number} [focus] The row that gets a larger ring.
  */
-export function drawNeighbors(context, focus, neighbors, { x, y }, { colors, theme }) {
-  const placed = [...neighbors, focus].filter((row) => !Number.isNaN(x[row]));
+export function drawNeighbors(context, from, neighbors, { x, y }, { colors, theme }, focus) {
+  const placed = [...neighbors, ...(focus === undefined ? [] : [focus])].filter((row) => !Number.isNaN(x[row]));
   context.beginPath();
-  for (const row of Number.isNaN(x[focus]) ? [] : placed) {
-    context.moveTo(x[focus], y[focus]);
+  for (const row of Number.isNaN(from[0]) ? [] : placed) {
+    context.moveTo(from[0], from[1]);
     context.lineTo(x[row], y[row]);
   }
   Object.assign(context, { strokeStyle: theme.ink, lineWidth: 1, globalAlpha: 0.55 }).stroke();

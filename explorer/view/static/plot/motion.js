@@ -60,6 +60,35 @@ export function between(from, to, share) {
   return { x: axis(from.x, to.x), y: axis(from.y, to.y), z: to.z && axis(from.z, to.z), wide, tall, drawn: to.drawn };
 }
 
+/**
+ * How far along a morph is, from 0 to 1. Quick at first, so that the picture answers a click at once.
+ * @param {number} began
+ * @param {number} lasts
+ */
+export function eased(began, lasts) {
+  const elapsed = (performance.now() - began + 8) / lasts;
+  return elapsed >= 1 ? 1 : Math.sin((elapsed * Math.PI) / 2);
+}
+
+/**
+ * Where the camera sees a weighted sum of rows, in CSS pixels.
+ * @param {Axes} axes
+ * @param {number[]} rows
+ * @param {number[]} weights They sum to 1.
+ * @param {Camera} camera
+ * @param {number} width
+ * @param {number} height
+ */
+export function screenSpot(axes, rows, weights, camera, width, height) {
+  const pick = (/** @type {Uint16Array} */ axis) => Uint16Array.from(rows, (row) => axis[row]);
+  const [few, positions] = [
+    { ...axes, x: pick(axes.x), y: pick(axes.y), z: axes.z && pick(axes.z) },
+    new Positions(rows.length),
+  ];
+  positions.project(few, few, 1, camera, width, height);
+  return [positions.x, positions.y].map((axis) => axis.reduce((sum, value, i) => sum + value * weights[i], 0));
+}
+
 /** Each row's place in CSS pixels, NaN where it has none, and in three dimensions its nearness from 0 to 255. */
 export class Positions {
   /** @param {number} rows */

@@ -3,8 +3,9 @@ import { changes, memo } from "../../../web/static/memo.js";
 import { packed } from "../data/paint.js";
 import { counted, pictureText } from "../format.js";
 import { listenToGestures } from "./gestures.js";
+import { Marker } from "./marker.js";
 import { drawNeighbors } from "./marks.js";
-import { axesOf, between, Positions } from "./motion.js";
+import { axesOf, between, eased, Positions } from "./motion.js";
 import { chooseNames, drawNames, FEW_CLASSES } from "./names.js";
 import { DIMMED, drawingOrder, FILTERED, PointCanvas, RAISED, USUAL } from "./points.js";
 import { chooseTiles, drawTiles, NO_TILES, tileAt } from "./tiles.js";
@@ -50,6 +51,7 @@ export class Pane {
   #viewport;
   #canvas;
   #ring = h("div", { class: "xv-ring", hidden: true });
+  #marker = new Marker();
   #outline = document.createElementNS(SVG, "polygon");
   #levels = memo(levelsOf);
   #flatOrder = memo(drawingOrder);
@@ -77,7 +79,7 @@ export class Pane {
     const overlay = document.createElementNS(SVG, "svg");
     overlay.append(this.#outline);
     const marks = { "data-testid": index ? "second-plot" : "plot", role: "application", tabindex: 0 };
-    this.surface = h("div", { class: "xv-surface", ...marks }, this.canvas, overlay, this.#ring);
+    this.surface = h("div", { class: "xv-surface", ...marks }, this.canvas, overlay, this.#ring, this.#marker.element);
     listenToGestures(context, this, viewport);
     const resize = (/** @type {DOMRectReadOnly} */ { width, height }) => Object.assign(this, { width, height }).#draw();
     watchSize(this.surface, resize, context.signal);
@@ -93,13 +95,16 @@ export class Pane {
     if (!picture) return;
     const to = axesOf(picture.layout);
     const last = this.#morph;
+    const instant = !last || !this.width || matchMedia("(prefers-reduced-motion: reduce)").matches;
+    const marker = this.#marker.update(this.#context.host, picture, instant ? 0 : MORPH_MS);
     if (last?.to !== to) {
-      const instant = !last || !this.width || matchMedia("(prefers-reduced-motion: reduce)").matches;
       const from = instant ? to : last.share < 1 ? between(last.from, last.to, last.share) : last.to;
       const lasts = picture.layout.forming ? FORMING_MS : MORPH_MS;
       this.#morph = { from, to, began: performance.now(), lasts, share: instant ? 1 : 0 };
     }
-    if (this.#looksDifferent(to, paint, scene.highlighted, scene.passing, scene.theme, scene.neighbors, settled))
+    if (
+      this.#looksDifferent(to, paint, scene.highlighted, scene.passing, scene.theme, scene.neighbors, settled, marker)
+    )
       this.redraw();
   }
 
@@ -160,9 +165,7 @@ export class Pane {
     const { theme } = scene;
     const { colors, rare } = own.paint;
 
-    // Quick at first, so that the picture answers a click at once.
-    const elapsed = Math.min(1, (performance.now() - morph.began + 8) / morph.lasts);
-    morph.share = morph.share === 1 || elapsed === 1 ? 1 : Math.sin((elapsed * Math.PI) / 2);
+    if (morph.share < 1) morph.share = eased(morph.began, morph.lasts);
     if (morph.share === 1) morph.from = morph.to;
     positions.project(morph.from, morph.to, morph.share, camera, width, height);
 
@@ -172,7 +175,19 @@ export class Pane {
     const radius = Math.min(4.5, Math.max(morph.to.drawn > 200_000 ? 0.5 : 0.9, sized(morph.to.drawn)));
     const top = Math.max(radius, Math.min(Math.max(radius * 1.3, 2.6), sized(raised * 4)));
     const page = packed([1, 3, 5].map((at) => Number.parseInt(theme.page.slice(at, at + 2), 16)));
-    const view = { order, levels, colors, radius, raised: top, page, zoom: camera.zoom, width, height, theme };
+    const view = {
+      order,
+      levels,
+      colors,
+      radius,
+      raised: top,
+      page,
+      zoom: camera.zoom,
+      width,
+      height,
+      theme,
+      crossed: scene.excluded,
+    };
     this.#canvas.resize(width, height);
     this.#canvas.draw(positions, view);
 
@@ -188,15 +203,19 @@ export class Pane {
     const names = needed ? chooseNames(context, column, positions, view) : [];
     drawNames(context, names, theme);
     const { focus } = scene.state;
-    if (marked && focus !== null) drawNeighbors(context, focus, scene.neighbors ?? [], positions, view);
+    if (marked && focus !== null)
+      drawNeighbors(context, [positions.x[focus], positions.y[focus]], scene.neighbors ?? [], positions, view, focus);
+    const spot = this.#marker.place(camera, width, height);
+    if (marked && spot) drawNeighbors(context, spot, this.#marker.neighbors, positions, view);
+    const moving = this.moving || this.#marker.moving;
 
     const { address } = own.picture;
     const marks = { layer: address.layer, method: address.method, tiles: this.#tiles.rows.length };
-    Object.assign(this.surface.dataset, marks, { settled: own.settled && !this.moving && !cutting });
+    Object.assign(this.surface.dataset, marks, { settled: own.settled && !moving && !cutting });
     this.surface.ariaLabel = `Scatter plot: ${pictureText(host.catalog, address)}, ${counted(morph.to.drawn, "point")}`;
     if (root.dataset.state !== "ready") root.dataset.state = "ready";
     if (this.#pointer) this.point(this.#pointer);
-    if (this.moving) this.redraw();
+    if (moving) this.redraw();
     return { pane: this, look: view, tiles: this.#tiles, names };
   }
 }

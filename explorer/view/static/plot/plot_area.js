@@ -91,6 +91,7 @@ export function plotArea(context) {
   const asSvg = iconButton("camera", "Save as SVG", () => save("svg"));
   asSvg.classList.add("xv-lettered");
   fill(asSvg, "SVG");
+  const takesInput = host.live && (host.catalog.input_kind === "picture" || host.catalog.input_kind === "text");
   const tools = h(
     "div",
     { class: "xv-tools xv-column", role: "toolbar", "aria-label": "Tools", "aria-orientation": "vertical" },
@@ -101,6 +102,7 @@ export function plotArea(context) {
     iconButton("home", "Reset the zoom", () => viewport.setCamera(HOME)),
     iconButton("camera", "Save as PNG", () => save("png")),
     asSvg,
+    ...(takesInput ? [h("hr"), iconButton("pencil", "Try a new input", () => host.set({ panel: "new_input" }))] : []),
   );
   const alert = h("div", { class: "xv-alert", role: "alert", hidden: true });
   const panes = div("xv-panes", frames[0].element, alert);

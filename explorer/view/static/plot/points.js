@@ -3,8 +3,9 @@
 
 /**
  * @import { Positions } from "./motion.js"
- * @typedef {{ order: Uint32Array, levels: Uint8Array, colors: Uint32Array, radius: number, raised: number, page: number }} Look
- *   `radius` and `raised`, the radius of the top level, are in CSS pixels, at most 7.
+ * @typedef {{ order: Uint32Array, levels: Uint8Array, colors: Uint32Array, radius: number, raised: number, page: number,
+ *   crossed?: Uint8Array | null }} Look
+ *   `radius` and `raised`, the radius of the top level, are in CSS pixels, at most 7. `crossed` rows are drawn as ×.
  */
 
 /** How a row is drawn, and in what order. */
@@ -60,6 +61,13 @@ function dotOf(radius, opacity, stride) {
     }
   }
   return Int32Array.from(dot);
+}
+
+/** An ×, in the form of `dotOf`. */
+function crossOf(/** @type {number} */ radius, /** @type {number} */ stride) {
+  const reach = Math.round(radius);
+  const steps = Array.from({ length: 2 * reach + 1 }, (_, i) => i - reach);
+  return Int32Array.from(steps.flatMap((i) => [i * stride + i, 256, i * stride - i, 256]));
 }
 
 /** @type {(under: number, over: number, opacity: number) => number} */
@@ -132,6 +140,7 @@ export class PointCanvas {
     const pixels = new Int32Array(this.#image.data.buffer).fill(0xff000000 | page);
     rows.fill(-1);
     const dots = radiiOf(look).map((size) => dotOf(Math.max(0.5, size * ratio), DOT_OPACITY, width));
+    const cross = crossOf(Math.min(5, Math.max(2, look.radius)) * ratio, width);
     const edge = border / 2;
     for (let i = 0; i < order.length; i++) {
       const row = order[i];
@@ -142,7 +151,7 @@ export class PointCanvas {
       const level = levels[row];
       const color = dotColor(look, nearness, row);
       if (level !== FILTERED) rows[middle] = row;
-      const dot = dots[level];
+      const dot = look.crossed?.[row] ? cross : dots[level];
       for (let k = 0; k < dot.length; k += 2) {
         const at = middle + dot[k];
         pixels[at] = blend(pixels[at], color, dot[k + 1]);

@@ -31,7 +31,7 @@ function widthOf(text, theme) {
  * @param {Scene} scene
  * @param {number} height
  */
-function legendOf(catalog, { theme, state, scale, passing, panes: [{ column }] }, height) {
+function legendOf(catalog, { theme, state, scale, counted: passing, panes: [{ column }] }, height) {
   /** @type {Element[]} */
   const elements = [];
   let width = 0;

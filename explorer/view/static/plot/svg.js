@@ -62,6 +62,8 @@ export function paneElements({ thumbnails, scene }, { pane, look, tiles, names }
   const inside = look.order.filter((row) => x[row] >= 0 && x[row] < width && y[row] >= 0 && y[row] < height);
   const circles = Array.from(inside, (row) => {
     const fill = svgColor(dotColor(look, nearness, row));
+    if (look.crossed?.[row])
+      return svg("path", { d: `M${(x[row] - 3).toFixed(2)} ${(y[row] - 3).toFixed(2)}l6 6m0-6-6 6`, stroke: fill });
     return svg("circle", { cx: x[row], cy: y[row], r: radii[look.levels[row]], fill });
   });
 

@@ -1,0 +1,168 @@
+"""The pad, dropped pictures and typed text, in real JupyterLab."""
+
+import base64
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from playwright.sync_api import expect
+
+from explorer.data.new_inputs import Drawing
+from tests.view import digits
+from tests.view.screen import Screen
+from tests.view.strokes import DIGITS, draw
+from tests.web.chromium import new_page
+from tests.web.jupyterlab import Notebook, jupyterlab
+
+pytestmark = pytest.mark.browser
+
+OPEN = """
+import json, ipywidgets, explorer, torch
+from tests.view import digits
+session = digits.open_session({run!r})
+output = ipywidgets.Output()
+def show(view):
+    output.clear_output()
+    with output:
+        display(view)
+output
+"""
+TEXT = """
+class Letters(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bag = torch.nn.EmbeddingBag(128, 8)
+    def forward(self, texts):
+        return torch.cat([self.bag(torch.tensor([list(text.encode())])) for text in texts])
+texts = ["a sad day", "we saw a fox", "0 or 1", "zzz", "why not"]
+view = explorer.Session(Letters(), texts, forward=lambda model, batch: model(batch), batch_size=1).view(method="pca")
+show(view)
+"""
+DROP = """(root, [name, bytes]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    root.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
+ROW = 17
+
+
+@pytest.fixture(scope="module")
+def notebook(browser, run, tmp_path_factory):
+    with jupyterlab(tmp_path_factory.mktemp("lab")) as lab, new_page(browser, height=1100) as page:
+        notebook = Notebook(page, lab, [OPEN.format(run=str(run))])
+        notebook.run_all()
+        yield notebook
+        assert page.errors == page.outside == []
+
+
+@pytest.fixture
+def screen(notebook):
+    notebook.run("view = session.view('second', 'pca'); show(view)")
+    yield Screen(notebook.page).settle("second", "pca")
+    notebook.run("view.close()")
+    expect(notebook.page.locator("[data-explorer]")).to_have_count(0)
+
+
+def png(picture):
+    file = io.BytesIO()
+    picture.save(file, "png")
+    return file.getvalue()
+
+
+def picture_of_row():
+    return Image.fromarray((digits.digits()[0][ROW, 0] * 255).round().byte().numpy())
+
+
+def marker_spot(screen, plot=None):
+    plot = plot or screen.plot
+    expect(screen.panel.locator("[aria-busy=true]")).to_have_count(0)
+    diamond = plot.get_by_test_id("marker").locator("i")
+    expect(diamond).to_be_visible()
+    screen.settle(plot=plot)
+    box = diamond.bounding_box()
+    return np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
+
+
+def test_a_drawing_is_marked_where_locate_places_it_with_its_prediction_and_neighbors(notebook, screen, session):
+    screen.press("Try a new input")
+    expect(screen.root.get_by_role("tab", selected=True)).to_have_text("Item")
+    draw(screen, DIGITS[0])
+    spot = marker_spot(screen)
+    strokes = json.loads(notebook.run("print(json.dumps(view._new_input['strokes']))"))
+    assert np.allclose(strokes[0][1:], DIGITS[0][0][1:], atol=0.02)
+
+    found = session.locate(Drawing(strokes), "second", "pca").loc[0]
+    layout = session.project("second", "pca")
+    to_screen = np.linalg.lstsq(np.column_stack([layout, np.ones(len(layout))]), screen.spots(layout), rcond=None)[0]
+    assert np.abs(spot - np.array([found.x, found.y, 1]) @ to_screen).max() < 1.5
+    assert found.prediction_name == "zero"
+    expect(screen.root.get_by_test_id("marker")).to_contain_text("New: zero")
+    expect(screen.root.get_by_test_id("new-prediction")).to_have_text("zero")
+    assert screen.gallery() == found.neighbors[:10]
+    given = screen.panel.get_by_alt_text("What the model was given").get_attribute("src")
+    assert Image.open(io.BytesIO(base64.b64decode(given.split(",")[1]))).size == (8, 8)
+
+    screen.press("Clear")
+    expect(screen.root.get_by_test_id("marker")).to_be_hidden()
+    assert not screen.pixels(screen.control("Drawing pad")).any()
+
+
+def test_a_rows_own_picture_stays_on_its_point_in_every_frame(notebook, screen):
+    screen.root.evaluate(DROP, ["row.png", list(png(picture_of_row()))])
+    expect(screen.panel).to_have_attribute("aria-label", "New input")
+    steps = {
+        "pass": "PCA of second",
+        "view.layer = 'first'": "PCA of first",
+        "view.method = 'umap'": "UMAP of first",
+        "view.checkpoint = session.checkpoints[0]": "at step=10",
+        "view.method = 'pca'; view._settings = view._settings | {'n_components': 3}": "PCA of first",
+        "view._subset = {'name': 'few', 'rows': list(range(5, 60))}": "selected rows only",
+    }
+    for code, caption in steps.items():
+        notebook.run(f"{code}; view.wait()")
+        expect(screen.root.locator(".xv-caption")).to_contain_text(caption)
+        spot = marker_spot(screen)
+        assert screen.gallery()[0] == ROW
+        screen.panel.locator(f"[data-row='{ROW}']").hover()
+        ring = screen.plot.locator(".xv-ring").bounding_box()
+        assert np.abs(spot - [ring["x"] + 7, ring["y"] + 7]).max() < 1.5, code
+        screen.page.mouse.move(0, 0)
+
+
+def test_a_picture_of_the_other_polarity_can_be_inverted_and_a_bad_file_is_named(screen):
+    screen.press("Try a new input")
+    file = {"name": "paper.png", "mimeType": "image/png", "buffer": png(ImageOps.invert(picture_of_row()))}
+    screen.control("Picture file").set_input_files(file)
+    expect(screen.panel).to_contain_text("It may need inverting")
+    screen.press("Invert")
+    expect(screen.panel.locator("[data-row]").first).to_have_attribute("data-row", str(ROW))
+    expect(screen.panel).not_to_contain_text("inverting")
+
+    screen.root.evaluate(DROP, [digits.HOSTILE, [1, 2, 3]])
+    expect(screen.panel.get_by_role("alert")).to_contain_text(f"Cannot read {digits.HOSTILE} as a picture")
+    expect(screen.root.get_by_test_id("marker")).to_be_hidden()
+
+
+def test_typed_text_is_placed_and_sets_off_no_shortcut(notebook, screen):
+    notebook.run(f"view.close()\n{TEXT}")
+    expect(screen.status).to_contain_text("5 points")
+    screen.press("Try a new input")
+    screen.control("New text").press_sequentially("we saw a fox")
+    expect(screen.control("New text")).to_have_value("we saw a fox")
+    expect(screen.panel.locator("[data-row]").first).to_have_attribute("data-row", "1")
+    expect(screen.root.get_by_test_id("marker")).to_have_text("New input")
+    assert notebook.run("print(view._camera)") == "{}"
+
+
+def test_a_saved_session_and_an_exported_file_say_that_it_needs_the_model(notebook, screen, open_file, tmp_path):
+    notebook.run(
+        f"view.close(); session.save({str(tmp_path / 'saved')!r})\n"
+        f"session.export_html({str(tmp_path / 'view.html')!r}, layers=['second'], methods=['pca'])\n"
+        f"view = explorer.Session.open({str(tmp_path / 'saved')!r}).view('fc', 'pca'); show(view)"
+    )
+    for shown in (screen.settle("fc"), open_file(tmp_path / "view.html")):
+        shown.tab("Item")
+        shown.press("New input")
+        expect(shown.panel).to_contain_text("Placing a new input needs the model")

@@ -27,6 +27,7 @@ from explorer.web.packing import pack
 
 _PLOTLY_AND_CODE = 1.6e6
 _BASE64 = 4 / 3
+_FINGERPRINT = 4
 _SAMPLED_PAGES = 5
 _LONGEST_SIDE = 4096
 
@@ -49,11 +50,11 @@ class ExportPlan:
     def requests(self, backend: Backend) -> list[Request]:
         """In the order to compute them in: each layout after the one that it is aligned with."""
         state = self.state
-        requests = [Request("samples"), *backend.thumbnail_requests(), *state.panes]
+        requests = [Request("edits"), Request("samples"), *backend.thumbnail_requests(), *state.panes]
         others = [name for name in _outward(self.checkpoints, state.checkpoint) if name != state.checkpoint]
         for checkpoint in (state.checkpoint, *others):
             at, opening = replace(state, subset=None, checkpoint=checkpoint), checkpoint == state.checkpoint
-            requests.append(Request("predictions", checkpoint))
+            requests += [Request("predictions", checkpoint), Request("losses", checkpoint)]
             for layer in _outward(self.layers, state.layer):
                 methods = dict.fromkeys([state.method, *self.methods] if opening else [state.method])
                 layouts = [at.layout(layer, method) for method in methods]
@@ -179,6 +180,7 @@ def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
         "colors": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "color"),
         "findings": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "finding"),
         "labels and metadata": packed(Request("samples")) + packed(Request("predictions")) * kinds.count("predictions"),
+        "edits": rows * _FINGERPRINT + packed(Request("edits")),
         "code": _PLOTLY_AND_CODE,
     }
 

@@ -38,7 +38,10 @@ def figure(
     in_3d = settings.n_components == 3
     kind = go.Scatter3d if in_3d else go.Scatter if len(drawn) <= _VECTOR_ROWS else go.Scattergl
     size = float(np.clip(400 / np.sqrt(len(drawn)), 2, 9)) * (0.6 if in_3d else 1)
-    captions = _captions(study)
+    captions, excluded = _captions(study), source.samples.excluded[drawn] & (color != "excluded")
+    groups = _groups(column, drawn[~excluded], color)
+    if excluded.any():
+        groups.append(("excluded", drawn[excluded], {"color": palette.css(palette.MISSING), "symbol": "x"}))
     traces = [
         kind(
             **dict(zip("xyz", layout.coordinates[rows].T, strict=False)),
@@ -50,7 +53,7 @@ def figure(
             hovertemplate=f"row %{{customdata}}{'' if captions is None else '%{text}'}<extra></extra>",
             marker={"size": size, "opacity": 0.85, **marker},
         )
-        for name, rows, marker in _groups(column, drawn, color)
+        for name, rows, marker in groups
     ]
 
     title, shares = TITLES[settings.method], layout.explained_variance

@@ -13,6 +13,7 @@ from explorer import __version__
 from explorer.base.errors import ExplorerError
 from explorer.base.progress import Progress, shown
 from explorer.export.export_plan import ExportPlan, check_size, listed, make_plan
+from explorer.export.page_edits import page_edits
 from explorer.scores import Study
 from explorer.view import View, catalog, colors
 from explorer.view.assets import script, stylesheet
@@ -83,8 +84,11 @@ def export_html(
         )
         check_size(plan, backend, max_mb)
         with shown("Exporting", progress) as report:
-            results = _compute_results(plan, backend, report, _run_model)
-        data = _contents(plan, backend, results, title)
+            samples = None
+            while samples is not study.source.samples:  # A view may make an edit meanwhile.
+                samples = study.source.samples
+                results = _compute_results(plan, backend, report, _run_model)
+                data = _contents(plan, backend, results, title)
     for sentence in _left_out(results):
         if _report is not None:
             _report(f"It {sentence}")
@@ -186,4 +190,5 @@ def _contents(plan: ExportPlan, backend: Backend, results: list[dict[str, Any]],
         "notes": {name: notes for name, notes in backend.notes.items() if name in (*plan.checkpoints, "")},
         "state": vars(state) | {"selection": rows_to_wire(state.selection)},
         "results": results,
+        "edits": page_edits(study.source, state.layer),
     }

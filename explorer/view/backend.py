@@ -10,9 +10,10 @@ from explorer.scores import Study
 from explorer.view.aligner import Aligner
 from explorer.view.atlas import Atlas
 from explorer.view.catalog import CUSTOM_POOL
-from explorer.view.kinds import kind_named
+from explorer.view.kinds import KINDS, kind_named
 from explorer.view.kinds.kind import Job, Preview, Result
 from explorer.view.layer_lists import main_layers
+from explorer.view.new_input import Markers
 from explorer.view.request import Request
 from explorer.view.state import State, rows_from_wire
 
@@ -31,10 +32,13 @@ class Backend:
         self.aligner = Aligner(study.source, step=4 if for_file else 1)
         self.compared = main_layers(study.source)
         """The layers of the similarity map."""
+        self.findings = [kind for kind in KINDS if kind.shown_as == "finding" and not study.why_not(kind.name)]
+        """Those that have a card. If edits leave too few rows for one, its card says so."""
         self.notes = _notes(study)
         """Of each checkpoint that has been opened."""
         self.export: Callable[[Progress], Result] = lambda _: {}
         """Answers the Export button of a live view."""
+        self.markers = Markers()
         self._subsets: dict[str, Sequence[int]] = {}
         self._others: dict[str, Study] = {}
         self._lock = threading.Lock()
@@ -83,9 +87,8 @@ class Backend:
         layers, pool = self._layers(request), self.pool(request.pool)
         settings = request.settings if request.method else None
         subset = self._subsets[request.subset] if request.subset else None
-        job = Job(
-            study, request, layers, pool, settings, progress, subset, self.atlas, self.aligner, preview, self.export
-        )
+        shared = self.atlas, self.aligner, preview, self.export, self.markers
+        job = Job(study, request, layers, pool, settings, progress, subset, *shared)
         return kind.encode(kind.compute(job))
 
     def close(self) -> None:

@@ -23,13 +23,11 @@ def same_items(before: Study, after: Study) -> bool:
 def carried_over(state: State, before: Study, after: Study) -> State:
     """A layer, color or checkpoint that is gone gives way to the default."""
     source = after.source
-    layer, compare, color = source.default_layer, None, colors.checked(after, "label")
+    layer, compare, color = source.default_layer, None, colors.or_default(after, state.color)
     with contextlib.suppress(ExplorerError):
         layer = source.resolve(state.layer)
     with contextlib.suppress(ExplorerError):
         compare = state.compare and (source.resolve(state.compare[0]), state.compare[1])
-    with contextlib.suppress(ExplorerError):
-        color = colors.checked(after, state.color)
     stays = state.checkpoint != before.source.checkpoint and state.checkpoint in source.checkpoints
     checkpoint = state.checkpoint if stays else source.checkpoint
     state = replace(state, layer=layer, compare=compare, color=color, checkpoint=checkpoint)

@@ -11,6 +11,7 @@ from explorer.sources.source import Source
 from explorer.view import colors, palette
 from explorer.view.atlas import Atlas
 from explorer.view.kinds import KINDS
+from explorer.view.kinds.edited_rows import before_edits
 from explorer.view.state import TITLES, State, all_settings, method_name
 
 CUSTOM_POOL = "(your function)"
@@ -43,6 +44,11 @@ def describe_layers(layers: Iterable[Layer], cached: Iterable[str]) -> list[dict
     return [asdict(layer) | {"cached": layer.name in cached} for layer in layers]
 
 
+def describe_columns(study: Study) -> dict[str, Any]:
+    """The part of the catalog that edits change."""
+    return {"colors": colors.offered(study), "metadata": list(before_edits(study.source).metadata_columns)}
+
+
 def describe(study: Study, state: State, atlas: Atlas | None) -> dict[str, Any]:
     """The `Catalog` of static/types.d.ts."""
     source, samples = study.source, study.source.samples
@@ -54,9 +60,9 @@ def describe(study: Study, state: State, atlas: Atlas | None) -> dict[str, Any]:
         "splits": list(samples.split_totals),
         "note": samples.note,
         "methods": TITLES,
-        "colors": colors.offered(study),
-        "metadata": list(samples.metadata_columns),
+        **describe_columns(study),
         "checkpoints": list(source.checkpoints),
+        "input_kind": source.input_kind,
         "pool": source.pool,
         "pools": list(dict.fromkeys([source.pool, *source.pools, *([chosen] if chosen else [])])),
         "atlas": atlas and asdict(atlas),

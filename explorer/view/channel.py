@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -19,7 +20,7 @@ _STATUS_SECONDS = 0.15
 
 
 class ResultChannel(ipywidgets.Widget):
-    """Widget state and not messages, so a reloaded page finds it all. The browser only reads it.
+    """Widget state and not messages, so a reloaded page finds it all. The browser only sends it edits.
 
     It is apart from the `View` because the worker writes it, and a widget cannot be written by two threads at once.
     """
@@ -36,29 +37,50 @@ class ResultChannel(ipywidgets.Widget):
         self._lock = threading.RLock()
         self._finished: dict[Request, BytesWidget | str] = {}
         self._previews: dict[Request, BytesWidget] = {}
+        self._lagging: set[Request] = set()
+        self._ages = Counter[str]()
         self._reported = 0.0
         super().__init__(catalog=catalog, status=None)
 
     def has(self, request: Request) -> bool:
         """Whether the request was met or has failed."""
-        return request in self._finished
+        return request in self._finished and request not in self._lagging
+
+    def age(self, request: Request) -> int:
+        """How often edits have outdated results of this kind. Read it before computing one, and hand it to `put`."""
+        return self._ages[request.kind]
 
     def failure(self, request: Request) -> str | None:
         sent = self._finished.get(request)
         return sent if isinstance(sent, str) else None
 
-    def put(self, request: Request, result: Result | str | None) -> None:
+    def put(self, request: Request, result: Result | str | None, age: int | None = None) -> None:
         """Send a result or a failure's message. None withdraws what was sent of a layout that was forming."""
         packed = pack(result) if isinstance(result, dict) else b""
         with self._lock:
-            if self.comm is None:
+            if self.comm is None or age not in (None, self.age(request)):
                 return
-            stale = self._previews.pop(request, None)
+            stale = [self._previews.pop(request, None)]
+            if result is not None:
+                stale.append(self._finished.pop(request, None))
+                self._lagging.discard(request)
             if isinstance(result, dict):
                 (self._previews if result.get("forming") else self._finished)[request] = BytesWidget(packed)
             elif result is not None:
                 self._finished[request] = result
-            self._publish([stale])
+            self._publish(stale)
+
+    def revise(self, request: Request, result: Result, wrong: Collection[str], lagging: Collection[str]) -> None:
+        """Send a result, and in the same update withdraw those of the `wrong` kinds.
+
+        Results of the `lagging` kinds are only incomplete now, so they stay until they have been computed again.
+        """
+        with self._lock:
+            self._ages.update([*wrong, *lagging])
+            self._lagging.update(each for each in self._finished if each.kind in lagging)
+            withdrawn = [self._finished.pop(each) for each in list(self._finished) if each.kind in wrong]
+            self.put(request, result)
+            self._publish(withdrawn)
 
     def keep(self, scheduled: Collection[Request]) -> None:
         """Forget unscheduled failures, so that they are tried again, and the oldest spare results past a budget."""
@@ -71,7 +93,8 @@ class ResultChannel(ipywidgets.Widget):
             for count, request in enumerate(spare):
                 sent = self._finished[request]
                 size += 0 if isinstance(sent, str) else len(sent.value)
-                if isinstance(sent, str) or request.kind == "export" or size > _SPARE_BYTES or count >= _SPARE_RESULTS:
+                used_once = request.kind in ("export", "marker")
+                if isinstance(sent, str) or used_once or size > _SPARE_BYTES or count >= _SPARE_RESULTS:
                     dropped.append(self._finished.pop(request))
             if dropped:
                 self._publish(dropped)

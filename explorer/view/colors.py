@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from explorer.base.errors import DataError, ProjectionError
+from explorer.base.errors import DataError, ExplorerError, ProjectionError
 from explorer.base.wording import did_you_mean
 from explorer.modules.layers import Pool
 from explorer.projection import Settings
@@ -61,6 +61,14 @@ def checked(study: Study, color: Any) -> str:
     note = study.source.samples.note if color in columns.PREDICTED else ""
     hint = f" {note}" if note else did_you_mean(color, known)
     raise DataError(f"no color {color!r}.{hint} Choose from {', '.join(map(repr, known))}.")
+
+
+def or_default(study: Study, color: str) -> str:
+    """`color`, or the default if that is gone."""
+    try:
+        return checked(study, color)
+    except ExplorerError:
+        return checked(study, "label")
 
 
 def column_of(study: Study, color: str, layer: str, settings: Settings, pool: Pool | None) -> columns.Column | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -51,7 +52,8 @@ def data_names(samples: Samples) -> list[str]:
         "text",
         *(() if "path" in samples.metadata_columns else ["path"]),
     )
-    return [name for name in (*own, *samples.metadata_columns) if name in samples.table]
+    merged = "original_label_name" if _original_codes(samples) is not None else None
+    return [name for name in (*own, *samples.metadata_columns) if name in samples.table and name != merged]
 
 
 def predicted_names(samples: Samples) -> list[str]:
@@ -65,6 +67,8 @@ def predicted_names(samples: Samples) -> list[str]:
 def data_column(samples: Samples, name: str) -> Column:
     if name == "label" and name not in samples.metadata_columns:
         return _class_column(samples, name, samples.label_kind, samples.label_codes)
+    if name == "original_label" and (codes := _original_codes(samples)) is not None:
+        return _class_column(samples, name, "multiclass", codes)
     column = samples.table[name]
     if name == "path" and name not in samples.metadata_columns:  # An exported page need not say where they are kept.
         shared = os.path.commonprefix(column.dropna().tolist())  # noqa: RUF071  Paths may have either slash.
@@ -80,12 +84,18 @@ def predicted_column(samples: Samples, name: str) -> Column:
     return Numbers(samples.table[name].to_numpy(np.float32, na_value=np.nan))
 
 
+def class_categories(
+    names: Sequence[str], values: Sequence[Any], codes: NDArray[np.int32], labels: NDArray[np.int32] | None
+) -> Categories:
+    """The classes among `labels` get the most distinct colors."""
+    originals, colors = [str(value) for value in values], palette.category_colors(len(names), labels)
+    return Categories(list(names), codes, colors, originals=None if originals == list(names) else originals)
+
+
 def _class_column(samples: Samples, name: str, kind: str | None, codes: NDArray[np.int32] | None) -> Column:
     """Labels or predictions, in which a class has one color."""
     if codes is not None:
-        names, originals = list(samples.class_names), [str(value) for value in samples.class_values]
-        colors = palette.category_colors(len(names), samples.label_codes)
-        return Categories(names, codes, colors, originals=None if originals == names else originals)
+        return class_categories(samples.class_names, samples.class_values, codes, samples.label_codes)
     if kind == "multilabel":
         both = [column for column in ("label", "prediction") if column in samples.table]
         sets = list(dict.fromkeys(value for column in both for value in samples.table[column].dropna()))
@@ -96,6 +106,15 @@ def _class_column(samples: Samples, name: str, kind: str | None, codes: NDArray[
         codes = np.array([places.get(classes, -1) for classes in samples.table[name]], np.int32)
         return Categories(names, codes, palette.category_colors(len(names)), members=members)
     return _from_series(samples.table[name], continuous=True)
+
+
+def _original_codes(samples: Samples) -> NDArray[np.int32] | None:
+    """The classes that the rows had before some were relabelled."""
+    if samples.label_codes is None or not {"original_label", "reviewed"} <= set(samples.metadata_columns):
+        return None
+    column = samples.table["original_label"]
+    codes = pd.Index(samples.class_values).get_indexer(pd.Index(column)).astype(np.int32)
+    return codes if np.array_equal(codes < 0, column.isna()) else None
 
 
 def _mistakes(samples: Samples) -> NDArray[np.int32]:

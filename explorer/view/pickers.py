@@ -25,11 +25,13 @@ class Picker(ipywidgets.Dropdown):
         self._following = False
         self.observe(self._changed, "value")
 
-    def show(self, value: str) -> None:
+    def show(self, value: str, options: Sequence[tuple[str, str]] | None = None) -> None:
         """Follow the view. A value that is not on offer yet, such as the layer `fc:input`, is added."""
         self._following = True
         try:
             with self.hold_sync():
+                if options is not None and list(options) != list(self.options):
+                    self.options = options
                 if value not in (offered for _, offered in self.options):
                     self.options = [*self.options, (value, value)]
                 self.value = value
@@ -41,6 +43,10 @@ class Picker(ipywidgets.Dropdown):
             self._choose(change["new"])
 
 
+def color_options(colors: Sequence[str]) -> list[tuple[str, str]]:
+    return [("one unit" if color == FIRST_UNIT else color, color) for color in colors]
+
+
 def make_pickers(
     layers: Sequence[Layer], colors: Sequence[str], choose: Callable[[str, str], None]
 ) -> dict[str, Picker]:
@@ -49,6 +55,6 @@ def make_pickers(
     pickers = {
         "layer": ("Layer", [(layer.name, layer.name) for layer in main_first]),
         "method": ("Projection", [(title, method) for method, title in TITLES.items()]),
-        "color": ("Color", [("one unit" if color == FIRST_UNIT else color, color) for color in colors]),
+        "color": ("Color", color_options(colors)),
     }
     return {name: Picker(*arguments, partial(choose, name)) for name, arguments in pickers.items()}

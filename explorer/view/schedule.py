@@ -18,19 +18,21 @@ _EAGER_ROWS = 200_000
 def needed(state: State, backend: Backend) -> list[Request]:
     """What is on screen, the most urgent first. PCA stands in while a slower method computes."""
     study, thumbnails = backend.study, backend.thumbnail_requests()
-    requests = [Request("samples"), Request("predictions", state.checkpoint), *thumbnails[:1]]
+    requests = [Request("edits"), Request("samples"), Request("predictions", state.checkpoint)]
+    requests += [Request("losses", state.checkpoint), *thumbnails[:1]]
     requests += [state.layout(pane.layer or "", "pca") for pane in state.panes]
     coloring = color_requests(study, state)
     requests += [request for request in coloring if request.kind == UNIT.name]  # It takes no time.
     requests += [*thumbnails[1:], *state.panes, *coloring]
     if state.focus is not None:
         eager = len(study.source.samples.table) <= _EAGER_ROWS
-        requests.append(state.neighbors(state.layer, None if eager else state.focus))
-        if state.panel == "neighbors" and _may_have_picture(study.source, state.focus):
+        if state.panel in ("neighbors", "review") and _may_have_picture(study.source, state.focus):
             requests.append(Request("picture", number=state.focus))
-    panels = [kind for kind in KINDS if kind.shown_as in ("panel", "finding") and kind.name == state.panel]
+        requests.append(state.neighbors(state.layer, None if eager else state.focus))
+    shown = "suspects" if state.panel == "review" else state.panel
+    panels = [kind for kind in KINDS if kind.shown_as in ("panel", "finding") and kind.name == shown]
     if state.panel == "findings":
-        panels = [kind for kind in KINDS if kind.shown_as == "finding" and not study.why_not(kind.name)]
+        panels = backend.findings
     return requests + [kind.request(state.panes[0]) for kind in panels]
 
 

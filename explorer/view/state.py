@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from explorer.base.errors import DataError, ProjectionError
+from explorer.base.errors import ProjectionError
 from explorer.projection import METHODS, METRICS, Settings
 from explorer.view.request import Request
 
@@ -81,30 +80,6 @@ def _as_in_browser(name: str, value: Any) -> Any:
         ) from None
     # JavaScript sends 30.0 back as 30, which must name the same layout.
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def checked_rows(rows: Any, count: int) -> list[int]:
-    """Row numbers, in the order given and once each, from any collection of them, a mask, or a table by row."""
-    if rows is None:
-        return []
-    advice = f"Give row numbers from 0 to {count - 1}, or a mask with an entry for each row."
-    if isinstance(rows, pd.DataFrame):
-        rows = rows.index
-    elif isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
-        if rows.index.dtype.kind not in "iu" or not rows.index.isin(range(count)).all():
-            raise DataError("a mask follows its index, and this one's is not row numbers. Pass mask.to_numpy().")
-        rows = rows.index[rows.to_numpy(bool, na_value=False)]
-    try:
-        array = np.atleast_1d(np.asarray(rows if hasattr(rows, "__array__") or np.isscalar(rows) else list(rows)))
-    except (TypeError, ValueError):
-        raise DataError(f"a selection cannot be made of this {type(rows).__name__}. {advice}") from None
-    if array.dtype == bool and array.shape == (count,):
-        array = np.flatnonzero(array)
-    if array.size and (array.ndim != 1 or array.dtype.kind not in "iu"):
-        raise DataError(f"a selection cannot be made of {array.dtype} values of shape {array.shape}. {advice}")
-    if (outside := array[(array < 0) | (array >= count)] if array.size else array).size:
-        raise DataError(f"there is no row {outside[0]} to select. {advice}")
-    return list(dict.fromkeys(array.ravel().tolist()))
 
 
 def rows_to_wire(rows: Sequence[int]) -> list[int] | str:

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import ipywidgets
 import numpy as np
 import pandas as pd
@@ -19,21 +18,23 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, ExplorerError, LayerError
 from explorer.base.progress import Progress
+from explorer.data.row_choice import checked_rows
 from explorer.modules.layers import Pool, find_checkpoint
 from explorer.scores import Study
 from explorer.view import catalog, colors, fallback, kernel, schedule
-from explorer.view.assets import script, stylesheet
 from explorer.view.backend import Backend
 from explorer.view.carrying_over import carried_over, same_items
 from explorer.view.cells import replace_earlier_views
 from explorer.view.channel import ResultChannel
+from explorer.view.editing import link_edits
+from explorer.view.frontend import Frontend, close_all
 from explorer.view.given_color import given_values, with_color
 from explorer.view.kinds.kind import Result
 from explorer.view.layer_lists import known_layers
-from explorer.view.pickers import make_pickers
+from explorer.view.pickers import color_options, make_pickers
 from explorer.view.request import Request
 from explorer.view.scope import rows_in_play
-from explorer.view.state import TITLES, State, checked_rows, method_name, rows_from_wire, rows_to_wire
+from explorer.view.state import TITLES, State, method_name, rows_from_wire, rows_to_wire
 from explorer.view.traits import Checked, Color, Selection
 from explorer.view.worker import Worker
 from explorer.web.bytes_widget import plotly_widget_id
@@ -41,17 +42,7 @@ from explorer.web.bytes_widget import plotly_widget_id
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
-_NEED_COMPUTING = sorted({*_TRAITS.values(), "_shown", "_export"} - {"filter", "selection", "_camera"})
-
-
-class _Frontend(anywidget.AnyWidget):
-    """Runs static/live.js. It holds no state, since anywidget drops all updates to a widget that was slow to load."""
-
-    links = traitlets.Dict().tag(sync=True)
-
-    def __init__(self, links: dict[str, Any]) -> None:
-        self._esm, self._css = script("live.js"), stylesheet()
-        super().__init__(links=links, _dom_classes=["xv-screen"])
+_NEED_COMPUTING = sorted({*_TRAITS.values(), "_shown", "_export", "_new_input"} - {"filter", "selection", "_camera"})
 
 
 @dataclass(frozen=True)
@@ -102,6 +93,7 @@ class View(ipywidgets.Box):
     _focus = traitlets.Any().tag(sync=True)
     _panel = traitlets.Unicode().tag(sync=True)
     _camera = traitlets.Dict().tag(sync=True)
+    _new_input = traitlets.Any().tag(sync=True)
     _shown = traitlets.Bool().tag(sync=True)
     """Whether anyone is looking. Until then nothing is computed ahead."""
     _export = traitlets.Int(0).tag(sync=True)
@@ -206,7 +198,7 @@ class View(ipywidgets.Box):
             parts = self._stop()
             self._open_backend = self._pressed = None
             super().close()
-            _close_all([*parts, self.layout])
+            close_all([*parts, self.layout])
 
     def __repr__(self) -> str:
         closed = ", closed" if self.comm is None else ""
@@ -250,14 +242,16 @@ class View(ipywidgets.Box):
         ids |= {"view": self.model_id, "channel": self._channel.model_id, "plotly": plotly_widget_id()}
         # The frontend's stylesheet hides the note, so it shows only where the frontend could not load.
         note = ipywidgets.HTML(fallback.NOTE, _dom_classes=["xv-note"])
-        self.children = [note, *self._pickers.values(), _Frontend(ids)]
+        self.children = [note, *self._pickers.values(), Frontend(ids)]
         self._worker: Worker | None = Worker(backend, self._channel, self._list_layers)
+        self._unlink = link_edits(study.source, self._channel, self._follow_edits)
         self._update()
 
     def _stop(self) -> list[ipywidgets.Widget]:
         """End the work, and return the widgets that are to be closed."""
         worker, self._worker = self._worker, None
         assert worker is not None
+        self._unlink()
         worker.stop()
         self._backend.close()
         return [*self.children, self._channel]
@@ -274,7 +268,7 @@ class View(ipywidgets.Box):
             setattr(self, trait, getattr(state, name))
         self._focus, self._panel = state.focus, state.panel  # Setting the selection has cleared them.
         self._start()
-        _close_all(parts)
+        close_all(parts)
 
     def _study_on_screen(self) -> Study:
         backend, request = self._backend, Request("predictions", self.checkpoint)
@@ -302,13 +296,24 @@ class View(ipywidgets.Box):
             self._methods_seen |= {pane.method or "" for pane in state.panes}
             for name, picker in self._pickers.items():
                 unit = name == "color" and colors.unit_of(backend.study, state.color) is not None
-                picker.show(colors.FIRST_UNIT if unit else getattr(state, name))
+                options = color_options(colors.offered(backend.study)) if name == "color" else None
+                picker.show(colors.FIRST_UNIT if unit else getattr(state, name), options)
             backend.note_subset(state)
             self._list_layers()
             export = [Request("export", number=self._export)] if self._export else []
             worker.sends_previews = self._shown
             ahead = schedule.idle(state, backend) if self._shown else []
-            worker.schedule(schedule.needed(state, backend) + export, ahead)
+            needed = schedule.needed(state, backend)
+            needed, ahead = backend.markers.added(self._new_input, state.panes, self._channel.has, needed, ahead)
+            worker.schedule(needed + export, ahead)
+
+    def _follow_edits(self) -> None:
+        """Edits add colors, and may take away the one on screen."""
+        if self._worker is not None:
+            study = self._backend.study
+            self._channel.catalog = self._channel.catalog | catalog.describe_columns(study)
+            self.color = colors.or_default(study, self.color)
+            self._update()
 
     def _show_selection(self, _: object) -> None:
         """Rows selected from Python replace the neighbors of a point that was clicked before."""
@@ -382,10 +387,3 @@ class View(ipywidgets.Box):
             case (layer, method):
                 return self._backend.study.source.resolve(layer), method_name(method)
         raise LayerError(f"compare takes a layer, a (layer, method) pair or None, not {proposal.value!r}.")
-
-
-def _close_all(widgets: list[Any]) -> None:
-    for widget in widgets:
-        for part in (widget, getattr(widget, "layout", None), getattr(widget, "style", None)):
-            if part is not None:
-                part.close()

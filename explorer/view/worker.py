@@ -54,7 +54,7 @@ class Worker:
                 if not self._channel.has(request):
                     self._prepare(request, lambda job: job())
             except BaseException as error:
-                self._channel.put(request, _message(error))
+                self._channel.put(request, failure_message(error))
                 if not isinstance(error, Exception):
                     raise
         with self._lock:
@@ -98,19 +98,20 @@ class Worker:
                     self._channel.report(None)
                     self._thread = None
                     return
+            age = self._channel.age(request)
             try:
-                self._channel.put(request, self._compute(request))
+                self._channel.put(request, self._compute(request, age), age)
             except BaseException as error:
                 # Work that was dropped may fail for that very reason, such as a checkpoint closed under it.
                 dropped = isinstance(error, Cancelled) or self._current != request
-                self._channel.put(request, None if dropped else _message(error))
+                self._channel.put(request, None if dropped else failure_message(error), age)
 
-    def _compute(self, request: Request) -> Result:
+    def _compute(self, request: Request, age: int) -> Result:
         task = kind_named(request.kind).task.format(layer=request.layer, method=TITLES.get(request.method or ""))
         previewed = time.monotonic()
 
         def progress(stage: str, done: float) -> None:
-            if self._current != request:
+            if self._current != request or self._channel.age(request) != age:
                 raise Cancelled
             self._channel.report(task, stage, done, idle=request not in self._needed)
 
@@ -146,11 +147,11 @@ class Worker:
             raise
         except BaseException as error:
             if request.layer or request.kind == "predictions":
-                self._capture_errors[rows] = _message(error)
+                self._capture_errors[rows] = failure_message(error)
             raise
 
 
-def _message(error: BaseException) -> str:
+def failure_message(error: BaseException) -> str:
     if isinstance(error, ExplorerError):
         return str(error)
     if isinstance(error, KeyboardInterrupt):

@@ -48,3 +48,12 @@ def test_numbers_get_a_color_bar_and_missing_ones_a_trace_of_their_own(session):
 def test_a_color_that_does_not_apply_is_explained(session):
     with pytest.raises(ExplorerError, match="needs the model's predictions"):
         session.figure("<i>a</i>", "pca", color="prediction_depth")
+
+
+def test_excluded_rows_are_a_trace_of_their_own_and_new_labels_count(tmp_path):
+    points = np.random.default_rng(0).normal(size=(12, 3))
+    session = explorer.Session.from_arrays({"a": points}, labels=np.arange(12) % 2, edits=tmp_path / "edits.csv")
+    session.relabel([0, 2], 1)
+    session.exclude([1, 4])
+    rows = {trace.name: list(trace.customdata) for trace in session.figure("a", "pca").data}
+    assert rows == {"0": [6, 8, 10], "1": [0, 2, 3, 5, 7, 9, 11], "excluded": [1, 4]}

@@ -23,6 +23,7 @@ class Screen:
         self.plot = self.root.get_by_test_id("plot")
         self.card = self.root.get_by_test_id("hover-card")
         self.status = self.root.get_by_test_id("status")
+        self.edits = self.root.get_by_test_id("edits")
         self.panel = self.root.get_by_role("tabpanel")
         self.legend = self.root.get_by_role("group", name="Legend")
 
@@ -41,6 +42,16 @@ class Screen:
 
     def press(self, name):
         self.root.get_by_role("button", name=name, exact=True).click()
+
+    def answer(self, name, text):
+        """Press Tag or Relabel, and type what it asks for."""
+        self.press(name)
+        self.page.keyboard.insert_text(text)
+        self.page.keyboard.press("Enter")
+
+    def legend_counts(self):
+        entries = self.legend.locator(".xv-entry").all_text_contents()
+        return {name.lstrip("×"): int(rows) for name, _, rows in (entry.rpartition(" ") for entry in entries)}
 
     def tab(self, name):
         """Open a tab, or a panel by way of the tab that holds it."""

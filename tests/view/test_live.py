@@ -1,11 +1,14 @@
 """The kernel's part, in real JupyterLab. The tests share one notebook, and each gets a new view in it."""
 
+import os
 import re
+import signal
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.view import reviewed
 from tests.view.screen import Screen, most_isolated
 from tests.web.chromium import new_page
 from tests.web.jupyterlab import Notebook, jupyterlab
@@ -280,6 +283,95 @@ def test_the_view_follows_the_theme_and_survives_a_reload(notebook, screen, sess
     screen.settle("second.1")
 
 
+EDITED = """
+from tests.view import reviewed
+edited = reviewed.open_session({run!r}, {path!r})
+show(edited.view("second", "pca"), edited.view("fc", "pca"))
+"""
+
+
+@pytest.fixture
+def editing(notebook, run, tmp_path):
+    """Two views of a session whose edits go to `tmp_path`."""
+    notebook.run(EDITED.format(run=str(run), path=str(tmp_path / "fixes.csv")))
+    yield Screen(notebook.page).settle("second"), Screen(notebook.page, 1).settle("fc")
+    notebook.run("edited.close()")
+    expect(notebook.page.locator("[data-explorer]")).to_have_count(0)
+
+
+def until_gallery_is(notebook, screen, expression):
+    rows = notebook.run(f"print({expression}.index[:48].tolist())")
+    for _ in range(200):
+        if str(screen.gallery()) != rows:
+            notebook.page.wait_for_timeout(50)
+    assert str(screen.gallery()) == rows
+
+
+def test_edits_from_a_view_or_from_python_reach_the_file_and_every_view(notebook, editing, tmp_path):
+    (screen, other), path = editing, tmp_path / "fixes.csv"
+    other.tab("Suspects")
+    until_gallery_is(notebook, other, "edited.suspects('fc')")
+    expect(screen.edits).to_contain_text("Edits will go to fixes.csv")
+    notebook.run("edited._views[0].selection = [3, 13, 203]")
+    screen.control("Filter").fill("split:train")
+    screen.answer("Relabel", "nine")
+    screen.answer("Tag", "odd one")
+    expect(screen.edits).to_contain_text("4 edits in fixes.csv")
+    assert reviewed.decisions(path) == [
+        (row, *edit) for edit in (("relabel", "9"), ("tag", "odd one")) for row in (3, 13)
+    ]
+    until_gallery_is(notebook, other, "edited.suspects('fc')")
+    assert 13 in other.gallery()[:10]
+
+    notebook.run("edited.exclude([13]); edited.add_column('twice', edited.samples.index * 2)")
+    expect(other.legend).to_contain_text("excluded 1")
+    until_gallery_is(notebook, other, "edited.suspects('fc')")
+    other.pick("Color", "twice")
+    expect(other.legend).to_contain_text("598")
+    screen.pick("Color", "tag_odd one")
+    until_kernel_says(notebook, "edited._views[0].color", "tag_odd one")
+    assert screen.legend_counts() == {"False": reviewed.TRAIN - 2, "True": 1, "excluded": 1}
+    screen.press("Undo")
+    screen.press("Undo")
+    expect(screen.control("Color")).to_have_value("label")
+    assert reviewed.decisions(path) == [(3, "relabel", "9"), (13, "relabel", "9")]
+
+    path.chmod(0o444)
+    screen.press("Exclude")
+    expect(screen.edits.get_by_role("alert")).to_contain_text(re.compile("Not stored: exclude 2 rows.*read-only"))
+    expect(screen.panel).not_to_contain_text("excluded")
+    path.chmod(0o644)
+    screen.press("Try again")
+    expect(screen.edits).to_have_text("4 edits in fixes.csvUndo")
+
+
+def test_a_review_keeps_its_order_and_every_key_counts_while_the_kernel_is_busy(notebook, editing, lab, tmp_path):
+    (screen, _), keyboard = editing, notebook.page.keyboard
+    listed = notebook.run("print(*edited.suspects('second').head(6).suggested_label.reset_index().to_numpy().ravel())")
+    rows, suggested = list(map(int, listed.split()[::2])), listed.split()[1::2]
+    screen.tab("Suspects")
+    screen.press("Review")
+    keyboard.type("ae")
+    expect(screen.edits).to_contain_text("2 edits in fixes.csv")
+    notebook.run("edited._views[0].wait()")
+    expect(screen.panel).to_have_attribute("data-row", str(rows[2]))
+
+    notebook.start(HOLD)
+    try:
+        keyboard.type("kxak")
+        keyboard.press("ArrowLeft")
+        keyboard.type("ea")
+        expect(screen.panel).to_contain_text("Suspect 7 of")
+    finally:
+        (lab.root / "released").touch()
+    notebook.finish()
+    expect(screen.edits).to_have_text("6 edits in fixes.csvUndo")
+    actions = ["relabel", "exclude", "keep", "relabel", "exclude", "relabel"]
+    values = [label if action == "relabel" else "" for action, label in zip(actions, suggested, strict=True)]
+    assert reviewed.decisions(tmp_path / "fixes.csv") == list(zip(rows, actions, values, strict=True))
+    assert notebook.page.locator(".jp-Cell").count() == 1
+
+
 def test_twelve_views_all_draw(notebook):
     notebook.run("views = [session.view('fc', 'pca') for _ in range(12)]; show(*views)")
     expect(notebook.page.locator("[data-explorer][data-state=ready]")).to_have_count(12, timeout=120_000)
@@ -305,8 +397,19 @@ def test_running_a_cell_again_closes_its_view_and_a_restart_says_what_to_do(brow
         still = page.get_by_role("img", name="PCA of a, 9 rows")
         expect(still).to_be_hidden()
 
-        notebook.start("import os; os._exit(1)")
+        notebook.run("views[-1].selection = [2, 5]")
+        expect(screen.panel).to_contain_text("2 selected")
+        pid = int(notebook.run("import os; print(os.getpid())"))
+        os.kill(pid, signal.SIGSTOP)
+        screen.press("Exclude")
+        expect(screen.edits).to_contain_text("Not stored yet: 1 edit")
+        os.kill(pid, signal.SIGKILL)
         page.get_by_role("dialog").get_by_role("button", name="Ok").click()
+        expect(screen.edits).to_contain_text(
+            "1 edit may not have been stored. To be sure, run this:session.exclude([2, 5])"
+        )
+        expect(screen.root.get_by_role("button", name="Tag")).to_be_disabled()
+        page.on("dialog", lambda leaving: leaving.accept())
         screen.pick("Projection", "UMAP")
         expect(screen.status).to_contain_text("Run the cell again")
         expect(screen.root).not_to_contain_text("computing")

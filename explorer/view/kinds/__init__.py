@@ -4,16 +4,27 @@ To add a color or a panel, describe it with a `RequestKind` in this folder and l
 worker, the HTML export and the plotly figure all read this list. Colors are offered in its order.
 """
 
-from explorer.view.kinds import large_pictures, layout_grid, sample_data, score_colors, score_panels
+from explorer.view.kinds import (
+    edited_rows,
+    large_pictures,
+    layout_grid,
+    marker,
+    sample_data,
+    score_colors,
+    score_panels,
+)
 from explorer.view.kinds.kind import RequestKind
 
 KINDS = [
     sample_data.SAMPLES,
     sample_data.PREDICTIONS,
+    edited_rows.EDITS,
+    edited_rows.LOSSES,
     sample_data.THUMBNAILS,
     large_pictures.PICTURE,
     large_pictures.PICTURES,
     layout_grid.LAYOUT,
+    marker.MARKER,
     score_colors.TRUST,
     score_colors.PREDICTION_DEPTH,
     score_colors.UNIT,
@@ -26,6 +37,12 @@ KINDS = [
     score_panels.DUPLICATES,
     RequestKind("export", "Exporting", lambda job: job.export(job.progress), depends_on=()),
 ]
+
+SAME_AFTER_EDITS = {
+    *("samples", "predictions", "edits", "losses", "thumbnails", "picture", "pictures"),
+    *("layout", "marker", "trust", "unit", "neighbors", "similarity"),
+}
+"""Results of every other kind are withdrawn and computed again when rows are relabelled or excluded."""
 
 
 def kind_named(name: str) -> RequestKind:

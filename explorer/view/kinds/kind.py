@@ -1,17 +1,21 @@
 """What an entry of the registry says, and what its function is called with."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 from explorer.base.progress import Progress, silent
 from explorer.modules.layers import Pool
 from explorer.projection import Settings
 from explorer.scores import Study
+from explorer.sources.source import Source
+from explorer.view import kernel
 from explorer.view.aligner import Aligner
 from explorer.view.atlas import Atlas
+from explorer.view.new_input import Markers
 from explorer.view.request import Request
 
+T = TypeVar("T")
 Result = dict[str, Any]
 """Plain data and arrays. A color gives `{"values": floats}`, or for classes `vars(columns.Categories(...))`."""
 Preview = Callable[[Callable[[], Result]], None]
@@ -40,10 +44,17 @@ class Job:
     aligner: Aligner | None = None
     preview: Preview | None = None
     export: Callable[[Progress], Result] = lambda _: {}
+    markers: Markers = field(default_factory=Markers)
 
     @property
     def layer(self) -> str:
         return self.layers[0]
+
+    def run_model(self, work: Callable[[Source], T]) -> T:
+        """What `work` gives for the source at the request's checkpoint. The main thread does it, between cells."""
+        found: list[T] = []
+        kernel.run_between_cells(lambda: found.append(work(self.study.source)), self.progress)
+        return found[0]
 
 
 @dataclass(frozen=True)

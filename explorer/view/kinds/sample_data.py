@@ -3,11 +3,12 @@
 import numpy as np
 
 from explorer.view import columns
+from explorer.view.kinds.edited_rows import before_edits
 from explorer.view.kinds.kind import CHECKPOINT, Job, RequestKind, Result
 
 
 def _samples(job: Job) -> Result:
-    samples = job.study.source.samples
+    samples = before_edits(job.study.source)
     items = samples.table["item"].to_numpy(float)
     return {
         "columns": [(name, vars(columns.data_column(samples, name))) for name in columns.data_names(samples)],
@@ -16,7 +17,7 @@ def _samples(job: Job) -> Result:
 
 
 def _predictions(job: Job) -> Result:
-    samples = job.study.source.samples
+    samples = before_edits(job.study.source)
     names = columns.predicted_names(samples)
     return {"columns": [(name, vars(columns.predicted_column(samples, name))) for name in names]}
 

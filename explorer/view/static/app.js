@@ -74,9 +74,12 @@ export function mount({ root, into, host, signal, pickers }) {
   function render() {
     due = false;
     if (signal.aborted) return;
+    const focused = root.matches(":focus-within");
     scene = makeScene(theme);
     body.classList.toggle("xv-split", scene.panes.length > 1);
     for (const part of [...pickers, panes, controls, key, panels, profile, line]) part.update(scene);
+    // If what had the focus is gone, the next key would be a command to the notebook.
+    if (host.live && focused && !root.contains(document.activeElement)) root.focus({ preventScroll: true });
   }
   host.changed = () => {
     if (!due) queueMicrotask(render);

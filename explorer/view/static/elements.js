@@ -2,7 +2,7 @@
 
 import { h } from "../../web/static/dom.js";
 import { cssOf } from "./data/paint.js";
-import { sentence } from "./format.js";
+import { counted, sentence } from "./format.js";
 
 /** @param {...(string | Node | false)} content */
 export function hint(...content) {
@@ -22,6 +22,16 @@ export const breakable = (/** @type {string} */ text) =>
 /** What sets the rows in the scope apart, to follow "the rows" or "are not". */
 export const scopeText = (/** @type {Scene} */ { filtered, panes }) =>
   [filtered && "in the filter", panes[0].picture?.address.subset && "in the picture"].filter(Boolean).join(" and ");
+
+/** What a score says of the excluded rows in the scope, after another sentence. */
+export function excludedText(/** @type {Scene} */ { excluded, passing }) {
+  const rows = excluded?.reduce((sum, out, row) => sum + Number(out && passing?.[row] !== 0), 0);
+  return rows ? ` Left out: ${counted(rows, "excluded row")}.` : "";
+}
+
+/** What a score from Python says while there are edits that Python has not seen. */
+export const predatingText = (/** @type {Scene} */ { edits }) =>
+  edits?.unscored ? `Computed before the edits to ${counted(edits.unscored, "row")}.` : "";
 
 /** @type {(color: number) => HTMLElement} */
 export const swatch = (color) => h("i", { class: "xv-swatch", style: `background: ${cssOf(color)}` });

@@ -8,6 +8,8 @@ import { labelled, mainFirst } from "./controls/fields.js";
 import { iconButton } from "./controls/icons.js";
 import { ResultStore } from "./data/results.js";
 import { rowsFromWire } from "./data/rows.js";
+import { colorOffer } from "./edits/edited_table.js";
+import { pageStore } from "./edits/page_store.js";
 import { linkToAddress } from "./link.js";
 import { about, summary } from "./panels/about.js";
 
@@ -22,6 +24,7 @@ const host = {
   notes: data.notes,
   status: null,
   results: new ResultStore(),
+  edits: pageStore(() => host, data.edits),
   set(changes) {
     host.state = { ...host.state, ...changes };
     host.changed();
@@ -32,6 +35,8 @@ const host = {
   plotly: pagePlotly,
 };
 host.results.replaceAll(data.results);
+const offerColors = colorOffer(host);
+offerColors();
 const writeAddress = linkToAddress(host);
 
 /** @type {["layer" | "method" | "color", string, (string | [string, string])[]][]} */
@@ -55,5 +60,5 @@ const header = h(
 const root = document.body.appendChild(
   h("main", { class: "xv xv-file" }, header, ...pickers.map(({ element }) => element)),
 );
-const { toggleTheme } = mount({ root, into: root, host, signal, pickers });
+const { toggleTheme } = mount({ root, into: root, host, signal, pickers: [{ update: offerColors }, ...pickers] });
 header.append(about(host, data.version, signal), iconButton("theme", "Switch between light and dark", toggleTheme));

@@ -87,6 +87,37 @@ export function valueText(column, row) {
   return column.levels?.[Math.round(value)] ?? numberText(column, value);
 }
 
+/**
+ * Which item of the data a row is, to follow its number. Empty if that says no more.
+ * @param {Catalog} catalog
+ * @param {Scene} scene
+ * @param {number} row
+ */
+export function itemText({ splits }, { table, items }, row) {
+  const split = splits.length > 0 && table.get("split");
+  if (split) return ` · ${valueText(split, row)} item ${items?.[row] ?? row}`;
+  return items ? ` · item ${items[row]}` : "";
+}
+
+/**
+ * What edits have made of a row, as names and values. These stand for the columns that edits add.
+ * @param {Scene} scene
+ * @param {number} row
+ * @returns {[string, string][]}
+ */
+export function editFacts({ edits, table }, row) {
+  if (!edits) return [];
+  const original = (edits.labels?.[row] ?? -1) >= 0 && table.get("original_label");
+  const facts = {
+    "original label": original ? valueText(original, row) : "",
+    status: [!original && edits.reviewed?.[row] && "label kept", edits.excluded?.[row] && "excluded"]
+      .filter(Boolean)
+      .join(", "),
+    tags: [...edits.tags].flatMap(([name, mask]) => (mask[row] ? name : [])).join(", "),
+  };
+  return Object.entries(facts).filter(([, text]) => text);
+}
+
 /** @param {string} message */
 export function sentence(message) {
   // A message that starts with a parameter or a path keeps its spelling.

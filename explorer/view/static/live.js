@@ -7,16 +7,17 @@ import { mount } from "./app.js";
 import { unitOf } from "./data/addresses.js";
 import { ResultStore } from "./data/results.js";
 import { rowsFromWire, rowsToWire } from "./data/rows.js";
+import { kernelStore } from "./edits/kernel_store.js";
 
 /**
  * @import { Model } from "../../web/static/bytes_widget.js"
- * @typedef {Model & { comm_live?: boolean, _state_lock?: object | null, set_state(state: object): void }} Widget
+ * @typedef {Model & { comm_live?: boolean, _state_lock?: object | null, set_state(state: object): void, send(content: object): void }} Widget
  * @typedef {(widget: Widget, event: string, listener: (...args: any[]) => void) => void} Listen
  */
 
 const PUBLIC = ["layer", "method", "color", "checkpoint", "compare", "filter", "selection"];
 const PICKED = /** @type {const} */ (["layer", "method", "color"]);
-const FIELDS = [...PUBLIC, "settings", "subset", "focus", "panel", "camera", "export"];
+const FIELDS = [...PUBLIC, "settings", "subset", "focus", "panel", "camera", "export", "new_input"];
 
 const traitOf = (/** @type {string} */ field) => (PUBLIC.includes(field) ? field : `_${field}`);
 
@@ -61,12 +62,17 @@ async function liveHost(view, channel, plotly, listen, signal) {
   /** @type {Host} */
   const host = {
     live: true,
-    catalog: channel.get("catalog"),
+    catalog: { ...channel.get("catalog") },
     state: /** @type {any} */ (Object.fromEntries(FIELDS.map((field) => [field, read(field)]))),
     layers: [],
     notes: {},
     status: null,
     results: new ResultStore(),
+    edits: kernelStore(
+      () => host,
+      (step) => channel.send(step),
+      signal,
+    ),
     set(changes) {
       if (changes.export) view.set("_export_state", { ...host.state, selection: rowsToWire(host.state.selection) });
       for (const [field, value] of Object.entries(changes)) {
@@ -90,6 +96,10 @@ async function liveHost(view, channel, plotly, listen, signal) {
     host[name] = channel.get(name);
     listen(channel, `change:${name}`, () => Object.assign(host, { [name]: channel.get(name) }).changed());
   }
+  listen(channel, "change:catalog", () => {
+    Object.assign(host.catalog, channel.get("catalog"));
+    host.changed();
+  });
   listen(view, "comm_live_update", () => host.changed());
   // The widget manager notices a restart that the user asked for, but not one after a crash.
   const { statusChanged } = /** @type {Open} */ (view.widget_manager).kernel ?? {};
@@ -115,10 +125,12 @@ async function liveHost(view, channel, plotly, listen, signal) {
  * @returns {Pick<Part, "update">}
  */
 function linkPicker(host, field, picker, listen) {
-  const { methods, colors } = host.catalog;
   /** @returns {string[]} */
-  const values = () =>
-    field === "layer" ? picker.get("_options_labels") : field === "method" ? Object.keys(methods) : colors;
+  function values() {
+    if (field === "method") return Object.keys(host.catalog.methods);
+    const labels = [...picker.get("_options_labels")];
+    return field === "color" ? labels.with(labels.lastIndexOf("one unit"), "unit:0") : labels;
+  }
   listen(picker, "change:index", (_, index) => {
     // A change under the lock is the kernel catching up, perhaps with an older pick than the latest.
     if (picker._state_lock) host.changed();

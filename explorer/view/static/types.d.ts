@@ -25,6 +25,8 @@ interface Catalog {
   applies: Record<string, boolean>;
   palette: { ramp: Rgb[]; missing: Rgb; plain: Rgb };
   exports?: boolean;
+  /** What the model's new inputs are. Null without a model. */
+  input_kind: "picture" | "text" | "other" | null;
 }
 
 /** See atlas.py. */
@@ -70,6 +72,17 @@ interface State {
   panel: string;
   camera: Partial<Camera>;
   export?: number;
+  new_input?: NewInput | null;
+}
+
+/** See new_input.py. It has the strokes of a drawing, a text, or a picture's file in base64. */
+interface NewInput {
+  number: number;
+  strokes?: [number, number][][];
+  text?: string;
+  file?: string;
+  name?: string;
+  inverted?: boolean;
 }
 
 /** See request.py. */
@@ -98,6 +111,74 @@ interface Status {
   idle: boolean;
 }
 
+/** One press of Tag, Relabel, Exclude or Undo. See editing.py. */
+interface EditStep {
+  id: string;
+  action: "tag" | "untag" | "relabel" | "keep" | "restore" | "exclude" | "include" | "undo";
+  rows: number[] | string;
+  /** The tag, or one of `classValues`. */
+  value?: string;
+  /** Whether it first drops the rows' new label, review and exclusion. */
+  replace?: boolean;
+  /** The step that an undo takes back. Without it, that is the session's last. */
+  of?: string;
+}
+
+/** The edits that Python has, by the line of their file. See kinds/edited_rows.py. */
+interface StoredEdits {
+  rows: Int32Array;
+  actions: string[];
+  values: string[];
+  classes: Categories;
+  /** Each class as the file holds it. */
+  classValues: string[];
+  /** How many of the first classes a row can be given. */
+  choices: number;
+  whyNotRelabel: string | null;
+  outcomeColors: Uint8Array;
+  mostTags: number;
+}
+
+/** What else the edits file has. See export/page_edits.py. */
+interface EditsFile {
+  name: string;
+  header: string[];
+  lines: Record<string, string>[];
+  splits: Record<string, string>[];
+  kind: string;
+  fingerprints: Uint32Array | null;
+  paths: string[] | null;
+  ids: string[] | null;
+  version: string;
+  classNames: string[];
+  dataId: string;
+  editsId: string;
+}
+
+/** Where edits go: to the kernel, or to the browser's storage. */
+interface EditStore {
+  /** The steps that are not among the `StoredEdits`, the oldest first. */
+  steps(): EditStep[];
+  add(step: EditStep): void;
+  /** What Undo would take back. Only a step of this view has an id. */
+  last(): { id?: string; text: string } | null;
+  /** What to say on where the edits are, and on any that are not safe. */
+  report(scene: Scene): { line: (Node | string | false)[]; warnings: HTMLElement[] };
+}
+
+/** The edits in force, by row. A mask is null if it would mark no row. */
+interface RowEdits {
+  stored: StoredEdits;
+  decisions: import("./edits/decisions.js").Decisions;
+  /** Each row's new class, or -1. */
+  labels: Int32Array | null;
+  reviewed: Uint8Array | null;
+  excluded: Uint8Array | null;
+  tags: Map<string, Uint8Array>;
+  /** How many rows have another label or exclusion now than the scores were computed with. */
+  unscored: number;
+}
+
 /** What stands behind the view: a kernel, or the file itself. */
 interface Host {
   live: boolean;
@@ -108,6 +189,7 @@ interface Host {
   notes: Record<string, { text: string; warning: boolean }[]>;
   status: Status | null;
   results: import("./data/results.js").ResultStore;
+  edits: EditStore;
   set(changes: Partial<State>): void;
   /** Set by the view, and called whenever anything above has changed. */
   changed(): void;
@@ -123,6 +205,8 @@ interface Categories {
   colors: Uint8Array;
   originals?: string[] | null;
   members?: string[][] | null;
+  /** Marks a column that edits have added: the original label, or a flag such as a tag. */
+  edit?: "label" | "flag";
 }
 
 interface Numbers {
@@ -198,6 +282,11 @@ interface Scene {
   /** The scope: marks the rows that pass the filter and are in the picture of Project alone. Null if that is all. */
   passing: Uint8Array | null;
   passingCount: number;
+  /** Null where the rows cannot be edited. */
+  edits: RowEdits | null;
+  excluded: Uint8Array | null;
+  /** The scope less the excluded rows, which no score counts. Null if that is all. */
+  counted: Uint8Array | null;
   /** Whether a term of the filter applies. */
   filtered: boolean;
   filterProblem: string;

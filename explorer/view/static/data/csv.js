@@ -50,15 +50,18 @@ function suspectFields(label, suspects) {
 }
 
 /**
+ * @param {Catalog} catalog
  * @param {Scene} scene
  * @param {Iterable<number>} rows
  * @param {Parameters<typeof suspectFields>[1]} suspects
  */
-export function csvOf({ table, items }, rows, suspects) {
+export function csvOf({ splits }, { table, items }, rows, suspects) {
   const fields = [...table].flatMap(([name, column]) => fieldsOf(name, column));
+  const split = splits.length ? fields.splice(fields.map(([name]) => name).indexOf("split"), 1) : [];
+  fields.unshift(["row", String], ...split, ["item", (row) => String(items?.[row] ?? row)]);
   fields.push(...suspectFields(table.get("label"), suspects));
-  const lines = [["row", "item", ...fields.map(([name]) => cell(name))].join(",")];
-  for (const row of rows) lines.push([row, items?.[row] ?? row, ...fields.map(([, text]) => text(row))].join(","));
+  const lines = [fields.map(([name]) => cell(name)).join(",")];
+  for (const row of rows) lines.push(fields.map(([, text]) => text(row)).join(","));
   const text = `${lines.join("\r\n")}\r\n`;
   // Excel needs the mark to read UTF-8, and some other readers trip on it.
   return new Blob([/[\u0080-\uffff]/.test(text) ? "\ufeff" : "", text], { type: "text/csv" });

@@ -82,9 +82,24 @@ export function scaleOf(...columns) {
  * @param {Scale | null} scale
  * @param {boolean} unknown Whether the chosen color's values are not there.
  * @param {boolean} secondIsRare
+ * @param {Uint8Array | null} excluded These rows are gray.
+ */
+export function pointColors(catalog, column, scale, unknown, secondIsRare, excluded) {
+  const flag = column?.kind === "categories" && column.edit === "flag";
+  const { colors, rare } = columnColors(catalog, column, scale, unknown, secondIsRare || flag);
+  const gray = packed(catalog.palette.missing);
+  return { colors: excluded ? colors.map((color, row) => (excluded[row] ? gray : color)) : colors, rare };
+}
+
+/**
+ * @param {Catalog} catalog
+ * @param {Column | null} column
+ * @param {Scale | null} scale
+ * @param {boolean} unknown
+ * @param {boolean} secondIsRare
  * @returns {PointColors}
  */
-export function pointColors({ rows, palette }, column, scale, unknown, secondIsRare) {
+function columnColors({ rows, palette }, column, scale, unknown, secondIsRare) {
   const colors = new Uint32Array(rows).fill(packed(column || unknown ? palette.missing : palette.plain));
   if (column?.kind === "categories") {
     for (let row = 0; row < rows; row++) colors[row] = categoryColor(palette, column, column.codes[row]);

@@ -4,6 +4,7 @@
 // old picture that stays on screen never shows a new one's values.
 
 import { memo } from "../../../web/static/memo.js";
+import { editedData, editedPredictions, editsReader } from "../edits/edited_table.js";
 import { addressOf, keyOf, layoutAddress, neighborsAddress, unitOf } from "./addresses.js";
 import { applyFilter } from "./filter.js";
 import { pointColors, scaleOf } from "./paint.js";
@@ -109,6 +110,10 @@ function scopeOf(filter, alone) {
  */
 const within = (rows, passing) => (rows && passing ? Array.from(rows).filter((row) => passing[row]) : rows);
 
+/** @type {(passing: Scene["passing"], excluded: Scene["excluded"]) => Scene["counted"]} */
+const countedOf = (passing, excluded) =>
+  excluded ? excluded.map((out, row) => Number(!out && passing?.[row] !== 0)) : passing;
+
 /** @type {(rows: number, selection: State["selection"], focus: number | null, near: number[] | null) => Scene["highlighted"]} */
 const highlightedOf = (rows, selection, focus, near) =>
   selection.length || focus !== null ? maskOf(rows, selection, focus === null ? [] : [focus], near ?? []) : null;
@@ -125,7 +130,9 @@ export function sceneMaker(host) {
   );
   const [scope, highlighted] = [memo(scopeOf), memo(highlightedOf)];
   const [selected, nearInScope] = [memo(within), memo(within)];
+  const [readEdits, data, counted] = [editsReader(host), memo(editedData), memo(countedOf)];
   const slots = [0, 1].map(() => ({
+    predictions: memo(editedPredictions),
     last: /** @type {Picture | null} */ (null),
     finished: /** @type {Picture | null} */ (null),
     table: memo(tableOf),
@@ -135,8 +142,13 @@ export function sceneMaker(host) {
 
   return (theme) => {
     const { state } = host;
-    const samples = results.get({ kind: "samples" });
-    const predictionsAt = (/** @type {Address} */ { checkpoint }) => results.get({ kind: "predictions", checkpoint });
+    const edits = readEdits();
+    const [samples, excluded] = [data(results.get({ kind: "samples" }), edits), edits?.excluded ?? null];
+    /** @type {(pane: number, address: Address) => any} */
+    const predictionsAt = (pane, { checkpoint }) => {
+      const [own, losses] = ["predictions", "losses"].map((kind) => results.get({ kind, checkpoint }));
+      return slots[pane].predictions(own, samples, edits, losses);
+    };
     if (!state.compare) slots[1].last = null;
 
     const asked = [[state.layer, state.method], ...(state.compare ? [state.compare] : [])];
@@ -149,7 +161,7 @@ export function sceneMaker(host) {
       if (found && !found.layout.forming) slot.finished = found;
       slot.last = found ?? slot.last;
       const address = slot.last?.address ?? requested;
-      const own = slot.table(samples, predictionsAt(address)).get(state.color);
+      const own = slot.table(samples, predictionsAt(i, address)).get(state.color);
       const source = own ? null : colorAddress(catalog, state.color, address);
       const column = own ?? slot.column(source && results.get(source));
       const finished = results.get(requested)?.forming === false;
@@ -173,10 +185,17 @@ export function sceneMaker(host) {
     const mistakes = state.color === "correct" && !catalog.metadata.includes("correct");
     const panes = drafts.map((draft, i) => ({
       ...draft,
-      paint: slots[i].paint(catalog, draft.column, shared, draft.unknown, mistakes),
+      paint: slots[i].paint(
+        catalog,
+        draft.column,
+        shared,
+        draft.unknown,
+        mistakes,
+        state.color === "excluded" ? null : excluded,
+      ),
     }));
     const address = panes[0].picture?.address ?? panes[0].requested;
-    const predictions = predictionsAt(address);
+    const predictions = predictionsAt(0, address);
     const own = table(samples, predictions);
     const columns = withColor(own, state.color, panes[0].column);
     const filter = filtered(samples ? state.filter : "", columns, catalog.rows, samples?.items ?? null);
@@ -198,6 +217,9 @@ export function sceneMaker(host) {
       colorFailure: drafts.find((draft) => draft.colorFailure)?.colorFailure ?? null,
       passing,
       passingCount: count,
+      edits,
+      excluded,
+      counted: counted(passing, excluded),
       filtered: filter.passing !== null,
       filterProblem: filter.problem,
       selected: selected(state.selection, passing),

@@ -4,12 +4,13 @@ import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { maskOf } from "../data/rows.js";
 import { selectWhere } from "../data/selecting.js";
-import { breakable, hint, scopeText } from "../elements.js";
+import { breakable, excludedText, hint, scopeText } from "../elements.js";
 import { count, counted, percent } from "../format.js";
 import { paged } from "./gallery.js";
 import { addPanel } from "./tabs.js";
 
 const CLASSES_A_PAGE = 20;
+const CAPTION = "The weakest class first. The bars show the errors. Click a cell to select its rows.";
 
 /**
  * Counts for each split, of the rows in the scope that have a label and a prediction. The last class stands for all.
@@ -17,7 +18,7 @@ const CLASSES_A_PAGE = 20;
  * @param {number} splits
  * @param {Uint8Array} [without]
  */
-function tally({ table, passing }, splits, without) {
+function tally({ table, counted: passing }, splits, without) {
   const [label, prediction, split] = ["label", "prediction", "split"].map((name) => table.get(name));
   if (label?.kind !== "categories" || prediction?.kind !== "categories") return null;
   const all = label.names.length;
@@ -68,7 +69,7 @@ function accuracyPanel(context) {
 
   /** @param {Scene} scene */
   function update(scene) {
-    const found = differs(scene.table, scene.passing) && tally(scene, splits.length);
+    const found = differs(scene.table, scene.counted) && tally(scene, splits.length);
     if (!found) return;
     const { label, all, rows, right, share, splitOf } = found;
     const places = [...splits.keys()].filter((place) => rows[place][all]);
@@ -80,7 +81,9 @@ function accuracyPanel(context) {
     function cell(place, code) {
       if (!rows[place][code]) return h("td");
       const inCell = (/** @type {number} */ row) =>
-        splitOf(row) === place && (code === all ? label.codes[row] >= 0 : label.codes[row] === code);
+        !scene.excluded?.[row] &&
+        splitOf(row) === place &&
+        (code === all ? label.codes[row] >= 0 : label.codes[row] === code);
       const onclick = (/** @type {MouseEvent} */ event) => selectWhere(context, inCell, { add: event.shiftKey });
       const title = `${count(right[place][code])} of ${counted(rows[place][code], "row")} right`;
       const style = `--xv-wrong: ${(1 - share(place, code)) * 100}%`;
@@ -97,7 +100,7 @@ function accuracyPanel(context) {
     if (!places.length) return fill(element, hint("None of these rows has both a label and a prediction."));
     fill(
       element,
-      div("xv-heading xv-row", hint(`The weakest class first. Click a cell to select its rows.${scope}`), pager),
+      div("xv-heading xv-row", hint(`${CAPTION}${scope}${excludedText(scene)}`), pager),
       h("table", { class: "xv-accuracy" }, h("thead", {}, heads, line(all)), body),
     );
   }

@@ -6,7 +6,7 @@ import { changes, memo } from "../../../web/static/memo.js";
 import { labelled } from "../controls/fields.js";
 import { filterValues, withValues } from "../data/filter.js";
 import { selectWhere } from "../data/selecting.js";
-import { breakable, hint, scopeText } from "../elements.js";
+import { breakable, excludedText, hint, scopeText } from "../elements.js";
 import { count, counted, percent } from "../format.js";
 import { paged } from "./gallery.js";
 import { heatmap } from "./heatmap.js";
@@ -76,13 +76,14 @@ function confusionPanel(context) {
       [["", "all"], ...splits.map((name) => /** @type {[string, string]} */ ([name, name]))],
       chosen.join(", "),
     );
-    const found = confusion(label, prediction, passing);
+    const found = confusion(label, prediction, scene.counted);
     const { at, sizes, mistakes, worstFirst } = found;
     const { names } = label;
     const long = worstFirst.some((code) => names[code].length > LONG_NAME);
     /** @type {(is: number, said: number, add: boolean) => void} */
     const choose = (is, said, add) => {
-      const inCell = (/** @type {number} */ row) => label.codes[row] === is && prediction.codes[row] === said;
+      const inCell = (/** @type {number} */ row) =>
+        label.codes[row] === is && prediction.codes[row] === said && !scene.excluded?.[row];
       selectWhere(context, inCell, { add, panel: "confusion" });
       // Once they are drawn, the panel moves just far enough to show the first of the rows.
       requestAnimationFrame(() => {
@@ -114,7 +115,7 @@ function confusionPanel(context) {
         range: [-1, 1],
         titles: ["label", "prediction"],
         lettered: long,
-        caption: `Click a cell to select its rows.${passing ? ` Only the rows ${scopeText(scene)} count.` : ""}`,
+        caption: `Click a cell to select its rows.${passing ? ` Only the rows ${scopeText(scene)} count.` : ""}${excludedText(scene)}`,
         describe(y, x) {
           const [is, said] = [shown[y], shown[x]];
           const share = sizes[is] ? ` (${percent(at(is, said) / sizes[is], 1)})` : "";

@@ -44,7 +44,8 @@ export function pictureOf({ thumbnails, scene }, row) {
  */
 export function tile(context, row, lines) {
   const { host } = context;
-  const { table } = context.scene();
+  const { table, excluded } = context.scene();
+  const captions = excluded?.[row] ? [lines[0], "excluded"] : lines;
   const label = table.get("label") ?? table.get("prediction");
   const color = label?.kind === "categories" ? cssOf(categoryColor(host.catalog.palette, label, label.codes[row])) : "";
   const show = () => {
@@ -55,10 +56,10 @@ export function tile(context, row, lines) {
   const element = h(
     "button",
     {
-      class: "xv-tile",
+      class: excluded?.[row] ? "xv-tile xv-excluded" : "xv-tile",
       style: color && `--xv-class: ${color}`,
       "data-row": row,
-      "aria-label": `Row ${row}: ${lines.join(" ")}`,
+      "aria-label": `Row ${row}: ${captions.join(" ")}`,
       onclick: () => {
         hide();
         host.set({ focus: row, panel: "neighbors" });
@@ -69,7 +70,7 @@ export function tile(context, row, lines) {
       onblur: hide,
     },
     pictureOf(context, row),
-    ...lines.flatMap((line, i) => [i > 0 && " ", h("small", {}, ...breakable(line))]),
+    ...captions.flatMap((line, i) => [i > 0 && " ", h("small", {}, ...breakable(line))]),
   );
   return element;
 }

@@ -4,8 +4,9 @@ import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
 import { neighborsAddress } from "../data/addresses.js";
+import { editBar } from "../edits/bar.js";
 import { breakable, hint, missingResult, scopeText } from "../elements.js";
-import { columnTitle, counted, percent, valueText } from "../format.js";
+import { columnTitle, counted, editFacts, itemText, percent, valueText } from "../format.js";
 import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
 import { largePicture, largePictureOf } from "./large_picture.js";
 import { addPanel } from "./tabs.js";
@@ -17,8 +18,9 @@ const LEADING = ["label", "prediction", "confidence", "loss"];
  * @param {Scene} scene
  * @param {number} row
  * @param {[string, Column][]} columns
+ * @param {[string, string][]} [edited]
  */
-function values(catalog, scene, row, columns) {
+export function values(catalog, scene, row, columns, edited = []) {
   const lines = columns.flatMap(([name, column]) => {
     const own = !catalog.metadata.includes(name);
     const share = own && name === "confidence" && column.kind === "numbers" ? column.values[row] : NaN;
@@ -27,6 +29,7 @@ function values(catalog, scene, row, columns) {
     const value = h("dd", {}, ...breakable(text), wrong && h("b", { class: "xv-wrong" }, " wrong"));
     return [h("dt", {}, columnTitle(catalog, name)), " ", value, " "];
   });
+  for (const [name, text] of edited) lines.push(h("dt", {}, name), " ", h("dd", { class: "xv-edited" }, text), " ");
   return lines.length > 0 && h("dl", { class: "xv-values" }, ...lines);
 }
 
@@ -67,12 +70,17 @@ function itemPanel(context) {
   const { host } = context;
   const { catalog } = host;
   const [large, rest] = [div("xv-item xv-column"), div("xv-item xv-column")];
-  const element = h("div", {}, large, rest);
+  const subject = div("xv-item xv-column");
+  const bar = editBar(context, ({ state: { focus }, passing }) =>
+    focus === null || passing?.[focus] === 0 ? [] : [focus],
+  );
+  const element = h("div", {}, large, subject, bar.element, rest);
   const [rowDiffers, largeDiffers, restDiffers] = [changes(), changes(), changes()];
   return {
     element,
     update(scene) {
-      const { neighbors, columns, table, passing, items } = scene;
+      const { neighbors, columns, table, passing } = scene;
+      bar.update(scene);
       const [{ focus: row }, { picture }] = [scene.state, scene.panes[0]];
       const found = row === null ? null : largePictureOf(host, row);
       const thumbnails = host.results.all("thumbnails").length;
@@ -85,7 +93,7 @@ function itemPanel(context) {
           const path = (typeof found === "object" && found?.path) || (paths && valueText(paths, row));
           fill(
             large,
-            h("h3", {}, `Row ${row}`, items && h("span", {}, ` · item ${items[row]}`)),
+            h("h3", {}, `Row ${row}`, h("span", {}, itemText(catalog, scene, row))),
             ...largePicture(context, row, found),
             path && h("code", { "aria-label": "Path" }, ...breakable(path)),
             text && h("blockquote", {}, valueText(text, row)),
@@ -95,20 +103,21 @@ function itemPanel(context) {
 
       const failure = picture && host.results.failure(neighborsAddress(scene.state, picture.address));
       if (!restDiffers(row, neighbors, columns, passing, picture?.address.layer, failure, thumbnails)) return;
-      if (row === null) return fill(rest);
-      const listed = [...columns].filter(([, column]) => ![text, paths, scene.correct].includes(column));
+      if (row === null) return [subject, rest].forEach((part) => void fill(part));
+      const listed = [...columns].filter(
+        ([, column]) => ![text, paths, scene.correct].includes(column) && !("edit" in column),
+      );
       const [first, others] = [true, false].map((wanted) =>
         listed.filter(([name]) => LEADING.includes(name) === wanted),
       );
       const small = catalog.atlas && pictureOf(context, row);
       if (small) small.title = "The thumbnail that was captured";
       fill(
-        rest,
+        subject,
         passing?.[row] === 0 && hint(`This row is not ${scopeText(scene)}.`),
-        div("xv-subject xv-row", small, values(catalog, scene, row, first)),
-        ...(picture ? neighborList(context, scene, row, picture) : []),
-        values(catalog, scene, row, others),
+        div("xv-subject xv-row", small, values(catalog, scene, row, first, editFacts(scene, row))),
       );
+      fill(rest, ...(picture ? neighborList(context, scene, row, picture) : []), values(catalog, scene, row, others));
     },
   };
 }

@@ -5,7 +5,7 @@ import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
 import { addressOf } from "../data/addresses.js";
 import { rowsWhere } from "../data/rows.js";
-import { hint, missingResult, scopeText } from "../elements.js";
+import { hint, missingResult, predatingText, scopeText } from "../elements.js";
 import { count, counted, sentence, short, valueText } from "../format.js";
 import { leakSummary } from "./accuracy.js";
 import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
@@ -42,26 +42,35 @@ const ON_A_CARD = 6;
  * @param {Ranking} ranking
  * @param {Scene} scene
  */
-function inScope({ rows, scores, partners, doubted, sure }, scene) {
-  const { passing } = scene;
+export function inScope({ rows, scores, partners, doubted, sure }, scene) {
+  const { passing, excluded, edits } = scene;
   // A leak is about its later row, so `split:val` keeps it.
   const others = sure === undefined ? (partners ?? rows) : rows;
   const within = (/** @type {number} */ i) => (passing ? passing[rows[i]] + passing[others[i]] : 2);
-  const places = rowsWhere(rows.length, (i) => within(i) === 2);
+  const places = rowsWhere(
+    rows.length,
+    (i) => within(i) === 2 && !excluded?.[rows[i]] && !excluded?.[(partners ?? rows)[i]],
+  );
   const split = partners ? rowsWhere(rows.length, (i) => within(i) === 1).length : 0;
   const firm = doubted ?? sure;
-  const first = firm === undefined ? places.slice(0, FIRST_ROWS / (partners ? 2 : 1)) : places.filter((i) => i < firm);
+  const reviewed = (/** @type {number} */ i) => doubted !== undefined && edits?.reviewed?.[rows[i]];
+  const likely = firm === undefined ? places.slice(0, FIRST_ROWS / (partners ? 2 : 1)) : places.filter((i) => i < firm);
+  const first = likely.filter((i) => !reviewed(i));
   const rowsAt = (/** @type {Uint32Array} */ some) =>
     [...some].flatMap((i) => (partners ? [partners[i], rows[i]] : rows[i]));
   const top = short(Number(scores[places[0]]?.toFixed(partners ? 2 : 1)));
   let summary = `The most isolated row is ${top} times as far from its neighbors as is usual.`;
   if (partners) summary = `The closest pair is ${top} of the usual distance apart.`;
   if (doubted !== undefined) summary = `${count(first.length)} of ${counted(places.length, "label")} may be wrong.`;
+  if (first.length < likely.length) summary += ` ${count(likely.length - first.length)} more reviewed.`;
   if (!places.length) summary = "None among these rows.";
   const chosen = sure === undefined ? [...new Set(rowsAt(first))] : [...first].map((i) => rows[i]);
   if (sure !== undefined && places.length) summary = leakSummary(scene, chosen, places.length);
   return { places, split, summary, first, rowsAt, chosen };
 }
+
+const predating = (/** @type {Scene} */ scene) =>
+  Boolean(scene.edits?.unscored) && h("p", { class: "xv-hint xv-predating" }, predatingText(scene));
 
 /**
  * A part that is drawn again whenever the ranking of the layer on screen or the scope changes.
@@ -106,7 +115,12 @@ function rankingCard(context, kind) {
     const { summary, chosen, places, rowsAt } = inScope(ranking, scene);
     const rows = ranking.partners ? rowsAt(places.slice(0, ON_A_CARD / 2)) : chosen.slice(0, ON_A_CARD);
     const pictures = rows.slice(0, host.catalog.atlas ? ON_A_CARD : 2).map((row) => pictureOf(context, row));
-    return [heading, h("p", {}, summary), div(`xv-samples${ranking.partners ? " xv-in-pairs" : ""}`, ...pictures)];
+    return [
+      heading,
+      h("p", {}, summary),
+      predating(scene),
+      div(`xv-samples${ranking.partners ? " xv-in-pairs" : ""}`, ...pictures),
+    ];
   });
 }
 
@@ -137,16 +151,23 @@ function rankingPanel(context, kind) {
       }
       if (!suggested || label?.kind !== "categories")
         return tile(context, rows[i], [`${short(Number(scores[i].toFixed(1)))}×`]);
-      const other = suggested[i] === label.codes[rows[i]] ? [] : [`→ ${label.names[suggested[i]]}`];
-      const element = tile(context, rows[i], [valueText(label, rows[i]), ...other]);
-      element.classList.toggle("xv-faded", i >= doubted);
+      const done = scene.edits?.reviewed?.[rows[i]];
+      const other = done || suggested[i] === label.codes[rows[i]] ? [] : [`→ ${label.names[suggested[i]]}`];
+      const element = tile(context, rows[i], [`${done ? "✓ " : ""}${valueText(label, rows[i])}`, ...other]);
+      element.classList.toggle("xv-faded", i >= doubted || Boolean(done));
       return element;
     }
 
     const onclick = () => host.set({ selection: chosen, focus: null });
+    const review = {
+      class: "xv-button xv-primary",
+      title: "Decide on them one at a time, from the keyboard",
+      onclick: () => host.set({ panel: "review" }),
+    };
     const which = `first ${partners ? counted(first.length, "pair") : count(first.length)}`;
     const actions = div(
       "xv-buttons",
+      Boolean(suggested && scene.edits) && h("button", review, "Review"),
       textButton(`Select the ${sure === undefined ? which : counted(first.length, "sure leak")}`, { onclick }),
       Boolean(suggested) && csvButton(context, kind, chosen),
     );
@@ -156,6 +177,7 @@ function rankingPanel(context, kind) {
     return [
       h("h3", {}, title, (suggested || sure !== undefined || !places.length) && h("span", {}, `: ${summary}`)),
       hint(`${address.layer ? `In layer ${address.layer}${pooled}` : "In the inputs"}${among}. ${about}${cut} ${note}`),
+      predating(scene),
       chosen.length > 0 && actions,
       ...(places.length ? gallery(context, places.length, item, partners && PAIRS_A_PAGE) : []),
     ];

@@ -8,6 +8,7 @@ import { csvOf } from "../data/csv.js";
 import { categoryColor, cssOf, tally } from "../data/paint.js";
 import { rowsToWire } from "../data/rows.js";
 import { clearSelection, nameOfRows, selectWhere } from "../data/selecting.js";
+import { editBar } from "../edits/bar.js";
 import { clipped, hint, link, scopeText, swatch } from "../elements.js";
 import { count, counted, fileName, percent } from "../format.js";
 import { gallery, labelLines, tile } from "./gallery.js";
@@ -17,11 +18,14 @@ const [NAMED_CLASSES, NAMED_LETTERS] = [8, 100];
 const LINE_TO_TYPE = "session.last_view.selected";
 
 /** @param {Scene} scene */
-function headline({ selected, correct }) {
-  const found = correct ? tally(correct, selected) : [];
+function headline({ selected, correct, excluded }) {
+  const scored = excluded ? Array.from(selected).filter((row) => !excluded[row]) : selected;
+  const out = scored.length < selected.length && h("span", {}, `, ${count(selected.length - scored.length)} excluded`);
+  const found = correct ? tally(correct, scored) : [];
   const [right, wrong] = [0, 1].map((wanted) => found.find(({ code }) => code === wanted)?.rows ?? 0);
-  const accuracy = right + wrong > 0 && h("span", {}, `, ${percent(right / (right + wrong))} right`);
-  return h("h3", {}, `${count(selected.length)} selected`, accuracy);
+  const accuracy =
+    right + wrong > 0 && h("span", {}, `, ${percent(right / (right + wrong))} ${out ? "of the rest " : ""}right`);
+  return h("h3", {}, `${count(selected.length)} selected`, out, accuracy);
 }
 
 /**
@@ -74,7 +78,7 @@ export function selectedRows(context, scene) {
 }
 
 /**
- * The file has the rows' suggested labels too, once the suspects of the layer on screen are known.
+ * The file has the rows' suggested labels too, once the suspects of the layer on screen are known for these labels.
  * @param {Context} context
  * @param {string} name
  * @param {State["selection"]} rows
@@ -82,8 +86,10 @@ export function selectedRows(context, scene) {
 export function csvButton({ host: { catalog, results }, scene }, name, rows) {
   function onclick() {
     const [{ picture, requested }] = scene().panes;
-    const suspects = results.get(addressOf(catalog, "suspects", picture?.address ?? requested));
-    download(fileName(`${catalog.title}-${name}`, "csv"), csvOf(scene(), rows, suspects));
+    const suspects = scene().edits?.unscored
+      ? null
+      : results.get(addressOf(catalog, "suspects", picture?.address ?? requested));
+    download(fileName(`${catalog.title}-${name}`, "csv"), csvOf(catalog, scene(), rows, suspects));
   }
   return textButton("CSV", { icon: "download", title: `Download these ${counted(rows.length, "row")}`, onclick });
 }
@@ -110,7 +116,9 @@ function outsideNote({ host }, scene) {
  */
 function selectionPanel(context) {
   const { host } = context;
-  const element = h("div");
+  const [above, below] = [div("xv-flat"), div("xv-flat")];
+  const bar = editBar(context, (scene) => scene.selected);
+  const element = h("div", {}, above, bar.element, below);
   const differs = changes();
 
   function project() {
@@ -124,6 +132,7 @@ function selectionPanel(context) {
     update(scene) {
       const { selection, subset } = scene.state;
       const { selected } = scene;
+      bar.update(scene);
       const filtered = !selection.length && scene.passing ? scene.passingCount : 0;
       if (!differs(selected, subset, scene.table, filtered, host.results.all("thumbnails").length)) return;
       const back = subset && textButton("Back to all rows", { title: "Project every row again", onclick: unproject });
@@ -139,7 +148,8 @@ function selectionPanel(context) {
         };
         const actions = [back, filtered > 0 && textButton(`Select the ${counted(filtered, "row")} shown`, { onclick })];
         const list = Object.entries(tips).map(([how, what]) => hint(h("b", {}, how), h("span", {}, what)));
-        return fill(element, div("xv-buttons", ...actions), div("xv-tips", ...list));
+        fill(above);
+        return fill(below, div("xv-buttons", ...actions), div("xv-tips", ...list));
       }
       const alone = host.live && selected.length > 1;
       const actions = div(
@@ -152,15 +162,8 @@ function selectionPanel(context) {
       const whole = selected.length < selection.length ? `, all ${count(selection.length)}` : "";
       const line = host.live && hint(`In Python${whole}: `, h("code", {}, LINE_TO_TYPE));
       const rows = selected.length ? selectedRows(context, scene) : [];
-      fill(
-        element,
-        headline(scene),
-        outsideNote(context, scene),
-        ...classCounts(context, scene),
-        actions,
-        line,
-        ...rows,
-      );
+      fill(above, headline(scene), outsideNote(context, scene), ...classCounts(context, scene));
+      fill(below, actions, line, ...rows);
     },
   };
 }

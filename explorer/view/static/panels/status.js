@@ -6,6 +6,7 @@ import { count, counted, percent } from "../format.js";
 import { axesOf } from "../plot/motion.js";
 
 const GONE = "The kernel is gone, so nothing new can be shown. Run the cell again.";
+const PREDATING = "The findings, the strip and prediction depth predate the edits made on this page.";
 const TRUST = [
   "Trustworthiness is 1 if the points drawn near each other are near in the layer too, and about 0.5 for a random picture.",
   "Neighbors kept is stricter: of each point’s 15 nearest rows in the layer, the share that are also its 15 nearest here.",
@@ -55,7 +56,7 @@ function trustFacts(trust, passing) {
  * @param {Scene} scene
  * @param {(string | false)[]} trust
  */
-function facts({ catalog }, { panes: [{ picture }], filtered, passingCount }, trust) {
+function facts({ catalog }, { panes: [{ picture }], filtered, passingCount, excluded }, trust) {
   if (!picture) return [];
   const { rows, total } = catalog;
   const { layout } = picture;
@@ -64,6 +65,7 @@ function facts({ catalog }, { panes: [{ picture }], filtered, passingCount }, tr
     drawn < rows ? `${count(drawn)} of ${counted(rows, "point")}` : counted(rows, "point"),
     total === null ? "the first of a longer stream" : total > rows && `sampled from ${count(total)}`,
     filtered && `${count(passingCount)} pass the filter`,
+    excluded && `${count(excluded.reduce((sum, out) => sum + out, 0))} excluded`,
     counted(layout.features, "feature"),
     layout.pooling && `pooling: ${layout.pooling}`,
     layout.variance ? `${percent(layout.variance)} of the variance` : "",
@@ -110,6 +112,7 @@ export function status({ host }) {
       const remarks = [
         message,
         scene.filterProblem,
+        !host.live && scene.edits?.unscored ? PREDATING : "",
         ...scene.panes.map(({ picture }) => picture?.layout.note),
         host.catalog.note,
         ...own(false),

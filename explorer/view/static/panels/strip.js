@@ -74,7 +74,7 @@ export function strip(context) {
   const [layersDiffer, valuesDiffer] = [changes(), changes()];
 
   /** @param {Scene} scene */
-  function update({ state }) {
+  function update({ state, edits }) {
     const layers = host.layers.flatMap(({ name, main, cached }) => {
       if (!main && !cached && name !== state.layer) return [];
       const address = { kind: "profile", checkpoint: state.checkpoint, layer: name };
@@ -93,8 +93,9 @@ export function strip(context) {
     }
     const inputs = layers.flatMap(({ name, result, failure }) => [name, result, failure]);
     const [low, high] = rangeOf(score, host.results.all("profile"));
+    const stale = Boolean(edits?.unscored);
     const computing = host.live && host.connected();
-    if (!valuesDiffer(computing, score, low, high, state.layer, state.settings.pool, ...inputs)) return;
+    if (!valuesDiffer(computing, stale, score, low, high, state.layer, state.settings.pool, ...inputs)) return;
 
     layers.forEach(({ name, result, failure }, i) => {
       const button = /** @type {HTMLElement} */ (bars.children[i]);
@@ -108,6 +109,7 @@ export function strip(context) {
     });
     const rows = Math.max(0, ...layers.map(({ result }) => result?.scores.rows ?? 0));
     const remarks = [
+      stale && "before the edits",
       low > 0 && `bars start at ${percent(low)}`,
       rows && rows < host.catalog.rows && `on ${count(rows)} of the rows`,
       state.settings.pool && `pooled by ${host.catalog.pool}`,

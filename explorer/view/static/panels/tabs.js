@@ -3,6 +3,7 @@
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { icon } from "../controls/icons.js";
+import { editsFooter } from "../edits/footer.js";
 
 /**
  * @typedef {object} Panel
@@ -52,7 +53,7 @@ export function sideTabs(context) {
       return { ...panel, part };
     });
     // A tab comes back as it was left. A second click on Findings leads from a list to the cards.
-    const onclick = () => go(open.card && open === tab.last ? panels[0] : tab.last);
+    const onclick = () => go(title === "Findings" && open === tab.last ? panels[0] : tab.last);
     const tab = { title, panels, last: panels[0], button: h("button", { role: "tab", onclick }, title) };
     return panels.length ? [tab] : [];
   });
@@ -76,7 +77,7 @@ export function sideTabs(context) {
    * @param {Panel[]} panels
    */
   function waysOn(panels) {
-    if (open.card) {
+    if (open.tab === "Findings" && open !== panels[0]) {
       return h("button", { class: "xv-link xv-row", onclick: () => go(panels[0]) }, icon("back"), "All findings");
     }
     if (open.tab === "Findings" || panels.length < 2) return null;
@@ -88,8 +89,9 @@ export function sideTabs(context) {
 
   const list = h("div", { class: "xv-tabs", role: "tablist", onkeydown }, ...tabs.map(({ button }) => button));
   const [ways, differs] = [div("xv-ways"), changes()];
+  const footer = editsFooter(context);
   return {
-    element: div("xv-side xv-column", list, ways, ...all.map(({ part }) => part.element)),
+    element: div("xv-side xv-column", list, ways, ...all.map(({ part }) => part.element), footer.element),
     update(scene) {
       open = all.find(({ name }) => name === scene.state.panel) ?? usual;
       if (differs(open)) {
@@ -107,6 +109,7 @@ export function sideTabs(context) {
         }
       }
       open.part.update(scene);
+      footer.update(scene);
     },
   };
 }

@@ -4,7 +4,7 @@ import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { categoryColor } from "../data/paint.js";
 import { swatch } from "../elements.js";
-import { andMore, columnTitle, exact, percent, valueText } from "../format.js";
+import { andMore, columnTitle, editFacts, exact, itemText, percent, valueText } from "../format.js";
 import { wrapping } from "./wrapping.js";
 
 const PICTURE_SIDE = 112;
@@ -39,7 +39,7 @@ function fieldText(name, own, column, row) {
 
 /** @param {Context} context */
 export function hoverCard({ host, root, thumbnails }) {
-  const { atlas, palette, metadata } = host.catalog;
+  const { atlas, palette, splits } = host.catalog;
   const canvas = thumbnails.canvas();
   canvas.dataset.testid = "thumbnail";
   if (atlas) {
@@ -62,7 +62,7 @@ export function hoverCard({ host, root, thumbnails }) {
    * @param {number} row
    */
   function field(scene, name, column, row) {
-    const own = !metadata.includes(name);
+    const own = !host.catalog.metadata.includes(name);
     const classed = own && column.kind === "categories" && (name === "label" || name === "prediction");
     const color = classed && swatch(categoryColor(palette, column, column.codes[row]));
     const wrong = name === "prediction" && scene.correct?.codes[row] === 1;
@@ -95,17 +95,23 @@ export function hoverCard({ host, root, thumbnails }) {
       const colored = scene.panes[pane]?.column;
       const text = scene.table.get("text");
       const shown = [...scene.columns]
-        .filter(([, column]) => column !== text && column !== scene.correct)
+        .filter(([, column]) => column !== text && column !== scene.correct && !("edit" in column))
+        .filter(([name]) => name !== "split" || !splits.length)
         .map(
           ([name, column]) => /** @type {const} */ ([name, name === scene.state.color && colored ? colored : column]),
         );
       const listed = shown.filter(([name], i) => i < MOST_FIELDS || name === scene.state.color);
       const rest = shown.length - listed.length;
+      const fields = listed.map(([name, column]) => field(scene, name, column, row));
+      const edited = editFacts(scene, row).flatMap(([name, value]) => [
+        ...[h("dt", { class: "xv-clip" }, name), " "],
+        ...[h("dd", { class: "xv-edited" }, wrapping(value.slice(0, 300))), " "],
+      ]);
       fill(
         details,
-        h("header", {}, `row ${row}`, scene.items && ` · item ${scene.items[row]}`, " "),
+        h("header", {}, `row ${row}`, itemText(host.catalog, scene, row), " "),
         text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
-        h("dl", {}, ...listed.flatMap(([name, column]) => field(scene, name, column, row))),
+        h("dl", {}, ...fields.slice(0, 1).flat(), ...edited, ...fields.slice(1).flat()),
         rest > 0 && h("footer", { class: "xv-clip" }, `${andMore(rest)} columns`),
       );
       element.dataset.row = String(row);

@@ -92,6 +92,8 @@ function classLegend(context, column) {
   const search = h("input", { type: "search", "aria-label": "Search the legend" });
   const [list, rest] = [h("ul"), hint()];
   let listed = all;
+  /** @type {Scene["excluded"]} */
+  let apart = null;
   let most = PAGE;
 
   function draw() {
@@ -99,7 +101,7 @@ function classLegend(context, column) {
     const matching = listed.filter(({ name }) => name.toLowerCase().includes(text));
     const entries = matching.slice(0, most).map(({ name, code, rows }) => {
       const color = categoryColor(catalog.palette, column, code);
-      return entry(context, name, color, rows, (row) => column.codes[row] === code);
+      return entry(context, name, color, rows, (row) => column.codes[row] === code && !apart?.[row]);
     });
     refill(list, entries);
     rest.hidden = matching.length > 0 && matching.length <= most;
@@ -118,7 +120,8 @@ function classLegend(context, column) {
     elements: [all.length > IN_OWN_ORDER && search, list, rest],
     show(scene) {
       const kept = filterValues(scene.state.filter, scene.state.color);
-      listed = classesIn(column, scene.passing);
+      apart = scene.state.color === "excluded" ? null : scene.excluded;
+      listed = classesIn(column, apart ? scene.counted : scene.passing);
       if (kept.length) {
         // A class keeps its place when a funnel hides it, so that its own funnel can bring it back.
         const counts = new Map(listed.map(({ code, rows }) => [code, rows]));
@@ -145,17 +148,32 @@ function classLegend(context, column) {
 function numberLegend(context, column, scale) {
   const { host } = context;
   const ramp = scale && rampLegend(host, column, scale);
-  const absent = (/** @type {number} */ row) => Number.isNaN(column.values[row]);
+  const absent = (/** @type {number} */ row) => Number.isNaN(column.values[row]) && !context.scene().excluded?.[row];
   const list = h("ul");
   return {
     elements: [ramp?.element, list],
-    show({ passing }) {
+    show({ counted: passing }) {
       ramp?.show(passing);
       const missing = rowsWhere(host.catalog.rows, (row) => absent(row) && passing?.[row] !== 0).length;
       const color = packed(host.catalog.palette.missing);
       refill(list, [column.values.some(Number.isNaN) && entry(context, "missing", color, missing, absent)]);
     },
   };
+}
+
+/**
+ * Excluded rows have no color, and are counted apart.
+ * @param {Context} context
+ * @param {Scene} scene
+ */
+function excludedEntry(context, { excluded, passing, state }) {
+  if (!excluded || state.color === "excluded") return false;
+  const rows = rowsWhere(excluded.length, (row) => excluded[row] && passing?.[row] !== 0).length;
+  const onclick = (/** @type {MouseEvent} */ { shiftKey }) =>
+    selectWhere(context, (row) => excluded[row], { add: shiftKey });
+  const button = { class: "xv-entry xv-row", title: "Select the excluded rows. Shift adds to the selection.", onclick };
+  const parts = [h("i", { class: "xv-cross", "aria-hidden": "true" }, "×"), wrapping("excluded"), " "];
+  return rows > 0 && h("li", {}, h("button", button, ...parts, h("small", {}, count(rows))));
 }
 
 /**
@@ -168,6 +186,7 @@ export function legend(context) {
   const [differs, scopeDiffers] = [changes(), changes()];
   /** @type {LegendBody} */
   let body;
+  const excluded = h("ul", { class: "xv-apart" });
 
   return {
     element,
@@ -180,13 +199,15 @@ export function legend(context) {
         else if (column) body = numberLegend(context, column, scale);
         else body = { elements: [hint(computing ? "Computing…" : "Not available")], show() {} };
         const title = columnTitle(host.catalog, state.color);
-        fill(element, h("h4", { class: "xv-clip", title }, title), ...body.elements);
+        fill(element, h("h4", { class: "xv-clip", title }, title), ...body.elements, excluded);
         element.hidden = state.color === "none" && !column;
         // The width follows all the names and not the listed ones, so that a filter does not move the picture.
         const names = column?.kind === "categories" ? column.names : [];
         element.style.setProperty("--xv-letters", String(names.reduce((most, name) => Math.max(most, name.length), 0)));
       }
-      if (scopeDiffers(body, state.filter, scene.passing)) body.show(scene);
+      if (!scopeDiffers(body, state.filter, scene.passing, scene.counted)) return;
+      body.show(scene);
+      refill(excluded, [excludedEntry(context, scene)]);
     },
   };
 }

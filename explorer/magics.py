@@ -26,7 +26,7 @@ _WORDS_OR_EXPRESSIONS = {
     "pool": POOLS,
     "task": ("auto", "multiclass", "multilabel", "regression"),
 }
-_EXPRESSIONS = ("limit", "tokenizer", "forward", "labels", "images", "class_names", "batch_size")
+_EXPRESSIONS = ("limit", "tokenizer", "forward", "labels", "images", "class_names", "batch_size", "preprocess")
 _PIECE = re.compile(r"""(?<!\w)[rbfRBF]{0,2}(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|\s+|.""")
 _USAGE = "Write %explore MODEL DATA [--checkpoint PATH], or see %explore --help."
 
@@ -57,7 +57,7 @@ class ExplorerMagics(Magics):
                             Session's options, as a word, a path or an expression.
         --edits PATH        The CSV that keeps tags, new labels and exclusions.
         --metadata-key NAME The metadata's column of file names, to join on.
-        --forward, --labels, --images, --class-names, --batch-size
+        --forward, --labels, --images, --class-names, --batch-size, --preprocess
                             Session's options, as an expression.
 
         In a word or a path, $name and {expression} are filled in.

@@ -13,7 +13,13 @@ import explorer
 SAMPLES = Path(__file__).parent / "samples"
 CALLS = {
     "Session": "model data * checkpoint layers pool limit cache forward labels images task class_names metadata "
-    "metadata_key batch_size device",
+    "metadata_key batch_size device tokenizer edits preprocess",
+    "Session.suspects": "self layer * checkpoints",
+    "Session.explain": "self row * target like layer",
+    "Session.top_rows": "self layer unit k *",
+    "Session.history": "self row *",
+    "Session.locate": "self inputs layer method *",
+    "Session.corrected": "self dataset * split",
     "Session.open": "folder * cache",
     "Session.from_arrays": "arrays * labels images metadata metadata_key class_names cache",
     "Session.activations": "self layer * pool",

@@ -30,7 +30,7 @@ from explorer.data.texts import text_columns
 from explorer.data.thumbnails import ThumbnailMaker, as_images, to_image
 from explorer.modules.trees import describe, fields, own_copy
 
-_RAW = str | bytes | os.PathLike | Image.Image | Drawing
+_RAW = (str, bytes, os.PathLike, Image.Image, Drawing)
 
 
 class InputBatches:
@@ -45,13 +45,8 @@ class InputBatches:
         preprocess: Callable[[Any], Any] | None,
         files: Collection[str],
     ) -> None:
-        self._feed, self._kind, self._tokenizer, self._preprocess, self._files = (
-            feed,
-            kind,
-            tokenizer,
-            preprocess,
-            files,
-        )
+        self._feed, self._kind, self._files = feed, kind, files
+        self._tokenizer, self._preprocess = tokenizer, preprocess
         self._example = fields(first := feed.sample()[0].content)
         # What is no tensor leaves no trace in the model's pass.
         self._keys = [key for key in self._example if key in used] or [*text_columns(first)] or [*self._example][:1]

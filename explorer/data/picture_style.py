@@ -59,7 +59,7 @@ class PictureStyle:
             ink = np.full(3, 0 if background.mean() > 127 else 255)
             cover = _render([(stroke - 0.5) * canvas.min() + canvas / 2 for stroke in strokes], canvas, 8, 0)
         else:
-            wide, tall, x, y, thickness, softness, *ink = np.median(measures, axis=0)
+            (wide, tall, x, y, thickness, softness), ink = np.split(np.median(measures, axis=0), [6])
             widest, tallest = np.quantile(measures, 0.9, axis=0)[:2]
             # Ink that is thicker than this is a filled shape, and no stroke.
             thickness = min(thickness, 0.22) * _DRAWN_SIDE
@@ -77,12 +77,12 @@ class PictureStyle:
 
     def _opaque(self, picture: Image.Image, notes: list[str]) -> Image.Image:
         alpha = picture.getchannel("A")
-        if np.min(alpha) == 255:
+        if np.asarray(alpha).min() == 255:
             return picture.convert("RGB")
         color = np.full(3, 255.0) if self.background is None else self.background
         plain = Image.new("RGB", picture.size, _color(color))
         opaque = Image.composite(picture.convert("RGB"), plain, alpha)
-        if np.abs(_small(opaque) - color).max() > 2 * _PLAIN or not np.max(alpha):
+        if np.abs(_small(opaque) - color).max() > 2 * _PLAIN or not np.asarray(alpha).any():
             notes.append(f"Transparent parts became {'white' if self.background is None else 'the background'}.")
             return opaque
         notes.append("The picture's ink has the color of the data's background, so it was given the opposite one.")

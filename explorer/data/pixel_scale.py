@@ -59,8 +59,8 @@ class PixelScale:
         black, white = self._ends
         values = np.empty(math.prod(like.shape), np.float32)
         values[places[0].astype(np.intp)] = black + pixels.reshape(height, width, channels) / 255 * (white - black)
-        values = (values if like.dtype.kind == "f" else values.round()).astype(like.dtype).reshape(like.shape)
-        return torch.from_numpy(values).to(self.like.dtype) if isinstance(self.like, Tensor) else values
+        item = (values if like.dtype.kind == "f" else values.round()).astype(like.dtype).reshape(like.shape)
+        return torch.from_numpy(item).to(self.like.dtype) if isinstance(self.like, Tensor) else item
 
     @property
     def _ends(self) -> tuple[Any, Any]:

@@ -36,8 +36,8 @@ class PictureInputs:
         self._scale: PixelScale | None = None
         slot = items.find(lambda value: isinstance(value, Image.Image), "transform", "item", "batch")
         for stages in () if slot else (("transform",), ("item", "batch")):
-            slot = items.find(is_array, *stages)
-            self._scale = slot and PixelScale.fit(slot.examples, None if slot.stage == "transform" else normalization)
+            if slot := items.find(is_array, *stages):
+                self._scale = PixelScale.fit(slot.examples, None if slot.stage == "transform" else normalization)
             if self._scale:
                 break
         else:

@@ -11,9 +11,13 @@ import numpy as np
 
 from explorer.base.errors import CheckpointError, ExplorerError, LayerError, ProjectionError, StoreError
 from explorer.base.progress import silent
+from explorer.export.explained_rows import most_rows
 from explorer.modules.layers import find_checkpoint
 from explorer.projection import METHODS
 from explorer.projection.settings import is_whole
+from explorer.scores.training_run import spread
+from explorer.sources.channels import channel_pool
+from explorer.sources.explaining import why_no_maps
 from explorer.view import colors, schedule
 from explorer.view.backend import Backend
 from explorer.view.kinds import KINDS, kind_named, large_pictures
@@ -28,6 +32,7 @@ from explorer.web.packing import pack
 _PLOTLY_AND_CODE = 1.6e6
 _BASE64 = 4 / 3
 _FINGERPRINT = 4
+_BYTES_A_VOTE = 0.4
 _SAMPLED_PAGES = 5
 _LONGEST_SIDE = 4096
 
@@ -46,10 +51,16 @@ class ExportPlan:
     """The registry's colors and panels that the file holds."""
     picture_size: int | None = None
     """The longest side of the pictures that it holds besides the thumbnails."""
+    heat_maps: int | None = 0
+    """As the user asked for them."""
 
     def requests(self, backend: Backend) -> list[Request]:
         """In the order to compute them in: each layout after the one that it is aligned with."""
-        state = self.state
+        state, source = self.state, backend.study.source
+        # Another pass for each feature map's channels would make an export much slower.
+        with_units = [
+            name for name in self.layers if not (pool := channel_pool(source, name)) or name in source.captured(pool)
+        ]
         requests = [Request("edits"), Request("samples"), *backend.thumbnail_requests(), *state.panes]
         others = [name for name in _outward(self.checkpoints, state.checkpoint) if name != state.checkpoint]
         for checkpoint in (state.checkpoint, *others):
@@ -59,13 +70,18 @@ class ExportPlan:
                 methods = dict.fromkeys([state.method, *self.methods] if opening else [state.method])
                 layouts = [at.layout(layer, method) for method in methods]
                 requests += [*layouts, Request("profile", checkpoint, layer)]
-                for kind in self.kinds:
+                for kind in (kind for kind in self.kinds if kind.reads != "run"):
                     if kind is UNIT:
                         requests += [kind.request(layouts[0], unit) for unit in self.units]
                     elif kind.shown_as == "color" or opening or layer == state.layer:
                         requests += map(kind.request, layouts)
                 if opening and layer in self.neighbors:
                     requests.append(at.neighbors(layer))
+                if opening and layer in with_units:
+                    requests.append(Request("units", checkpoint, layer, options="{}"))
+            if checkpoint in (None, *spread(self.checkpoints)) and not backend.study.why_not("history"):
+                requests.append(Request("history", checkpoint, options="{}"))
+        requests += [kind.request(state.panes[0]) for kind in self.kinds if kind.reads == "run"]
         if self.picture_size and backend.atlas:
             requests.append(Request("pictures", number=self.picture_size))
         return list(dict.fromkeys([*requests, *schedule.color_requests(backend.study, state)]))
@@ -81,6 +97,7 @@ def make_plan(
     neighbors: Iterable[str] | bool | None,
     units: Iterable[int],
     picture_size: int | None = None,
+    heat_maps: int | None = None,
 ) -> ExportPlan:
     """Check `export_html`'s choices, and move the opening state to what they include."""
     source = backend.study.source
@@ -113,8 +130,8 @@ def make_plan(
     numbers = listed(units)
     if not all(isinstance(unit, int | np.integer) and unit >= 0 for unit in numbers):
         raise LayerError(f"units= takes the numbers of units, such as [0, 7], not {units!r}.")
-    if (shown := colors.unit_of(backend.study, state.color)) is not None:
-        numbers.append(shown)
+    if colors.kind_of(backend.study, state.color) is UNIT:
+        numbers.append(colors.unit_of(backend.study, state.color))
     if picture_size is not None and not (is_whole(picture_size) and 0 < picture_size <= _LONGEST_SIDE):
         raise StoreError(
             f"picture_size= takes the longest side in pixels, such as 512 and at most {_LONGEST_SIDE}, "
@@ -125,11 +142,14 @@ def make_plan(
         "its layer": True,
         "main layers": set(main_layers(source)) <= set(in_order),
         "compared layers": len(in_order) > 1,
+        "run": set(spread(source.checkpoints)) <= set(epochs),
     }
-    kinds = [kind for kind in KINDS if kind.shown_as and not backend.study.why_not(kind.name)]
+    kinds = [kind for kind in KINDS if (kind.shown_as or kind.reads == "run") and not backend.study.why_not(kind.name)]
     kinds = [kind for kind in kinds if has_layers[kind.reads] or kind.name == state.color]
     longest = None if picture_size is None else int(picture_size)
-    return ExportPlan(state, in_order, in_file, epochs, near, sorted({int(unit) for unit in numbers}), kinds, longest)
+    state = replace(state, whole_run=state.whole_run and has_layers["run"])
+    maps = heat_maps if most_rows(heat_maps) and not why_no_maps(source) else 0
+    return ExportPlan(state, in_order, in_file, epochs, near, sorted(set(map(int, numbers))), kinds, longest, maps)
 
 
 def check_size(plan: ExportPlan, backend: Backend, max_mb: float) -> None:
@@ -180,6 +200,7 @@ def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
         "colors": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "color"),
         "findings": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "finding"),
         "labels and metadata": packed(Request("samples")) + packed(Request("predictions")) * kinds.count("predictions"),
+        "histories": rows * kinds.count("history") * (len(plan.layers) + 1) * _BYTES_A_VOTE,
         "edits": rows * _FINGERPRINT + packed(Request("edits")),
         "code": _PLOTLY_AND_CODE,
     }

@@ -12,7 +12,6 @@ from explorer.scores import Study
 from explorer.view import colors, columns, palette
 from explorer.view.columns import Categories, Column
 from explorer.view.given_color import with_color
-from explorer.view.layer_lists import main_layers
 from explorer.view.state import TITLES
 
 # Up to this many points are SVG, which a paper can scale. More need WebGL to stay responsive.
@@ -29,8 +28,6 @@ def figure(
     layer = source.default_layer if layer is None else source.resolve(layer)
     settings, color = Settings.parse(method, **options), colors.checked(study, color)
     source.capture([layer], pool)
-    if (computed := colors.kind_of(study, color)) and computed.reads != "its layer":
-        source.capture(main_layers(source))
     layout = study.space(layer, pool).layout(settings)
     column = colors.column_of(study, color, layer, settings, pool)
 

@@ -12,9 +12,11 @@ from typing import Any
 from explorer import __version__
 from explorer.base.errors import ExplorerError
 from explorer.base.progress import Progress, shown
+from explorer.export.explained_rows import heat_maps_request
 from explorer.export.export_plan import ExportPlan, check_size, listed, make_plan
 from explorer.export.page_edits import page_edits
 from explorer.scores import Study
+from explorer.scores.training_run import spread
 from explorer.view import View, catalog, colors
 from explorer.view.assets import script, stylesheet
 from explorer.view.backend import Backend
@@ -40,6 +42,7 @@ def export_html(
     neighbors: Iterable[str] | bool | None = None,
     units: Iterable[int] = (),
     picture_size: int | None = None,
+    heat_maps: int | None = None,
     layer: str | None = None,
     method: str | None = None,
     color: Any = None,
@@ -71,6 +74,7 @@ def export_html(
     backend = Backend(study, snapshot.custom_pool if snapshot and not options else options.get("pool"), for_file=True)
     backend.aligner.landmarks.update(snapshot.landmarks if snapshot else {})
     backend.note_subset(state)
+    backend.on_main_thread = lambda job, _: _run_model(job)
     with closing(backend):
         plan = make_plan(
             backend,
@@ -81,6 +85,7 @@ def export_html(
             neighbors=neighbors,
             units=units,
             picture_size=picture_size,
+            heat_maps=heat_maps,
         )
         check_size(plan, backend, max_mb)
         with shown("Exporting", progress) as report:
@@ -134,7 +139,10 @@ def _opening_state(
 
 
 def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_model: RunModel) -> list[dict[str, Any]]:
-    requests = plan.requests(backend)
+    requests = [
+        *plan.requests(backend),
+        *([] if plan.heat_maps == 0 else [Request("heat_maps", plan.state.checkpoint)]),
+    ]
     results: list[dict[str, Any]] = []
     backend.compared = plan.layers
     unloadable: dict[str | None, ExplorerError] = {}
@@ -149,7 +157,10 @@ def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_m
                 raise unloadable[request.checkpoint]
             if backend.needs_model(request):
                 run_model(partial(_prepare, backend, request, plan.layers, progress))
-            results.append({"address": request.address, "result": backend.compute(request, progress)})
+            asked = request
+            if request.kind == "heat_maps" and (study := backend.opened(request.checkpoint)):
+                asked = heat_maps_request(study, plan.state, plan.heat_maps)
+            results.append({"address": request.address, "result": backend.compute(asked, progress)})
         except ExplorerError as error:
             if request in plan.state.panes or request.kind in ("samples", "thumbnails"):
                 raise
@@ -184,7 +195,8 @@ def _contents(plan: ExportPlan, backend: Backend, results: list[dict[str, Any]],
             "title": described["title"] if title is None else str(title),
             "methods": {method: described["methods"][method] for method in plan.methods},
             "checkpoints": plan.checkpoints,
-            "colors": [*held, *(f"unit:{unit}" for unit in plan.units), "none"],
+            "run": spread(plan.checkpoints),
+            "colors": list(dict.fromkeys([*held, *(f"unit:{unit}" for unit in plan.units), state.color, "none"])),
         },
         "layers": catalog.describe_layers(layers, plan.layers),
         "notes": {name: notes for name, notes in backend.notes.items() if name in (*plan.checkpoints, "")},

@@ -56,13 +56,14 @@ def nearest_rows(
 
 def _distances(queries: Matrix, block: Matrix, metric: str) -> Matrix:
     if metric == "cosine":  # As in the graph, a row of zeros is at a right angle to all others.
-        queries, block = (np.column_stack([each, ~each.any(axis=1)]) for each in (queries, block))
-        queries, block = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (queries, block))
+        queries, block = (np.c_[each, ~each.any(axis=1)] for each in (queries, block))
+        queries /= np.linalg.norm(queries, axis=1, keepdims=True)
+        block /= np.linalg.norm(block, axis=1, keepdims=True)
     elif metric != "euclidean":
         from sklearn.metrics import pairwise_distances
 
         try:
-            return pairwise_distances(queries, block, metric)
+            return np.asarray(pairwise_distances(queries, block, metric), np.float64)
         except ValueError:
             raise ProjectionError(f"cannot place new inputs by the metric {metric!r}. Choose another.") from None
     center = np.median(block[:: -(-len(block) // 9)], axis=0)  # Far from the origin, the products would cancel.

@@ -129,7 +129,7 @@ class LayerRecorder:
         except LayerError as error:
             self._recording.failures[name] = error
             return
-        self._pooled[name] = rows
+        self._pooled[name] = rows.detach()
         self._held += rows.numel()
         if self._held > _MOST_HELD:
             self._fetch_rows()

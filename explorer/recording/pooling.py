@@ -12,7 +12,7 @@ from explorer.base.errors import LayerError
 from explorer.data.batch_roles import Signature
 from explorer.modules.layers import POOLS, Pool
 from explorer.modules.trees import describe
-from explorer.recording.survey.axes import ItemAxes, as_float
+from explorer.recording.survey.axes import ItemAxes
 
 _GRID = "grid"
 _FEATURES = 1024
@@ -40,8 +40,8 @@ def pool_rows(
         items, axis = layout.items_first(tensor, size), mask_axis(layout)
         if mask is None and items is not None and axis is not None:
             mask = torch.ones(size, items.shape[axis + 1], dtype=torch.bool, device=tensor.device)
-        return _by_function(name, as_float(tensor).clone(), size, pool, mask)
-    values = layout.items_first(as_float(tensor), size)
+        return _by_function(name, _real(tensor).clone(), size, pool, mask)
+    values = layout.items_first(_real(tensor), size)
     if values is None:
         raise LayerError(
             f"layer {name!r} gave {list(tensor.shape)} for a batch of {size} items, so its rows would not match them. "
@@ -80,6 +80,11 @@ def describe_auto(layout: ItemAxes, *, ragged: bool, causal: bool) -> str:
     return "whole" if grid == space else "mean" if math.prod(grid) == 1 else f"{' × '.join(map(str, grid))} grid"
 
 
+def _real(tensor: Tensor) -> Tensor:
+    """Not detached, since a heat map takes the gradient of a pooled row."""
+    return (tensor.abs() if tensor.is_complex() else tensor).float()
+
+
 def _auto(layout: ItemAxes, shape: Sequence[int], *, ragged: bool, causal: bool) -> str:
     if len(shape) <= 1 or (math.prod(shape) <= _FEATURES and not (ragged and layout.channel is not None)):
         return "flatten"
@@ -90,7 +95,7 @@ def _auto(layout: ItemAxes, shape: Sequence[int], *, ragged: bool, causal: bool)
 
 def _by_function(name: str, tensor: Tensor, size: int, pool: Callable[..., Any], mask: Tensor | None) -> Tensor:
     try:
-        rows = as_float(torch.as_tensor(call_pool(pool, tensor, mask)))
+        rows = _real(torch.as_tensor(call_pool(pool, tensor, mask)))
     except Exception as error:
         raise LayerError(
             f"pool= failed on {describe(tensor)} from layer {name!r} ({type(error).__name__}: {error}). "

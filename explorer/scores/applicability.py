@@ -49,6 +49,10 @@ def _without_right_and_wrong(samples: Samples) -> str | None:
     return _without_classes(samples) or _without_predictions(samples)
 
 
+def _without_voters(samples: Samples) -> str | None:
+    return _without_predictions(samples) and _without_classes(samples)
+
+
 def _without_splits(samples: Samples) -> str | None:
     if len(samples.split_totals) < 2:
         return "it needs two splits. Pass the data as {'train': ..., 'val': ...}, or for one set see duplicates()."
@@ -63,11 +67,18 @@ _NEEDS: dict[str, tuple[str, Callable[[Samples], str | None]]] = {
     "accuracy": ("Accuracy by class", _without_right_and_wrong),
     "leaks": ("The search for leaks", _without_splits),
     "prediction_depth": ("Prediction depth", _without_predictions),
+    "history": ("A row's history", _without_voters),
+    "run_suspects": ("The search for wrong labels", _without_evidence),
+    "learned_at": ("When a row was learned", _without_right_and_wrong),
+    "times_forgotten": ("How often a row was forgotten", _without_right_and_wrong),
 }
 """The scores that need more than activations. Any other applies to all rows."""
+_OVER_A_RUN = ("run_suspects", "learned_at", "times_forgotten")
 
 
-def why_not(name: str, samples: Samples) -> str | None:
+def why_not(name: str, samples: Samples, checkpoints: int | None = None) -> str | None:
+    if name in _OVER_A_RUN and checkpoints is not None and checkpoints < 2:
+        return "Judging by a run needs at least two checkpoints. Pass checkpoint= a list, a glob or a run folder."
     if name not in _NEEDS:
         return None
     title, check = _NEEDS[name]

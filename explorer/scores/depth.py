@@ -1,7 +1,6 @@
 """Prediction depth (Baldock et al. 2021): how far into the network a row travels before its prediction is settled."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,20 +30,20 @@ def prediction_depth(votes_by_layer: Iterable[Codes], predictions: Codes) -> NDA
     return depth
 
 
-def by_row(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], progress: Progress) -> Floats:
-    """Each row's depth in `layers`, which are in running order. A neighbor without a label votes for its prediction."""
-    require("prediction_depth", samples)
-    predictions, labels = samples.prediction_codes, samples.label_codes
-    assert predictions is not None
-    classes = predictions if labels is None else np.where(labels >= 0, labels, predictions)
+def votes_in(layer: OpenLayer, samples: Samples, progress: Progress) -> Codes:
+    """What each row's neighbors vote. A neighbor without a label votes for its prediction."""
+    classes, excluded = votes.voter_classes(samples), samples.excluded
 
-    excluded = samples.excluded
-    inputs = (classes, excluded) if excluded.any() else (classes,)
-
-    def votes_in(layer: OpenLayer, report: Progress) -> Arrays:
-        neighbors = layer.graph_without(excluded, votes.VOTERS, report).indices
+    def compute() -> Arrays:
+        neighbors = layer.graph_without(excluded, votes.VOTERS, progress).indices
         return {"votes": votes.vote(neighbors[:, : votes.voter_count(classes[(classes >= 0) & ~excluded])], classes)}
 
+    return remember(layer.memo, "votes", (classes, excluded) if excluded.any() else (classes,), compute)["votes"]
+
+
+def by_row(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], progress: Progress) -> Floats:
+    """Each row's depth in `layers`, which are in running order."""
+    require("prediction_depth", samples)
+    assert samples.prediction_codes is not None
     opened = open_layers.each(layers, "Voting in", progress)
-    found = (remember(layer.memo, "votes", inputs, partial(votes_in, layer, report)) for layer, report in opened)
-    return prediction_depth((arrays["votes"] for arrays in found), predictions)
+    return prediction_depth((votes_in(layer, samples, report) for layer, report in opened), samples.prediction_codes)

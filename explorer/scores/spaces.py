@@ -25,11 +25,11 @@ OPEN_SPACES = 4
 _IN_MEMORY_BYTES = 256 << 20
 
 
-def sample(rows: RowNumbers) -> RowNumbers:
-    """These rows, or a seeded `SAMPLE_ROWS` of them, in order."""
-    if len(rows) <= SAMPLE_ROWS:
+def sample(rows: RowNumbers, most: int | None = None) -> RowNumbers:
+    """These rows, or a seeded `most` of them, in order. By default that is `SAMPLE_ROWS`."""
+    if len(rows) <= (most := most or SAMPLE_ROWS):
         return rows
-    return np.sort(np.random.default_rng(0).choice(rows, SAMPLE_ROWS, replace=False))
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def stage(progress: Progress, name: str, position: int, parts: int, length: int = 1) -> Progress:

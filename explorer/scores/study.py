@@ -16,12 +16,14 @@ from explorer.scores import (
     confusion,
     depth,
     duplicates,
+    history,
     leaks,
     nearest,
     outliers,
     profile,
     similarity,
     suspects,
+    training_run,
     trust,
 )
 from explorer.scores.applicability import why_not
@@ -64,6 +66,21 @@ class Study:
     def suspects(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
         return suspects.table(self._open(layer), self.source.samples, progress)
 
+    def suspects_over(self, run: Sequence["Study"], layer: str, progress: Progress = silent) -> pd.DataFrame:
+        """`run` has a study at each of some checkpoints, in training order."""
+        opened = [(each.source.checkpoint or "", each._open(layer), each.source.samples) for each in run]
+        return training_run.suspects_table(opened, self.source.samples, self.source.checkpoints, progress)
+
+    def votes(self, layers: Sequence[str], row: int | None, progress: Progress = silent) -> NDArray[np.int32]:
+        """For one row or for all, a line of class codes for each layer's neighbors, and a last one for the model."""
+        samples, rows = self.source.samples, slice(None) if row is None else slice(row, row + 1)
+        lines = [
+            depth.votes_in(layer, samples, report) if row is None else [history.vote_for(layer, samples, row)]
+            for layer, report in self._layers.each(self._resolve(layers), "Voting in", progress)
+        ]
+        predictions = np.full(len(samples.table), -1) if samples.prediction_codes is None else samples.prediction_codes
+        return np.array([*lines, predictions[rows]], np.int32)
+
     def outliers(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
         return outliers.table(self._open(layer), self.source.samples, progress)
 
@@ -84,7 +101,7 @@ class Study:
 
     def why_not(self, name: str) -> str | None:
         """Why the method or profile column of this name does not apply, as sentences for the user; else None."""
-        return why_not(name, self.source.samples)
+        return why_not(name, self.source.samples, len(self.source.checkpoints))
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> "Study":
         """A new study of the same rows at another checkpoint. This may run a model, as `Source.at` does."""

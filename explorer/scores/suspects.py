@@ -39,6 +39,11 @@ class Suspicion:
     """The share of the neighbors that have the row's label."""
 
 
+def telling(ballots: Codes, labels: Codes) -> Codes:
+    """A class of three can fill only two places, so the other classes in the rest say nothing against it."""
+    return np.where(np.arange(ballots.shape[1]) < class_sizes(labels)[:, None] - 1, ballots, -1)
+
+
 def suspicion(neighbors: NDArray[np.int32], labels: Codes, model: ModelScores | None = None) -> Suspicion:
     """Score each row by how far its best rival class leads its label. No label may be missing.
 
@@ -47,8 +52,7 @@ def suspicion(neighbors: NDArray[np.int32], labels: Codes, model: ModelScores | 
     """
     k = neighbors.shape[1]
     everyone = neighbor_classes(neighbors, labels)
-    # A class of three can fill only two places, so the other classes in the rest say nothing against it.
-    ballots = np.where(np.arange(k) < class_sizes(labels)[:, None] - 1, everyone, -1)
+    ballots = telling(everyone, labels)
 
     candidates = np.column_stack([labels, ballots] if model is None else [labels, ballots, model.predictions])
     is_label = candidates == labels[:, None]
@@ -67,12 +71,17 @@ def suspicion(neighbors: NDArray[np.int32], labels: Codes, model: ModelScores | 
     )
 
 
+def judged(layer: OpenLayer, samples: Samples) -> RowNumbers:
+    assert samples.label_codes is not None
+    return np.flatnonzero(layer.space.finite & (samples.label_codes >= 0) & ~samples.excluded)
+
+
 def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFrame:
     """Every labelled, finite row that is not excluded, the likeliest wrong label first."""
     require("suspects", samples)
     assert samples.label_codes is not None
-    rows = np.flatnonzero(layer.space.finite & (samples.label_codes >= 0) & ~samples.excluded)
-    labels, model = samples.label_codes[rows], _model_scores(samples, rows)
+    rows = judged(layer, samples)
+    labels, model = samples.label_codes[rows], model_scores(samples, rows)
 
     def compute() -> Arrays:
         if len(rows) < 2 or measure_units(layer.points, rows).dead.all():
@@ -83,7 +92,20 @@ def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFram
         graph = layer.graph(rows, VOTERS, progress)
         return vars(suspicion(graph.indices[:, : voter_count(labels)], labels, model))
 
-    found = remember(layer.memo, "suspects", (rows, labels, *(model or ())), compute)
+    return listed(remember(layer.memo, "suspects", (rows, labels, *(model or ())), compute), rows, samples, layer)
+
+
+def listed(
+    found: Arrays,
+    rows: RowNumbers,
+    samples: Samples,
+    layer: OpenLayer,
+    more: Arrays | None = None,
+    remarks: Sequence[str | None] = (),
+) -> pd.DataFrame:
+    """The table of a `Suspicion`, with `more` columns."""
+    assert samples.label_codes is not None
+    labels, model = samples.label_codes[rows], model_scores(samples, rows)
     frame = described(samples, rows, "label", "label_name")
     frame.insert(0, "score", found["score"])
     frame["suggested_label"] = _lookup(samples.class_values, found["suggested"])
@@ -94,16 +116,17 @@ def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFram
         frame["prediction"] = samples.table["prediction"].iloc[rows].array
         frame["label_probability"] = model.label_probability
     notes = [
+        *remarks,
         None if model else "There are no predictions, so only the neighbors are asked.",
         rows_note(np.flatnonzero(samples.label_codes < 0), "Left out for want of a label"),
         excluded_note(samples),
         layer.left_out_note,
         rows_note(rows[class_sizes(labels) == 1], "Alone in their class, so that no neighbor could agree"),
     ]
-    return noted(ranked(frame), notes, layer=layer.name)
+    return noted(ranked(frame.assign(**(more or {}))), notes, layer=layer.name)
 
 
-def _model_scores(samples: Samples, rows: RowNumbers) -> ModelScores | None:
+def model_scores(samples: Samples, rows: RowNumbers) -> ModelScores | None:
     if samples.prediction_codes is None:
         return None
     confidence, loss = (samples.table[name].to_numpy(float, na_value=np.nan)[rows] for name in ("confidence", "loss"))

@@ -3,10 +3,22 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.data.samples import Samples
+
 Codes = NDArray[np.int32]
 """Classes, numbered from 0, with -1 for a missing one."""
 
 VOTERS = 10
+
+
+def voter_classes(samples: Samples) -> Codes:
+    """What each row votes for: its label, or without one its prediction. There must be one of the two."""
+    labels, predictions = samples.label_codes, samples.prediction_codes
+    if labels is not None and predictions is not None:
+        return np.where(labels >= 0, labels, predictions)
+    classes = labels if predictions is None else predictions
+    assert classes is not None
+    return classes
 
 
 def class_sizes(classes: Codes) -> NDArray[np.intp]:

@@ -17,6 +17,7 @@ from explorer.edits.file import checked_path
 from explorer.projection import Settings
 from explorer.session.core import PathLike, closed
 from explorer.session.editing import Editing
+from explorer.session.explaining import Explaining
 from explorer.session.locating import Locating
 from explorer.session.scoring import Scoring
 from explorer.session.showing import Showing
@@ -44,7 +45,7 @@ __all__ = ["Session"]
 _LARGEST_COPY = 1 << 30
 
 
-class Session(Scoring, Showing, Editing, Locating):
+class Session(Scoring, Showing, Editing, Locating, Explaining):
     """What a model makes of its data, layer by layer. Making one captures the main layers, or finds them in the cache.
 
         session = explorer.Session(model, val_loader, checkpoint="runs/epoch=3.ckpt")
@@ -77,6 +78,8 @@ class Session(Scoring, Showing, Editing, Locating):
         tokenizer: The model's Hugging Face tokenizer, for data that is text. A SentenceTransformer needs none.
         edits: The CSV file that keeps tags, new labels and exclusions. Those that it has are applied. By default, the
             first edit makes a new file in the working directory.
+        preprocess: For `locate`, a function from one PIL image or text to the model's input. By default, the data set's
+            own transform or tokenizer.
     """
 
     _shown_in: int | None
@@ -102,6 +105,7 @@ class Session(Scoring, Showing, Editing, Locating):
         device: str | torch.device | None = None,
         tokenizer: Any = None,
         edits: PathLike | None = None,
+        preprocess: Callable[[Any], Any] | None = None,
     ) -> None:
         # Imported here so that a saved session opens without torch.
         from explorer.recording.capture_options import CaptureOptions
@@ -122,6 +126,7 @@ class Session(Scoring, Showing, Editing, Locating):
             cache,
             tokenizer,
             metadata_key,
+            preprocess=preprocess,
         )
         start = functools.partial(start_source, model, data, options, checkpoint)
         path = checked_path(edits)
@@ -346,7 +351,7 @@ class Session(Scoring, Showing, Editing, Locating):
         self._close_views()
         if self._open is not None:
             self._open[1].close()
-        self._open = None
+        self._open, self._earlier = None, {}
         self._reload = closed
 
     def __enter__(self) -> Self:

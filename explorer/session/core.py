@@ -6,9 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from explorer.base.errors import ExplorerError
+from explorer.base.errors import CheckpointError, ExplorerError
+from explorer.base.progress import shown
 from explorer.edits import Edits
+from explorer.modules.layers import find_checkpoint
 from explorer.scores import Study
+from explorer.scores.spaces import stage
+from explorer.scores.training_run import spread
 from explorer.sources.edited import edits_of
 from explorer.sources.source import Source
 
@@ -18,15 +22,18 @@ if TYPE_CHECKING:
     from explorer.view import View
 
 PathLike = str | os.PathLike[str]
+Checkpoints = bool | str | Sequence[str]
 
 
 class SessionCore:
     _open: tuple[Source, Study] | None
+    _earlier: dict[str, Study]
+    """The other checkpoints that were last asked about."""
     _reload: Callable[[str | None], Source]
     _views: list[View]
 
     def _use(self, source: Source) -> None:
-        self._open = source, Study(source)
+        self._open, self._earlier = (source, Study(source)), {}
 
     @property
     def _source(self) -> Source:
@@ -53,6 +60,26 @@ class SessionCore:
     def _main_or(self, layers: Selectors | None) -> list[str]:
         main = [layer.name for layer in self._source.layers if layer.main] or self._source.captured()
         return self._capture(main if layers is None else self._source.select(layers))
+
+    def _in_running_order(self, names: list[str]) -> list[str]:
+        return [name for name in self._source.captured() if name in names]
+
+    def _run(self, checkpoints: Checkpoints, layers: Sequence[str]) -> list[Study]:
+        """A study at each of them, in training order, with these layers captured. Without any, the session's own."""
+        known = self._source.checkpoints
+        asked = spread(known) if checkpoints is True else [find_checkpoint(name, known) for name in listed(checkpoints)]
+        if not asked and checkpoints is not True:
+            raise CheckpointError("checkpoints= is empty. Name at least one, or pass True for the whole run.")
+        names = [name for name in known if name in asked]
+        earlier = self._earlier = {name: study for name, study in self._earlier.items() if name in names}
+        with shown("Reading the run") as progress:
+            for place, name in enumerate(names):
+                report = stage(progress, name, place, len(names))
+                if name not in earlier:
+                    earlier[name] = self._study.at(name, report)
+                earlier[name].close()
+                earlier[name].source.capture(layers, progress=report)
+        return [earlier[name] for name in names] or [self._study]
 
     def _captured_or(self, layers: Selectors | None) -> list[str]:
         names = self._main_or(layers)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from explorer.base.errors import LayerError
+from explorer.base.errors import CheckpointError, LayerError
 from explorer.base.progress import shown
 from explorer.modules.layers import INPUT
 from explorer.projection import Settings
 from explorer.scores.applicability import require
 from explorer.scores.leaks import reads_input_layer
-from explorer.session.core import SessionCore
+from explorer.session.core import Checkpoints, SessionCore
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,20 +74,30 @@ class Scoring(SessionCore):
         with shown("Comparing the layers") as progress:
             return self._study.similarity(names, progress)
 
-    def suspects(self, layer: str | None = None) -> pd.DataFrame:
+    def suspects(self, layer: str | None = None, *, checkpoints: Checkpoints | None = None) -> pd.DataFrame:
         """Rank the rows by how likely their label is to be wrong.
 
             session.suspects().head(20)
 
         Args:
             layer: The layer to look in. By default, the one before the head.
+            checkpoints: True to judge by the whole run (an even sample of 12 of a long one), or some names. That also
+                finds the wrong labels that the model has learned by heart, and adds `learned_at` and `times_forgotten`.
 
         Returns:
             A table by row of `score` (above 0.5, another class has more support), `label`, `suggested_label` and
             `neighbor_agreement`. With class names it has `label_name` and `suggested_name`, and with predictions
             `prediction` and `label_probability`. `item` and `path` say where the row is in the data set.
         """
-        return self._study.suspects(self._default_or(layer))
+        name = self._default_or(layer)
+        if checkpoints is None or checkpoints is False:
+            return self._study.suspects(name)
+        require("suspects", self._source.samples)
+        if checkpoints is True and (reason := self._study.why_not("run_suspects")):
+            raise CheckpointError(reason)
+        run = self._run(checkpoints, [name])
+        with shown("Asking the neighbors") as progress:
+            return self._study.suspects_over(run, name, progress)
 
     def outliers(self, layer: str | None = None) -> pd.DataFrame:
         """Rank the rows, the most isolated first.
@@ -174,6 +184,3 @@ class Scoring(SessionCore):
             For each row, the position of the first layer from which its 10 nearest always vote for the prediction.
         """
         return self._study.prediction_depth(self._in_running_order(self._main_or(layers)))
-
-    def _in_running_order(self, names: list[str]) -> list[str]:
-        return [name for name in self._source.captured() if name in names]

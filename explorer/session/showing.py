@@ -37,8 +37,9 @@ class Showing(SessionCore):
         Args:
             layer: The layer to open at. By default, the one before the head, or the last hidden state.
             method: "pca", "umap" or "tsne".
-            color: "label", "prediction", "correct", "confidence", "loss", "trust", "prediction_depth", "none",
-                a feature such as "unit:7", a metadata column, or an array with a value for each row.
+            color: "label", "prediction", "correct", "confidence", "loss", "trust", "prediction_depth", "learned_at",
+                "times_forgotten", "none", a feature such as "unit:7", a feature map's "channel:7", a metadata column,
+                or an array with a value for each row.
             **options: `project`'s, such as `n_components`, `n_neighbors`, `perplexity` and `pool`.
 
         Returns:
@@ -83,9 +84,9 @@ class Showing(SessionCore):
             layers: Names, patterns or module types. By default, the main layers and any others captured so far.
             methods: Which of "pca", "umap" and "tsne" to include. By default, all.
             **options: `checkpoints` (names; all by default), `neighbors` (layers, True or False; by default the opening
-                layer's), `units` (features to color by), `picture_size` (the longest side of larger pictures), `title`,
-                `max_mb` (200; a larger file is refused), `view` (another than the latest, or None), and what to open
-                at: `layer`, `method`, `color` and `project`'s.
+                layer's), `units` (features to color by), `picture_size` (the longest side of larger pictures),
+                `heat_maps` (for how many rows; 100), `title`, `max_mb` (200; a larger file is refused), `view` (another
+                than the latest, or None), and what to open at: `layer`, `method`, `color` and `project`'s.
 
         Returns:
             The file's path.

@@ -110,6 +110,19 @@ class LiveSource:
         return self._first.thumbnails
 
     @property
+    def plan(self) -> CapturePlan:
+        return self._plan
+
+    @property
+    def batch_digests(self) -> Sequence[str]:
+        """Of the batches that gave the rows."""
+        return self._first.digests
+
+    @property
+    def class_order(self) -> ClassOrder:
+        return self.annotated_rows[1].class_order
+
+    @property
     def input_kind(self) -> InputKind:
         if self.thumbnails is not None and not are_charts(self.thumbnails) and not self._shared.options.tokenizer:
             return "picture"
@@ -191,7 +204,7 @@ class LiveSource:
             batches = maker.batches(inputs, notes)
             first = list(itertools.islice(batches, 1))
             rows = record_alone(self._plan, runner, itertools.chain(first, batches), layers, how, also)
-        samples, order = classes or (self.samples, self.annotated_rows[1].class_order)
+        samples, order = classes or (self.samples, self.class_order)
         scores, count = rows.pop(SCORES, None), len(rows[layers[0]])
         predictions = predictions_table(scores, count, samples, self._first.rows.outputs, order)
         return InputResults(rows, predictions, maker.show(first[0].content), list(dict.fromkeys(notes)))

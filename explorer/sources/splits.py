@@ -15,6 +15,7 @@ from explorer.base.errors import LayerError
 from explorer.base.hashing import digest
 from explorer.base.notes import Note
 from explorer.base.progress import Progress
+from explorer.data.class_order import ClassOrder
 from explorer.data.new_inputs import InputResults
 from explorer.data.splits import join_samples
 from explorer.modules.layers import Pool, find_checkpoint
@@ -123,9 +124,12 @@ class SplitSource:
     ) -> InputResults:
         """With the preprocessing of the first split that has no random augmentation."""
         part = next((part for part in self.parts.values() if not part.augmented), self._first)
-        annotations = [part.annotated_rows[1] for part in self.parts.values()]
-        fullest = max(annotations, key=lambda each: len(each.found_names or ()))
-        return part.run(inputs, layers, pool, also, (self.samples, fullest.class_order))
+        return part.run(inputs, layers, pool, also, (self.samples, self.class_order))
+
+    @property
+    def class_order(self) -> ClassOrder:
+        """That of the split with the most classes."""
+        return max(self.parts.values(), key=lambda part: len(part.annotated_rows[1].found_names or ())).class_order
 
     def _mismatch(self, name: str, pool: Pool | None) -> LayerError | None:
         layers = {split: part.layers for split, part in self.parts.items()}

@@ -6,18 +6,24 @@ from typing import Any
 
 from explorer.base.progress import Progress
 from explorer.modules.layers import Pool
+from explorer.projection.rows import RowNumbers
 from explorer.scores import Study
+from explorer.scores.training_run import MOST_CHECKPOINTS, spread
+from explorer.sources.channels import channel_pool, require_channels
+from explorer.view import kernel
 from explorer.view.aligner import Aligner
 from explorer.view.atlas import Atlas
 from explorer.view.catalog import CUSTOM_POOL
 from explorer.view.kinds import KINDS, kind_named
-from explorer.view.kinds.kind import Job, Preview, Result
+from explorer.view.kinds.kind import Job, OnMainThread, Preview, Result
 from explorer.view.layer_lists import main_layers
 from explorer.view.new_input import Markers
 from explorer.view.request import Request
 from explorer.view.state import State, rows_from_wire
 
-_OPEN_CHECKPOINTS = 3
+_OPEN_CHECKPOINTS = MOST_CHECKPOINTS + 4
+_CHECKPOINTS_IN_MEMORY = 3
+"""The others keep their sample tables, and let go of their graphs and layouts."""
 
 
 class Backend:
@@ -39,6 +45,9 @@ class Backend:
         self.export: Callable[[Progress], Result] = lambda _: {}
         """Answers the Export button of a live view."""
         self.markers = Markers()
+        self.row_sets: dict[str, RowNumbers] = {}
+        """The rows that the open panel's requests name."""
+        self.on_main_thread: OnMainThread = kernel.run_between_cells
         self._subsets: dict[str, Sequence[int]] = {}
         self._others: dict[str, Study] = {}
         self._lock = threading.Lock()
@@ -53,26 +62,28 @@ class Backend:
 
     def needs_model(self, request: Request) -> bool:
         """Whether the model must run before the request can be computed."""
-        study = self.opened(request.checkpoint)
-        if study is None:
-            return True
-        layers = self._layers(request)
-        return bool(layers) and not set(layers) <= set(study.source.captured(self.pool(request.pool)))
+        layers, pool = set(self._layers(request)), self._pool_of(request)
+        studies = map(self.opened, self._checkpoints(request))
+        return any(study is None or (layers and not layers <= set(study.source.captured(pool))) for study in studies)
 
     def prepare(self, request: Request, progress: Progress | None = None, also: Sequence[str] = ()) -> None:
-        """Load the request's checkpoint and capture its layers, with the layers `also` in the same pass."""
-        study = self.opened(request.checkpoint)
-        if study is None:
-            assert request.checkpoint is not None
-            study = self.study.at(request.checkpoint, progress)
-            with self._lock:
-                self._others[request.checkpoint] = study
-                if len(self._others) > _OPEN_CHECKPOINTS:
-                    self._others.pop(next(iter(self._others))).close()
-        pool = self.pool(request.pool)
-        if layers := list(dict.fromkeys([*self._layers(request), *also])):
-            study.source.capture(layers, pool, progress)
-        self.notes = self.notes | _notes(study)
+        """Load the request's checkpoints and capture its layers, with the layers `also` in the same pass."""
+        layers = list(dict.fromkeys([*self._layers(request), *also]))
+        if request.layer and kind_named(request.kind).reads == "its channels":
+            layers = [request.layer]
+            require_channels(self.study.source, request.layer)
+        for checkpoint in self._checkpoints(request):
+            study = self.opened(checkpoint)
+            if study is None:
+                assert checkpoint is not None
+                study = self.study.at(checkpoint, progress)
+                with self._lock:
+                    self._others[checkpoint] = study
+                    if len(self._others) > _OPEN_CHECKPOINTS:
+                        self._others.pop(next(iter(self._others))).close()
+            if layers:
+                study.source.capture(layers, self._pool_of(request), progress)
+            self.notes = self.notes | _notes(study)
 
     def captured(self, checkpoint: str | None, pool: str | None) -> list[str]:
         study = self.opened(checkpoint)
@@ -84,10 +95,12 @@ class Backend:
     def compute(self, request: Request, progress: Progress, preview: Preview | None = None) -> Result:
         study, kind = self.opened(request.checkpoint), kind_named(request.kind)
         assert study is not None, "prepare comes first"
-        layers, pool = self._layers(request), self.pool(request.pool)
+        layers, pool = self._layers(request), self._pool_of(request)
+        run = [each for each in map(self.opened, self._checkpoints(request)) if each is not None]
+        self._trim()
         settings = request.settings if request.method else None
         subset = self._subsets[request.subset] if request.subset else None
-        shared = self.atlas, self.aligner, preview, self.export, self.markers
+        shared = self.atlas, self.aligner, preview, self.export, self.markers, run, self.row_sets, self.on_main_thread
         job = Job(study, request, layers, pool, settings, progress, subset, *shared)
         return kind.encode(kind.compute(job))
 
@@ -105,11 +118,26 @@ class Backend:
                 self._others[checkpoint] = self._others.pop(checkpoint)
             return self._others.get(checkpoint)
 
+    def _trim(self) -> None:
+        with self._lock:
+            for study in list(self._others.values())[:-_CHECKPOINTS_IN_MEMORY]:
+                study.close()
+
+    def _checkpoints(self, request: Request) -> Sequence[str | None]:
+        return (
+            spread(self.study.source.checkpoints) if kind_named(request.kind).reads == "run" else [request.checkpoint]
+        )
+
+    def _pool_of(self, request: Request) -> Pool | None:
+        if request.layer and kind_named(request.kind).reads == "its channels":
+            return channel_pool(self.study.source, request.layer)
+        return self.pool(request.pool)
+
     def _layers(self, request: Request) -> list[str]:
         reads = kind_named(request.kind).reads
-        if reads == "its layer":
-            return [] if request.layer is None else [request.layer]
-        return self.compared if reads == "compared layers" else main_layers(self.study.source)
+        if reads in ("compared layers", "main layers"):
+            return self.compared if reads == "compared layers" else main_layers(self.study.source)
+        return [] if request.layer is None else [request.layer]
 
 
 def _notes(study: Study) -> dict[str, list[dict[str, Any]]]:

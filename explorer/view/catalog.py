@@ -7,6 +7,7 @@ from typing import Any
 from explorer.base.errors import LayerError
 from explorer.modules.layers import Layer, Pool
 from explorer.scores import Study
+from explorer.scores.training_run import spread
 from explorer.sources.source import Source
 from explorer.view import colors, palette
 from explorer.view.atlas import Atlas
@@ -62,6 +63,7 @@ def describe(study: Study, state: State, atlas: Atlas | None) -> dict[str, Any]:
         "methods": TITLES,
         **describe_columns(study),
         "checkpoints": list(source.checkpoints),
+        "run": spread(source.checkpoints),
         "input_kind": source.input_kind,
         "pool": source.pool,
         "pools": list(dict.fromkeys([source.pool, *source.pools, *([chosen] if chosen else [])])),

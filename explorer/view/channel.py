@@ -44,7 +44,8 @@ class ResultChannel(ipywidgets.Widget):
 
     def has(self, request: Request) -> bool:
         """Whether the request was met or has failed."""
-        return request in self._finished and request not in self._lagging
+        with self._lock:  # Or a result that is being replaced would seem to be missing.
+            return request in self._finished and request not in self._lagging
 
     def age(self, request: Request) -> int:
         """How often edits have outdated results of this kind. Read it before computing one, and hand it to `put`."""
@@ -60,7 +61,7 @@ class ResultChannel(ipywidgets.Widget):
         with self._lock:
             if self.comm is None or age not in (None, self.age(request)):
                 return
-            stale = [self._previews.pop(request, None)]
+            stale: list[BytesWidget | str | None] = [self._previews.pop(request, None)]
             if result is not None:
                 stale.append(self._finished.pop(request, None))
                 self._lagging.discard(request)

@@ -8,10 +8,13 @@ from explorer.base.wording import did_you_mean
 from explorer.modules.layers import Pool
 from explorer.projection import Settings
 from explorer.scores import Study
+from explorer.scores.training_run import spread
+from explorer.sources.channels import require_channels
 from explorer.view import columns
 from explorer.view.kinds import KINDS
 from explorer.view.kinds.kind import Job, RequestKind
 from explorer.view.kinds.score_colors import UNIT
+from explorer.view.kinds.unit_browser import CHANNEL
 from explorer.view.layer_lists import main_layers
 from explorer.view.request import Request
 
@@ -31,7 +34,7 @@ def offered(study: Study) -> list[str]:
 
 
 def unit_of(study: Study, color: str) -> int | None:
-    match = re.fullmatch(r"unit:([0-9]{1,9})", color)
+    match = re.fullmatch(r"(?:unit|channel):([0-9]{1,9})", color)
     return int(match[1]) if match and color not in study.source.samples.metadata_columns else None
 
 
@@ -40,7 +43,7 @@ def kind_of(study: Study, color: str) -> RequestKind | None:
     if color in study.source.samples.metadata_columns:
         return None
     if unit_of(study, color) is not None:
-        return UNIT
+        return UNIT if color.startswith("unit") else CHANNEL
     return next((kind for kind in KINDS if kind.shown_as == "color" and kind.name == color), None)
 
 
@@ -51,7 +54,7 @@ def checked(study: Study, color: Any) -> str:
     if not isinstance(color, str):
         raise DataError(f"color= takes a name or a value for each row, not a {type(color).__name__}.")
     if (unit := unit_of(study, color)) is not None:
-        return f"unit:{unit}"
+        return f"{color.partition(':')[0]}:{unit}"
     if color in (known := offered(study)):
         return color
     if color == "label":
@@ -72,7 +75,7 @@ def or_default(study: Study, color: str) -> str:
 
 
 def column_of(study: Study, color: str, layer: str, settings: Settings, pool: Pool | None) -> columns.Column | None:
-    """The column for a checked `color`, for the pictures that Python draws. The layers it reads must be captured."""
+    """The column for a checked `color`, for the pictures that Python draws. It may run the model."""
     samples = study.source.samples
     if color in columns.data_names(samples):
         return columns.data_column(samples, color)
@@ -80,6 +83,11 @@ def column_of(study: Study, color: str, layer: str, settings: Settings, pool: Po
         return columns.predicted_column(samples, color)
     if (kind := kind_of(study, color)) is None:
         return None
-    layers = [layer] if kind.reads == "its layer" else main_layers(study.source)
-    result = kind.compute(Job(study, Request(kind.name, number=unit_of(study, color)), layers, pool, settings))
+    layers = [] if kind.reads == "run" else main_layers(study.source) if kind.reads.endswith("layers") else [layer]
+    wanted = require_channels(study.source, layer) if kind is CHANNEL else pool if kind.reads == "its layer" else None
+    if not set(layers) <= set(study.source.captured(wanted)):
+        study.source.capture(layers, wanted)
+    run = [study.at(name) for name in spread(study.source.checkpoints)] if kind.reads == "run" else []
+    request = Request(kind.name, number=unit_of(study, color))
+    result = kind.compute(Job(study, request, layers, pool, settings, run=run))
     return columns.Categories(**result) if "codes" in result else columns.Numbers(result["values"])

@@ -3,6 +3,8 @@
 import base64
 import html
 
+import numpy as np
+
 from explorer.base.errors import ExplorerError
 from explorer.view import colors, schedule
 from explorer.view.backend import Backend
@@ -30,6 +32,9 @@ def image_bundle(backend: Backend, state: State, *, final: bool) -> dict[str, st
         column = colors.column_of(study, color, state.layer, request.settings, pool)
     except ExplorerError as error:
         return {"text/plain": f"{caption}: {error}"}
+    if (excluded := study.source.samples.excluded).any() and color != "excluded":
+        coordinates = np.where(excluded[:, None], np.float32("nan"), coordinates)
+        caption += f", less {excluded.sum():,} excluded"
     png = static_image(coordinates, column, caption, color)
     return {"text/plain": caption, "image/png": base64.b64encode(png).decode()}
 

@@ -19,7 +19,7 @@ class Request:
     """None is the session's own pooling."""
     method: str | None = None
     options: str | None = None
-    """`project`'s keywords, as JSON."""
+    """As JSON: `project`'s keywords, or a panel's own choices."""
     subset: str | None = None
     """The name of the rows that are projected on their own."""
     metric: str | None = None

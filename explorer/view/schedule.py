@@ -6,6 +6,7 @@ from explorer.sources.source import Source
 from explorer.view import colors
 from explorer.view.backend import Backend
 from explorer.view.kinds import KINDS
+from explorer.view.kinds.over_training import RUN_SUSPECTS
 from explorer.view.kinds.score_colors import TRUST, UNIT
 from explorer.view.layer_lists import known_layers, main_layers
 from explorer.view.request import Request
@@ -33,6 +34,8 @@ def needed(state: State, backend: Backend) -> list[Request]:
     panels = [kind for kind in KINDS if kind.shown_as in ("panel", "finding") and kind.name == shown]
     if state.panel == "findings":
         panels = backend.findings
+    if state.whole_run and not study.why_not(RUN_SUSPECTS.name):
+        panels = [RUN_SUSPECTS if kind.name == "suspects" else kind for kind in panels]
     return requests + [kind.request(state.panes[0]) for kind in panels]
 
 

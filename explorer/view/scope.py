@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from explorer.modules.layers import Pool
 from explorer.scores import Study
 from explorer.view import colors, columns
-from explorer.view.layer_lists import main_layers
 from explorer.view.row_filter import apply_filter
 from explorer.view.state import State, rows_from_wire
 
@@ -18,10 +17,9 @@ def rows_in_play(study: Study, state: State, pool: Pool | None) -> NDArray[np.bo
     samples = study.source.samples
     table = {name: columns.data_column(samples, name) for name in columns.data_names(samples)}
     table |= {name: columns.predicted_column(samples, name) for name in columns.predicted_names(samples)}
-    if state.color in state.filter and (kind := colors.kind_of(study, state.color)):
-        study.source.capture([state.layer] if kind.reads == "its layer" else main_layers(study.source), pool)
-        if column := colors.column_of(study, state.color, state.layer, state.panes[0].settings, pool):
-            table[state.color] = column
+    named = state.color in state.filter and colors.kind_of(study, state.color)
+    if named and (column := colors.column_of(study, state.color, state.layer, state.panes[0].settings, pool)):
+        table[state.color] = column
     passing, problem = apply_filter(state.filter, table, samples.table["item"].to_numpy())
     if problem:
         warnings.warn(problem, stacklevel=3)

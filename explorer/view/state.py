@@ -35,6 +35,8 @@ class State:
     focus: int | None = None
     """The row whose neighbors are shown."""
     panel: str = "selection"
+    whole_run: bool = False
+    """Whether the suspects are judged by all checkpoints."""
     camera: Mapping[str, float] = field(default_factory=dict)
 
     @property

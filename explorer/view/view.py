@@ -22,6 +22,7 @@ from explorer.data.row_choice import checked_rows
 from explorer.modules.layers import Pool, find_checkpoint
 from explorer.scores import Study
 from explorer.view import catalog, colors, fallback, kernel, schedule
+from explorer.view.asks import asked_requests, named_rows
 from explorer.view.backend import Backend
 from explorer.view.carrying_over import carried_over, same_items
 from explorer.view.cells import replace_earlier_views
@@ -42,7 +43,8 @@ from explorer.web.bytes_widget import plotly_widget_id
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
-_NEED_COMPUTING = sorted({*_TRAITS.values(), "_shown", "_export", "_new_input"} - {"filter", "selection", "_camera"})
+_FROM_THE_BROWSER = ("_shown", "_export", "_new_input", "_asks")
+_NEED_COMPUTING = sorted({*_TRAITS.values(), *_FROM_THE_BROWSER} - {"filter", "selection", "_camera"})
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,10 @@ class View(ipywidgets.Box):
     _subset = traitlets.Any().tag(sync=True)
     _focus = traitlets.Any().tag(sync=True)
     _panel = traitlets.Unicode().tag(sync=True)
+    _whole_run = traitlets.Bool().tag(sync=True)
     _camera = traitlets.Dict().tag(sync=True)
     _new_input = traitlets.Any().tag(sync=True)
+    _asks = traitlets.Dict().tag(sync=True)
     _shown = traitlets.Bool().tag(sync=True)
     """Whether anyone is looking. Until then nothing is computed ahead."""
     _export = traitlets.Int(0).tag(sync=True)
@@ -165,7 +169,7 @@ class View(ipywidgets.Box):
             True, or False if the time ran out. What could not be computed raises its ExplorerError here.
         """
         worker, needed = self._worker, schedule.needed(self._state(), self._backend)
-        if worker is None or not worker.wait(needed, timeout):
+        if worker is None or not worker.wait([*needed, *asked_requests(self._asks)], timeout):
             return False
         if failure := next(filter(None, map(self._channel.failure, needed)), None):
             raise ExplorerError(failure)
@@ -263,7 +267,7 @@ class View(ipywidgets.Box):
             backend.aligner.landmarks.update(self._backend.aligner.landmarks)
         parts = self._stop()
         self.children = []  # So that the old frontend never sees a state that is not for its rows.
-        self._open_backend, self._export = backend, 0
+        self._open_backend, self._export, self._asks = backend, 0, {}
         for name, trait in _TRAITS.items():
             setattr(self, trait, getattr(state, name))
         self._focus, self._panel = state.focus, state.panel  # Setting the selection has cleared them.
@@ -305,7 +309,8 @@ class View(ipywidgets.Box):
             ahead = schedule.idle(state, backend) if self._shown else []
             needed = schedule.needed(state, backend)
             needed, ahead = backend.markers.added(self._new_input, state.panes, self._channel.has, needed, ahead)
-            worker.schedule(needed + export, ahead)
+            backend.row_sets = named_rows(self._asks)
+            worker.schedule([*needed, *export, *asked_requests(self._asks)], ahead)
 
     def _follow_edits(self) -> None:
         """Edits add colors, and may take away the one on screen."""

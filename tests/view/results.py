@@ -15,7 +15,7 @@ def unpack(packed):
             return entry
         kind, offset, size, split = entry["\0array"]
         stored = np.frombuffer(packed, np.uint8, size * np.dtype(kind).itemsize, body + offset)
-        return (stored.reshape(-1, size).T.copy().ravel() if split else stored).view(kind)
+        return (stored.reshape(np.dtype(kind).itemsize, size).T.copy().ravel() if split else stored).view(kind)
 
     return json.loads(packed[4:body], object_hook=array)
 

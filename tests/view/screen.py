@@ -116,8 +116,15 @@ class Screen:
     def thumbnail(self):
         return self.pixels(self.card.get_by_test_id("thumbnail"))
 
+    def heat_map(self):
+        url = self.panel.get_by_test_id("heat-map").first.get_attribute("src")
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))).convert("RGB"))
+
+    def rows_in(self, part):
+        return part.locator("[data-row]").evaluate_all("all => all.map(each => +each.dataset.row)")
+
     def gallery(self):
-        return self.panel.locator(".xv-gallery [data-row]").evaluate_all("all => all.map(each => +each.dataset.row)")
+        return self.rows_in(self.panel.locator(".xv-gallery"))
 
     def download(self, name):
         with self.page.expect_download() as started:

@@ -126,6 +126,8 @@ def test_suspects_are_reviewed_from_the_keyboard(open_file, page_file, twin):
     for _ in range(3):
         screen.page.keyboard.down("k")
     screen.page.keyboard.up("k")
+    screen.page.keyboard.type("\n a")
+    screen.press("Undo")
     expect(screen.panel).to_have_attribute("data-row", str(rows[6]))
     assert reviewed.decisions(downloaded(screen)) == [
         (rows[0], "relabel", suggested[0]),
@@ -134,6 +136,7 @@ def test_suspects_are_reviewed_from_the_keyboard(open_file, page_file, twin):
         (rows[3], "exclude", ""),
         (rows[5], "keep", ""),
     ]
+    screen.page.wait_for_function("location.hash.includes('panel=review')")
     screen.page.reload()
     expect(screen.panel).to_contain_text(f"Suspect 1 of {len(rows) - 5} · row {rows[4]}")
 

@@ -17,6 +17,7 @@ from playwright.sync_api import expect
 from explorer.demo import load_digits
 from explorer.view import palette
 from tests.view.screen import Screen
+from tests.view.strokes import DIGITS, draw
 from tests.web.chromium import new_page
 from tests.web.jupyterlab import Notebook, jupyterlab
 
@@ -36,7 +37,7 @@ ACCURACIES = "print(*(accuracy(session.at(step).samples) for step in session.che
 
 
 @pytest.mark.browser
-def test_the_quickstart_ends_in_a_view_whose_pickers_work_and_whose_hover_is_that_rows_digit(browser, tmp_path):
+def test_the_quickstart_ends_in_a_view_with_pickers_hover_and_a_pad(browser, tmp_path):
     digits = load_digits("digits")
     with jupyterlab(tmp_path) as lab, new_page(browser, height=1100) as page:
         notebook = Notebook(page, lab, QUICKSTART)
@@ -54,6 +55,9 @@ def test_the_quickstart_ends_in_a_view_whose_pickers_work_and_whose_hover_is_tha
         expect(screen.card).to_contain_text(f"label {digits.labels[row]} prediction ")
         cut = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.textContent)"
         assert screen.card.locator("dt").evaluate_all(cut) == [], "the notebook's styles squeeze the card"
+        screen.press("Try a new input")
+        draw(screen, DIGITS[0])
+        expect(screen.root.get_by_test_id("marker")).to_contain_text("New: 0")
         assert page.errors == page.outside == []
 
 

@@ -89,6 +89,7 @@ def test_every_list_and_count_obeys_the_filter_and_project_alone(birds, file, op
 
     screen.tab("Units")
     screen.press("Color by unit 4")
+    screen.press("All rows")
     assert screen.gallery() == scope[np.argsort(-birds.activations("0")[scope, 4])][:48].tolist()
 
     screen.tab("Confusion")

@@ -37,6 +37,11 @@ def main_layers(survey: Survey, modules: Mapping[str, nn.Module]) -> tuple[list[
     return [calls[at].name for at in blocks], calls[default].name
 
 
+def ends_in_head(survey: Survey) -> bool:
+    """Whether the model's output is scores from a linear layer, and not an embedding."""
+    return _head(survey) is not None and not _is_named(survey, OUTPUT, "embed")
+
+
 def _vocabulary_width(survey: Survey, modules: Mapping[str, nn.Module]) -> int | None:
     """The output's width, if it is a logit for each word or for each of a great many classes."""
     if OUTPUT not in survey.layouts or not (shape := survey.layouts[OUTPUT].shape):

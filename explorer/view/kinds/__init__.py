@@ -6,12 +6,15 @@ worker, the HTML export and the plotly figure all read this list. Colors are off
 
 from explorer.view.kinds import (
     edited_rows,
+    heat_maps,
     large_pictures,
     layout_grid,
     marker,
+    over_training,
     sample_data,
     score_colors,
     score_panels,
+    unit_browser,
 )
 from explorer.view.kinds.kind import RequestKind
 
@@ -27,7 +30,17 @@ KINDS = [
     marker.MARKER,
     score_colors.TRUST,
     score_colors.PREDICTION_DEPTH,
+    over_training.LEARNED_AT,
+    over_training.TIMES_FORGOTTEN,
     score_colors.UNIT,
+    unit_browser.CHANNEL,
+    unit_browser.UNITS,
+    heat_maps.HEAT_MAP,
+    heat_maps.HEAT_MAPS,
+    heat_maps.MEAN_MAP,
+    heat_maps.FIRING,
+    over_training.HISTORY,
+    over_training.RUN_SUSPECTS,
     score_panels.NEIGHBORS,
     score_panels.PROFILE,
     score_panels.SIMILARITY,
@@ -40,7 +53,7 @@ KINDS = [
 
 SAME_AFTER_EDITS = {
     *("samples", "predictions", "edits", "losses", "thumbnails", "picture", "pictures"),
-    *("layout", "marker", "trust", "unit", "neighbors", "similarity"),
+    *("layout", "marker", "trust", "unit", "channel", "neighbors", "similarity", "heat_map", "firing"),
 }
 """Results of every other kind are withdrawn and computed again when rows are relabelled or excluded."""
 

@@ -1,12 +1,17 @@
 """What an entry of the registry says, and what its function is called with."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from explorer.base.progress import Progress, silent
 from explorer.modules.layers import Pool
 from explorer.projection import Settings
+from explorer.projection.rows import RowNumbers
 from explorer.scores import Study
 from explorer.sources.source import Source
 from explorer.view import kernel
@@ -20,11 +25,18 @@ Result = dict[str, Any]
 """Plain data and arrays. A color gives `{"values": floats}`, or for classes `vars(columns.Categories(...))`."""
 Preview = Callable[[Callable[[], Result]], None]
 """Is handed a function that gives an unfinished result, and calls it if it is time to show one."""
+OnMainThread = Callable[[Callable[[], None], Progress], None]
 
 CHECKPOINT = ("checkpoint",)
 LAYER = (*CHECKPOINT, "layer")
 POOLED_LAYER = (*LAYER, "pool")
 PROJECTION = (*POOLED_LAYER, "method", "options", "subset")
+
+
+def compact(numbers: Any) -> NDArray[Any]:
+    """Rows or class codes, in half the bytes where they fit."""
+    array = np.asarray(numbers)
+    return array.astype(np.uint16 if array.max(initial=0) < 2**16 else np.int32)
 
 
 @dataclass(frozen=True)
@@ -45,15 +57,28 @@ class Job:
     preview: Preview | None = None
     export: Callable[[Progress], Result] = lambda _: {}
     markers: Markers = field(default_factory=Markers)
+    run: Sequence[Study] = ()
+    """For a kind that reads the run, a study at each of an even sample of its checkpoints."""
+    row_sets: Mapping[str, RowNumbers] = field(default_factory=dict)
+    on_main_thread: OnMainThread = kernel.run_between_cells
 
     @property
     def layer(self) -> str:
         return self.layers[0]
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(json.loads(self.request.options or "{}"))
+
+    def rows(self, option: str) -> RowNumbers:
+        """The rows that an option names, or without it all. None is excluded."""
+        counted = np.flatnonzero(~self.study.source.samples.excluded)
+        return np.intersect1d(self.row_sets[self.options[option]], counted) if option in self.options else counted
+
     def run_model(self, work: Callable[[Source], T]) -> T:
         """What `work` gives for the source at the request's checkpoint. The main thread does it, between cells."""
         found: list[T] = []
-        kernel.run_between_cells(lambda: found.append(work(self.study.source)), self.progress)
+        self.on_main_thread(lambda: found.append(work(self.study.source)), self.progress)
         return found[0]
 
 
@@ -69,8 +94,9 @@ class RequestKind:
     for its card in the Findings tab. All are exported."""
     depends_on: tuple[str, ...] = POOLED_LAYER
     """The fields of a `Request` that change the result."""
-    reads: Literal["its layer", "main layers", "compared layers"] = "its layer"
-    """The compared layers are the main ones in a live view, and all that it holds in an exported file."""
+    reads: Literal["its layer", "its channels", "main layers", "compared layers", "run"] = "its layer"
+    """The compared layers are the main ones in a live view, and all that it holds in an exported file. "run" is
+    its layer, if it has one, at each checkpoint of `Job.run`."""
     encode: Callable[[Result], Result] = lambda result: result
     """Makes the result smaller for the browser. A figure is drawn from the exact one."""
     bytes_per_row: float = 3.5

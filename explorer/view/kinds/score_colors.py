@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from explorer.base.errors import LayerError, ProjectionError
+from explorer.base.errors import ProjectionError
 from explorer.scores import trust
 from explorer.scores.memos import remember
+from explorer.scores.responses import one_unit
 from explorer.store import Arrays
 from explorer.view.kinds.kind import CHECKPOINT, PROJECTION, Job, RequestKind, Result
 
@@ -45,10 +46,7 @@ def _depth(job: Job) -> Result:
 
 
 def _unit(job: Job) -> Result:
-    points, unit = job.study.source.activations(job.layer, job.pool), job.request.number or 0
-    if unit >= points.shape[1]:
-        raise LayerError(f"{job.layer!r} has no unit {unit}. Choose one from 0 to {points.shape[1] - 1}.")
-    return {"values": np.array(points[:, unit])}
+    return {"values": one_unit(job.study.source.activations(job.layer, job.pool), job.layer, job.request.number or 0)}
 
 
 TRUST = RequestKind("trust", "Measuring trust", _trust, "color", PROJECTION, encode=_trust_as_bytes, bytes_per_row=0.5)
@@ -56,4 +54,4 @@ PREDICTION_DEPTH = RequestKind(
     "prediction_depth", "Measuring prediction depth", _depth, "color", CHECKPOINT, "main layers", bytes_per_row=0.5
 )
 UNIT = RequestKind("unit", "Reading a unit of {layer}", _unit, "color")
-"""The one color that takes a number, as in "unit:7"."""
+"""A color that takes a number, as in "unit:7"."""

@@ -1,12 +1,9 @@
 """The scores that the panels and the strip under the plot show."""
 
-from typing import Any, cast
-
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from explorer.view.kinds.kind import CHECKPOINT, LAYER, Job, RequestKind, Result
+from explorer.view.kinds.kind import CHECKPOINT, LAYER, Job, RequestKind, Result, compact
 
 NEIGHBOR_COUNT = 10
 
@@ -17,7 +14,7 @@ def _neighbors(job: Job) -> Result:
     indices = space.graph(NEIGHBOR_COUNT, job.request.metric or "euclidean", job.progress).indices
     rows = np.arange(len(indices)) if row is None else np.array([row])
     nearest = np.where(indices[rows] < 0, rows[:, None], indices[rows])
-    return {"rows": _compact(nearest), "each": nearest.shape[1]}
+    return {"rows": compact(nearest), "each": nearest.shape[1]}
 
 
 def _profile(job: Job) -> Result:
@@ -30,21 +27,19 @@ def _similarity(job: Job) -> Result:
     return {"layers": list(table.index), "values": table.to_numpy(np.float32), "note": table.attrs["note"]}
 
 
-def _compact(numbers: Any) -> NDArray[np.integer[Any]]:
-    numbers = np.asarray(numbers)
-    return cast("NDArray[np.integer[Any]]", numbers.astype(np.uint16 if numbers.max(initial=0) < 2**16 else np.int32))
-
-
 def _ranking(table: pd.DataFrame, score: str = "score") -> Result:
     """The whole of it, since the browser filters it. Rounded scores in order take next to no room in a file."""
     scores = table[score].round(4).to_numpy(np.float32)
-    return {"rows": _compact(table.index), "scores": scores, "note": table.attrs["note"]}
+    return {"rows": compact(table.index), "scores": scores, "note": table.attrs["note"]}
 
 
 def _suspects(job: Job) -> Result:
-    table = job.study.suspects(job.layer, job.progress)
+    return suspects_ranking(job, job.study.suspects(job.layer, job.progress))
+
+
+def suspects_ranking(job: Job, table: pd.DataFrame) -> Result:
     codes = {value: code for code, value in enumerate(job.study.source.samples.class_values)}
-    suggested = _compact([codes[value] for value in table["suggested_label"]])
+    suggested = compact([codes[value] for value in table["suggested_label"]])
     return _ranking(table) | {"suggested": suggested, "doubted": (table["score"] > 0.5).sum()}
 
 
@@ -54,13 +49,13 @@ def _outliers(job: Job) -> Result:
 
 def _duplicates(job: Job) -> Result:
     table = job.study.duplicates(job.layer, job.progress)
-    return _ranking(table, "relative_distance") | {"partners": _compact(table["duplicate_of"])}
+    return _ranking(table, "relative_distance") | {"partners": compact(table["duplicate_of"])}
 
 
 def _leaks(job: Job) -> Result:
     """The browser works out the accuracies itself, for the rows in its scope."""
     table = job.study.leaks(job.progress)
-    pairs = {"partners": _compact(table["copy_of"]), "sure": table["sure"].sum(), "note": table.attrs["caveat"]}
+    pairs = {"partners": compact(table["copy_of"]), "sure": table["sure"].sum(), "note": table.attrs["caveat"]}
     return _ranking(table) | pairs
 
 

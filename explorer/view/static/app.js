@@ -4,6 +4,7 @@ import { div } from "../../web/static/dom.js";
 import { watchTheme } from "../../web/static/theme.js";
 import { listenToKeys } from "./controls/keys.js";
 import { toolbar } from "./controls/toolbar.js";
+import { Asks } from "./data/asks.js";
 import { sceneMaker } from "./data/scene.js";
 import { Thumbnails } from "./data/thumbnails.js";
 import { status } from "./panels/status.js";
@@ -48,6 +49,7 @@ export function mount({ root, into, host, signal, pickers }) {
     root,
     signal,
     thumbnails: new Thumbnails(host.catalog.atlas, host.results),
+    asks: new Asks(host),
     scene: () => scene,
     hover(row, x = 0, y = 0, pane = 0) {
       hoveredAt = root.getBoundingClientRect().top;
@@ -78,6 +80,7 @@ export function mount({ root, into, host, signal, pickers }) {
     scene = makeScene(theme);
     body.classList.toggle("xv-split", scene.panes.length > 1);
     for (const part of [...pickers, panes, controls, key, panels, profile, line]) part.update(scene);
+    context.asks.send();
     // If what had the focus is gone, the next key would be a command to the notebook.
     if (host.live && focused && !root.contains(document.activeElement)) root.focus({ preventScroll: true });
   }

@@ -40,6 +40,7 @@ function fieldsOf(state) {
     focus: String(state.focus ?? ""),
     camera: camera.join(","),
     subset: state.subset?.name ?? "",
+    whole_run: state.whole_run ? "1" : "",
   };
 }
 
@@ -72,6 +73,7 @@ function stateInAddress({ catalog, layers }, opening) {
     focus: rowsIn(asked.focus, catalog.rows)[0] ?? null,
     camera: Object.fromEntries(camera),
     subset: asked.subset ? opening.subset : null,
+    whole_run: Boolean(asked.whole_run),
   };
 }
 

@@ -17,6 +17,8 @@ interface Catalog {
   colors: string[];
   metadata: string[];
   checkpoints: string[];
+  /** Those that stand for the whole run. */
+  run: string[];
   pool: string;
   pools: string[];
   atlas: Atlas | null;
@@ -70,9 +72,18 @@ interface State {
   subset: { name: string; rows: number[] | string } | null;
   focus: number | null;
   panel: string;
+  whole_run: boolean;
   camera: Partial<Camera>;
+  asks?: Asks;
   export?: number;
   new_input?: NewInput | null;
+}
+
+/** See asks.py. */
+interface Asks {
+  addresses: Address[];
+  /** By the names that the addresses' options give them. */
+  rows: Record<string, number[] | string>;
 }
 
 /** See new_input.py. It has the strokes of a drawing, a text, or a picture's file in base64. */
@@ -315,6 +326,7 @@ interface Context {
   root: HTMLElement;
   signal: AbortSignal;
   thumbnails: import("./data/thumbnails.js").Thumbnails;
+  asks: import("./data/asks.js").Asks;
   scene(): Scene;
   /** Show a row's card beside a point of the window and ring it in the panes, or with -1 stop. */
   hover(row: number, x?: number, y?: number, pane?: number): void;

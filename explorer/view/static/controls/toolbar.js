@@ -27,7 +27,8 @@ export function toolbar(context, showMessage) {
   const { catalog } = host;
 
   const unit = h("input", { type: "number", min: 0, step: 1 });
-  unit.oninput = () => /^\d{1,9}$/.test(unit.value) && host.set({ color: `unit:${Number(unit.value)}` });
+  unit.oninput = () =>
+    /^\d{1,9}$/.test(unit.value) && host.set({ color: `${host.state.color.split(":")[0]}:${Number(unit.value)}` });
   const unitField = labelled("Unit", unit, "xv-field xv-unit");
 
   const example = catalog.colors.includes("confidence") ? "label:3 confidence<0.9" : "words, column:value, column<2";

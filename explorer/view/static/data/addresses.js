@@ -37,6 +37,17 @@ export function addressOf({ kinds }, kind, layout) {
 }
 
 /**
+ * As `addressOf`, but the suspects may be those of the whole run.
+ * @type {(host: Host, kind: string, layout: Address) => Address}
+ */
+export const rankingAddress = ({ catalog, state }, kind, layout) =>
+  addressOf(
+    catalog,
+    kind === "suspects" && state.whole_run && catalog.applies.run_suspects ? "run_suspects" : kind,
+    layout,
+  );
+
+/**
  * @param {State} state
  * @param {Address} layout
  * @returns {Address}
@@ -47,10 +58,10 @@ export function neighborsAddress({ settings, method }, { checkpoint, layer, pool
 }
 
 /**
- * The number of the unit that a color names, or null.
+ * The number of the unit or the channel that a color names, or null.
  * @param {Catalog} catalog
  * @param {string} color
  */
 export function unitOf({ metadata }, color) {
-  return /^unit:\d+$/.test(color) && !metadata.includes(color) ? Number(color.slice(5)) : null;
+  return /^(unit|channel):\d+$/.test(color) && !metadata.includes(color) ? Number(color.split(":")[1]) : null;
 }

@@ -1,6 +1,6 @@
 // Sets of rows: as lists, as masks, and as state.py sends them.
 
-import { fromBase64 } from "../../../web/static/packing.js";
+import { fromBase64, toBase64 } from "../../../web/static/packing.js";
 
 const LONG_LIST = 50_000;
 
@@ -40,5 +40,5 @@ export function rowsToWire(rows) {
   if (list.length <= LONG_LIST || list.some((row, i) => row < list[i - 1])) return list;
   const bits = new Uint8Array((list[list.length - 1] >> 3) + 1);
   for (const row of list) bits[row >> 3] |= 1 << (row & 7);
-  return btoa(Array.from(bits, (byte) => String.fromCharCode(byte)).join(""));
+  return toBase64(bits);
 }

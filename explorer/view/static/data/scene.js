@@ -49,7 +49,7 @@ function differInSettings(a, b) {
  */
 function colorAddress(catalog, color, layout) {
   const number = unitOf(catalog, color);
-  const kind = number === null ? color : "unit";
+  const kind = number === null ? color : color.split(":")[0];
   if (catalog.metadata.includes(color) || !Object.hasOwn(catalog.kinds, kind)) return null;
   return { ...addressOf(catalog, kind, layout), number };
 }

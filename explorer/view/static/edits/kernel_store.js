@@ -6,7 +6,7 @@ import { rowsFromWire } from "../data/rows.js";
 import { link } from "../elements.js";
 import { counted, sentence } from "../format.js";
 import { standing, stepText } from "./decisions.js";
-import { edit } from "./making.js";
+import { edit, timeOf } from "./making.js";
 
 /**
  * @typedef {StoredEdits & { file: string, path: string, last: string | null, answered: string[],
@@ -45,13 +45,10 @@ function codeFor(steps, { classValues, classes }) {
 export function kernelStore(getHost, send, signal) {
   /** @type {EditStep[]} */
   let sent = [];
-  let waitingSince = 0;
   /** @returns {Answer} */
   const answer = () => getHost().results.get({ kind: "edits" });
   const unanswered = memo((/** @type {EditStep[]} */ all, /** @type {Answer} */ { answered }) => {
     const known = new Set(answered);
-    waitingSince = Date.now();
-    setTimeout(() => getHost().changed(), PATIENCE_MS + 50);
     return all.filter(({ id }) => !known.has(id));
   });
   const steps = () => (sent.length ? unanswered(sent, answer()) : sent);
@@ -106,6 +103,7 @@ export function kernelStore(getHost, send, signal) {
     add(step) {
       sent = [...steps(), step];
       if (getHost().connected()) send(step);
+      setTimeout(() => getHost().changed(), timeOf(step) - Date.now() + PATIENCE_MS + 50);
     },
     last() {
       const [{ last, undoable }, waiting] = [answer(), steps()];
@@ -123,7 +121,7 @@ export function kernelStore(getHost, send, signal) {
       const line = [waiting.length && connected ? "Storing in " : stored, name, connected && waiting.length > 0 && "…"];
       if (!connected)
         return { line, warnings: unsafe().length ? [div("", ...mayBeLost("The kernel is gone, and"))] : [] };
-      const late = waiting.length > 0 && Date.now() - waitingSince >= PATIENCE_MS;
+      const late = waiting.length > 0 && Date.now() - timeOf(waiting[0]) >= PATIENCE_MS;
       const busy = `Not stored yet: ${counted(waiting.length, "edit")}, waiting for the kernel.`;
       return { line, warnings: [...(refused.length ? [refusal(refused)] : []), ...(late ? [h("p", {}, busy)] : [])] };
     },

@@ -12,6 +12,9 @@ function newId() {
   return `${latest.toString(36).padStart(9, "0")}-${Math.random().toString(36).slice(2, 8)}`;
 }
 
+/** When a step was made. */
+export const timeOf = (/** @type {EditStep} */ { id }) => Number.parseInt(id, 36);
+
 /**
  * Returns the step's id.
  * @param {Host} host

@@ -40,6 +40,7 @@ export function about({ catalog, layers, results, state }, version, signal) {
       ? `${atlas.width}×${atlas.height}, ${atlas.format === "png" ? "exact" : "compressed with some loss"}`
       : "",
     Pictures: results.all("pictures").map(({ address }) => `up to ${address.number} pixels a side`)[0],
+    "Heat maps": results.all("heat_maps").map(({ result }) => result && counted(result.rows.length, "row"))[0],
     Metadata: metadata.join(", "),
     "Left out": [...failures].join(" "),
     "Not here": "The model and its activations. New settings need the live view.",

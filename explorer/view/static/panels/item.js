@@ -8,6 +8,7 @@ import { editBar } from "../edits/bar.js";
 import { breakable, hint, missingResult, scopeText } from "../elements.js";
 import { columnTitle, counted, editFacts, itemText, percent, valueText } from "../format.js";
 import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
+import { heatSection } from "./heat.js";
 import { largePicture, largePictureOf } from "./large_picture.js";
 import { addPanel } from "./tabs.js";
 
@@ -71,16 +72,18 @@ function itemPanel(context) {
   const { catalog } = host;
   const [large, rest] = [div("xv-item xv-column"), div("xv-item xv-column")];
   const subject = div("xv-item xv-column");
+  const heat = heatSection(context);
   const bar = editBar(context, ({ state: { focus }, passing }) =>
     focus === null || passing?.[focus] === 0 ? [] : [focus],
   );
-  const element = h("div", {}, large, subject, bar.element, rest);
+  const element = h("div", {}, large, subject, heat.element, bar.element, rest);
   const [rowDiffers, largeDiffers, restDiffers] = [changes(), changes(), changes()];
   return {
     element,
     update(scene) {
       const { neighbors, columns, table, passing } = scene;
       bar.update(scene);
+      heat.update(scene);
       const [{ focus: row }, { picture }] = [scene.state, scene.panes[0]];
       const found = row === null ? null : largePictureOf(host, row);
       const thumbnails = host.results.all("thumbnails").length;

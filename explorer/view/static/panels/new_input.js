@@ -2,6 +2,7 @@
 
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
+import { toBase64 } from "../../../web/static/packing.js";
 import { textButton } from "../controls/icons.js";
 import { pad } from "../controls/pad.js";
 import { markedIn, markerAddress } from "../data/new_input.js";
@@ -32,10 +33,8 @@ async function encoded(file) {
     Object.assign(context, { imageSmoothingQuality: "high" }).drawImage(picture, 0, 0, canvas.width, canvas.height);
     return canvas.toDataURL().split(",")[1];
   }
-  return base64(new Uint8Array(await file.arrayBuffer()));
+  return toBase64(new Uint8Array(await file.arrayBuffer()));
 }
-
-const base64 = (/** @type {Uint8Array} */ bytes) => btoa(Array.from(bytes, (b) => String.fromCharCode(b)).join(""));
 
 /**
  * @param {Context} context
@@ -120,7 +119,7 @@ function textEntry(_, send, verdict) {
 function verdictOf({ picture, prediction, confidence }) {
   const title = "What the model was given";
   return [
-    picture.length > 0 && h("img", { src: `data:image/png;base64,${base64(picture)}`, alt: title, title }),
+    picture.length > 0 && h("img", { src: `data:image/png;base64,${toBase64(picture)}`, alt: title, title }),
     prediction !== null && h("small", {}, "prediction"),
     prediction !== null && h("b", { "data-testid": "new-prediction" }, ...breakable(prediction)),
     confidence !== null && h("small", {}, `${percent(confidence, 1)} confidence`),
@@ -198,4 +197,4 @@ function newInputPanel(context) {
   };
 }
 
-addPanel({ tab: "Item", name: "new_input", title: "New input", position: 1, build: newInputPanel });
+addPanel({ tab: "Item", name: "new_input", title: "New input", position: 2, build: newInputPanel });

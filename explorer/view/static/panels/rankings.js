@@ -3,7 +3,7 @@
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
-import { addressOf } from "../data/addresses.js";
+import { rankingAddress } from "../data/addresses.js";
 import { rowsWhere } from "../data/rows.js";
 import { hint, missingResult, predatingText, scopeText } from "../elements.js";
 import { count, counted, sentence, short, valueText } from "../format.js";
@@ -72,6 +72,16 @@ export function inScope({ rows, scores, partners, doubted, sure }, scene) {
 const predating = (/** @type {Scene} */ scene) =>
   Boolean(scene.edits?.unscored) && h("p", { class: "xv-hint xv-predating" }, predatingText(scene));
 
+/** @param {Host} host */
+function wholeRunSwitch(host) {
+  const { live, catalog, results, state } = host;
+  if (!(live ? catalog.applies.run_suspects : results.all("run_suspects").length)) return false;
+  const onchange = () => host.set({ whole_run: !state.whole_run });
+  const title = "This also finds the wrong labels that the model has learned by heart";
+  const box = h("input", { type: "checkbox", checked: state.whole_run, onchange });
+  return h("label", { class: "xv-check xv-row", title }, box, "Judge by the whole run");
+}
+
 /**
  * A part that is drawn again whenever the ranking of the layer on screen or the scope changes.
  * @param {Context} context
@@ -85,10 +95,12 @@ function following({ host }, kind, draw) {
     element,
     update(scene) {
       const { layer, checkpoint, settings } = scene.state;
-      const address = addressOf(host.catalog, kind, scene.panes[0].requested);
+      const address = rankingAddress(host, kind, scene.panes[0].requested);
       const [result, failure] = [host.results.get(address), host.results.failure(address)];
       const pictures = host.results.all("thumbnails").length;
-      if (differs(layer, checkpoint, settings.pool, result, failure, scene.table, scene.passing, pictures))
+      if (
+        differs(address.kind, layer, checkpoint, settings.pool, result, failure, scene.table, scene.passing, pictures)
+      )
         fill(element, ...draw(scene, result, address));
     },
   };
@@ -132,7 +144,8 @@ function rankingPanel(context, kind) {
   const { host } = context;
   const [title, about] = RANKINGS[kind];
   return following(context, kind, (scene, ranking, address) => {
-    if (!ranking) return [h("h3", {}, title), missingResult(host, address, kind)];
+    const byRun = kind === "suspects" && wholeRunSwitch(host);
+    if (!ranking) return [h("h3", {}, title), byRun, missingResult(host, address, kind)];
     const { rows, scores, suggested, doubted = 0, partners, sure, note } = ranking;
     const { places, split, summary, first, chosen } = inScope(ranking, scene);
     const [label, splits] = [scene.table.get("label"), scene.table.get("split")];
@@ -177,6 +190,7 @@ function rankingPanel(context, kind) {
     return [
       h("h3", {}, title, (suggested || sure !== undefined || !places.length) && h("span", {}, `: ${summary}`)),
       hint(`${address.layer ? `In layer ${address.layer}${pooled}` : "In the inputs"}${among}. ${about}${cut} ${note}`),
+      byRun,
       predating(scene),
       chosen.length > 0 && actions,
       ...(places.length ? gallery(context, places.length, item, partners && PAIRS_A_PAGE) : []),

@@ -2,7 +2,7 @@
 
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
-import { addressOf } from "../data/addresses.js";
+import { rankingAddress } from "../data/addresses.js";
 import { categoryColor } from "../data/paint.js";
 import { chooser, classQuestion } from "../edits/chooser.js";
 import { edit, undo } from "../edits/making.js";
@@ -72,8 +72,11 @@ function reviewPanel(context) {
     go(place + 1);
   }
   function back() {
-    const step = queue?.[place - 1]?.step;
-    if (step && step === host.edits.last()?.id && host.connected()) undo(host);
+    const previous = queue?.[place - 1];
+    if (previous?.step && previous.step === host.edits.last()?.id && host.connected()) {
+      previous.step = undefined;
+      undo(host);
+    }
     go(place - 1);
   }
   function other() {
@@ -109,6 +112,8 @@ function reviewPanel(context) {
     if (target instanceof Element && target.matches("input, select, [role=tab], .xv-chooser *, .xv-popup *")) return;
     const leave = () => host.set({ panel: "suspects", focus: null });
     const act = key === "Escape" ? leave : commands.find(([own]) => own.includes(key.toLowerCase()))?.[4];
+    // Elsewhere in the view these select all rows or play the layers, which would end the review.
+    if (target === element && !event.shiftKey && (key === "Enter" || key === " ")) event.preventDefault();
     if (!act) return;
     event.preventDefault();
     event.stopPropagation();
@@ -131,11 +136,12 @@ function reviewPanel(context) {
   /** @param {Scene} scene */
   function update(scene) {
     const { state, edits, panes } = scene;
-    const address = addressOf(host.catalog, "suspects", panes[0].requested);
+    const address = rankingAddress(host, "suspects", panes[0].requested);
     const ranking = host.results.get(address);
     const [opened, alone] = [!wasOpen, panes[0].picture?.address.subset];
     wasOpen = true;
-    if (askedDiffers(state.layer, state.checkpoint, state.filter, alone, round) || opened) queue = null;
+    if (askedDiffers(state.layer, state.checkpoint, state.filter, state.whole_run, alone, round) || opened)
+      queue = null;
     if (opened && (!host.live || root.matches(":focus-within"))) takeKeys();
     if (!queue && ranking && edits) {
       queue = [...inScope(ranking, scene).first].map((i) => ({
@@ -143,6 +149,12 @@ function reviewPanel(context) {
         suggested: ranking.suggested[i],
       }));
       go(0);
+    }
+    // The Undo button goes back too.
+    const [previous, undone] = [queue?.[place - 1], host.edits.steps().at(-1)?.of];
+    if (previous && undone && previous.step === undone) {
+      previous.step = undefined;
+      go(place - 1);
     }
     const suspect = queue?.[place];
     const [found, thumbnails] = [suspect && largePictureOf(host, suspect.row), host.results.all("thumbnails").length];

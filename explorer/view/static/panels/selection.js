@@ -3,7 +3,7 @@
 import { div, download, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
-import { addressOf } from "../data/addresses.js";
+import { rankingAddress } from "../data/addresses.js";
 import { csvOf } from "../data/csv.js";
 import { categoryColor, cssOf, tally } from "../data/paint.js";
 import { rowsToWire } from "../data/rows.js";
@@ -12,6 +12,7 @@ import { editBar } from "../edits/bar.js";
 import { clipped, hint, link, scopeText, swatch } from "../elements.js";
 import { count, counted, fileName, percent } from "../format.js";
 import { gallery, labelLines, tile } from "./gallery.js";
+import { meansSection } from "./means.js";
 import { addPanel } from "./tabs.js";
 
 const [NAMED_CLASSES, NAMED_LETTERS] = [8, 100];
@@ -83,12 +84,13 @@ export function selectedRows(context, scene) {
  * @param {string} name
  * @param {State["selection"]} rows
  */
-export function csvButton({ host: { catalog, results }, scene }, name, rows) {
+export function csvButton({ host, scene }, name, rows) {
+  const { catalog } = host;
   function onclick() {
     const [{ picture, requested }] = scene().panes;
     const suspects = scene().edits?.unscored
       ? null
-      : results.get(addressOf(catalog, "suspects", picture?.address ?? requested));
+      : host.results.get(rankingAddress(host, "suspects", picture?.address ?? requested));
     download(fileName(`${catalog.title}-${name}`, "csv"), csvOf(catalog, scene(), rows, suspects));
   }
   return textButton("CSV", { icon: "download", title: `Download these ${counted(rows.length, "row")}`, onclick });
@@ -117,8 +119,9 @@ function outsideNote({ host }, scene) {
 function selectionPanel(context) {
   const { host } = context;
   const [above, below] = [div("xv-flat"), div("xv-flat")];
+  const means = meansSection(context);
   const bar = editBar(context, (scene) => scene.selected);
-  const element = h("div", {}, above, bar.element, below);
+  const element = h("div", {}, above, means.element, bar.element, below);
   const differs = changes();
 
   function project() {
@@ -133,6 +136,7 @@ function selectionPanel(context) {
       const { selection, subset } = scene.state;
       const { selected } = scene;
       bar.update(scene);
+      means.update(scene);
       const filtered = !selection.length && scene.passing ? scene.passingCount : 0;
       if (!differs(selected, subset, scene.table, filtered, host.results.all("thumbnails").length)) return;
       const back = subset && textButton("Back to all rows", { title: "Project every row again", onclick: unproject });

@@ -9,6 +9,7 @@ import { axesOf, between, eased, Positions } from "./motion.js";
 import { chooseNames, drawNames, FEW_CLASSES } from "./names.js";
 import { DIMMED, drawingOrder, FILTERED, PointCanvas, RAISED, USUAL } from "./points.js";
 import { chooseTiles, drawTiles, NO_TILES, tileAt } from "./tiles.js";
+import { Trail } from "./trail.js";
 
 /**
  * @import { Viewport } from "./gestures.js"
@@ -52,6 +53,7 @@ export class Pane {
   #canvas;
   #ring = h("div", { class: "xv-ring", hidden: true });
   #marker = new Marker();
+  #trail = new Trail();
   #outline = document.createElementNS(SVG, "polygon");
   #levels = memo(levelsOf);
   #flatOrder = memo(drawingOrder);
@@ -94,6 +96,7 @@ export class Pane {
     const { picture, paint, settled } = scene.panes[this.#index];
     if (!picture) return;
     const to = axesOf(picture.layout);
+    this.#trail.update(scene.state.focus, scene.panes[this.#index]);
     const last = this.#morph;
     const instant = !last || !this.width || matchMedia("(prefers-reduced-motion: reduce)").matches;
     const marker = this.#marker.update(this.#context.host, picture, instant ? 0 : MORPH_MS);
@@ -203,14 +206,18 @@ export class Pane {
     const names = needed ? chooseNames(context, column, positions, view) : [];
     drawNames(context, names, theme);
     const { focus } = scene.state;
-    if (marked && focus !== null)
-      drawNeighbors(context, [positions.x[focus], positions.y[focus]], scene.neighbors ?? [], positions, view, focus);
+    let stops = 0;
+    if (marked && focus !== null) {
+      const now = [positions.x[focus], positions.y[focus]];
+      stops = this.#trail.draw(context, focus, now, morph.to, camera, view);
+      drawNeighbors(context, now, scene.neighbors ?? [], positions, view, focus);
+    }
     const spot = this.#marker.place(camera, width, height);
     if (marked && spot) drawNeighbors(context, spot, this.#marker.neighbors, positions, view);
     const moving = this.moving || this.#marker.moving;
 
     const { address } = own.picture;
-    const marks = { layer: address.layer, method: address.method, tiles: this.#tiles.rows.length };
+    const marks = { layer: address.layer, method: address.method, tiles: this.#tiles.rows.length, stops };
     Object.assign(this.surface.dataset, marks, { settled: own.settled && !moving && !cutting });
     this.surface.ariaLabel = `Scatter plot: ${pictureText(host.catalog, address)}, ${counted(morph.to.drawn, "point")}`;
     if (root.dataset.state !== "ready") root.dataset.state = "ready";

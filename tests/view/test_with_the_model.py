@@ -1,4 +1,4 @@
-"""The pad, dropped pictures and typed text, in real JupyterLab."""
+"""What runs the model from the view, in real JupyterLab: new inputs, heat maps, histories and units."""
 
 import base64
 import io
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from playwright.sync_api import expect
+from sklearn.metrics import roc_auc_score
 
 from explorer.data.new_inputs import Drawing
 from tests.view import digits
@@ -38,6 +39,16 @@ class Letters(torch.nn.Module):
         return torch.cat([self.bag(torch.tensor([list(text.encode())])) for text in texts])
 texts = ["a sad day", "we saw a fox", "0 or 1", "zzz", "why not"]
 view = explorer.Session(Letters(), texts, forward=lambda model, batch: model(batch), batch_size=1).view(method="pca")
+show(view)
+"""
+CONVOLUTION = """
+import numpy as np
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Conv2d(1, 5, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(180, 10))
+x, y = (each[:30] for each in digits.digits())
+small = explorer.Session(model, (x, y))
+view = small.view("0", "pca")
+view.selection = [0, 10, 20]
 show(view)
 """
 DROP = """(root, [name, bytes]) => {
@@ -166,3 +177,60 @@ def test_a_saved_session_and_an_exported_file_say_that_it_needs_the_model(notebo
         shown.tab("Item")
         shown.press("New input")
         expect(shown.panel).to_contain_text("Placing a new input needs the model")
+
+
+def test_a_click_shows_the_heat_map_that_python_gives(notebook, screen, session):
+    row = int(session.samples["loss"].idxmax())
+    label, nearest = session.samples["label"][row], int(session.neighbors("second", row)[0])
+    notebook.run(f"view._focus, view._panel = {row}, 'neighbors'")
+    for picks, caption, options in [
+        ({}, "Integrated gradients for class", {}),
+        ({"for": "its label"}, f"for class {digits.NAMES[label]}", {"target": label}),
+        ({"by": "occlusion"}, "Occlusion", {"target": label, "method": "occlusion"}),
+        ({"for": "likeness to its nearest", "by": "the usual method"}, "gradients for likeness", {"like": nearest}),
+    ]:
+        for name, option in picks.items():
+            screen.pick(f"Heat map {name}", option)
+        expect(screen.panel).to_contain_text(caption)
+        expected = session.explain(row, **options, layer="second" if "like" in options else None)
+        assert np.abs(screen.heat_map() - np.asarray(expected.overlay(), int)).max() <= 1
+    screen.pick("Heat map for", "its prediction")
+    screen.pick("Heat map by", "Grad-CAM at this layer")
+    expect(screen.panel).to_contain_text("has no positions to draw a map of")
+
+    screen.pick("Heat map by", "the usual method")
+    screen.press("History")
+    vote = digits.NAMES[session.history(row).loc["first", "step=10"]]
+    screen.press(f"first at step=10: {vote}")
+    screen.press("Item")
+    earlier = session.at("step=10")
+    expect(screen.panel).to_contain_text(f"gradients for class {earlier.samples['prediction_name'][row]}")
+    assert np.abs(screen.heat_map() - np.asarray(earlier.explain(row).overlay(), int)).max() <= 1
+
+
+def test_a_selection_gets_its_mean_map_and_the_units_that_tell_it_apart(notebook, screen, session):
+    notebook.run(f"view.close()\n{CONVOLUTION}")
+    screen.settle("0")
+    screen.press("Mean heat map")
+    expect(screen.panel.get_by_test_id("heat-map")).to_have_count(2)
+    mean = np.array(json.loads(notebook.run("print(np.asarray(small.explain(view.selection).overlay()).tolist())")))
+    assert np.array_equal(screen.heat_map(), mean)
+
+    screen.tab("Units")
+    screen.pick("Sort units by", "telling the selection apart")
+    values = np.array(json.loads(notebook.run("print(model[0](x).mean((2, 3)).tolist())")))
+    areas = np.array([roc_auc_score(np.arange(30) % 10 == 0, unit) for unit in values.T])
+    first = screen.panel.locator("[data-unit]").first
+    expect(first).to_contain_text("AUC")
+    best = int(first.get_attribute("data-unit"))
+    assert abs(areas[best] - 0.5) == pytest.approx(np.abs(areas - 0.5).max())
+    expect(first).to_contain_text(f"AUC {areas[best]:.2f}")
+    expect(first.get_by_test_id("heat-map")).to_have_count(6)
+    screen.control("Filter").fill("item<20")
+    expect(screen.panel).to_contain_text("Among the rows in the filter")
+    unit = int(first.get_attribute("data-unit"))
+    assert screen.rows_in(first) == np.argsort(-values[:20, unit])[:6].tolist()
+    screen.press(f"Color by unit {unit}")
+    screen.press("All rows")
+    expect(screen.panel.locator(".xv-gallery [data-row]")).to_have_count(20)
+    assert screen.gallery() == np.argsort(-values[:20, unit]).tolist()

@@ -1,0 +1,1 @@
+"""Heat maps: which parts of an item made the model score it as it did."""

@@ -1,0 +1,46 @@
+"""The rows whose heat maps an exported file holds: the model's mistakes, and those that the findings name."""
+
+import contextlib
+import itertools
+import json
+from typing import Any
+
+from explorer.base.errors import ExplorerError, StoreError
+from explorer.projection.settings import is_whole
+from explorer.scores import Study
+from explorer.view.request import Request
+from explorer.view.state import State
+
+_USUAL_ROWS = 100
+_USUAL_SECONDS = 20
+_BYTES_A_ROW = 20_000
+_ON_A_CARD = 6
+
+
+def most_rows(asked: Any) -> int:
+    """What `heat_maps=` allows."""
+    if asked is None or asked is True:
+        return _USUAL_ROWS
+    if asked is not False and not (is_whole(asked) and asked >= 0):
+        raise StoreError(f"heat_maps= takes a number of rows, such as 100, or 0 for none, not {asked!r}.")
+    return int(asked)
+
+
+def heat_maps_request(study: Study, state: State, asked: Any) -> Request:
+    """`study` is at the state's checkpoint. Each list gives its first rows, in turns."""
+    samples, most = study.source.samples, most_rows(asked)
+    lists = [[] if state.focus is None else [state.focus]]
+    if "loss" in samples.table and "loss" not in samples.metadata_columns:
+        wrong = ~samples.excluded
+        if samples.prediction_codes is not None and samples.label_codes is not None:
+            wrong &= samples.prediction_codes != samples.label_codes
+        lists.append(samples.table["loss"][wrong].dropna().nlargest(most).index.tolist())
+    with contextlib.suppress(ExplorerError):
+        lists.append(study.suspects(state.layer).query("score > 0.5").index[:most].tolist())
+    for ranking in (lambda: study.outliers(state.layer), study.leaks, lambda: study.duplicates(state.layer)):
+        with contextlib.suppress(ExplorerError):
+            lists.append(ranking().index[:_ON_A_CARD].tolist())
+    in_turns = (row for rows in itertools.zip_longest(*lists) for row in rows if row is not None)
+    rows = list(dict.fromkeys(in_turns))[:most]
+    limits = {"rows": rows, "bytes": most * _BYTES_A_ROW, "seconds": _USUAL_SECONDS if asked is None else None}
+    return Request("heat_maps", state.checkpoint, options=json.dumps(limits))

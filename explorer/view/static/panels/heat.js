@@ -1,0 +1,150 @@
+// What the model looked at in the clicked row, and how any heat map is drawn.
+
+import { choice } from "../../../web/static/choice.js";
+import { div, fill, h } from "../../../web/static/dom.js";
+import { changes } from "../../../web/static/memo.js";
+import { toBase64 } from "../../../web/static/packing.js";
+import { textButton } from "../controls/icons.js";
+import { keyOf } from "../data/addresses.js";
+import { hint, link, missingResult } from "../elements.js";
+import { abridged, counted, sentence } from "../format.js";
+
+/**
+ * @typedef {object} HeatMap See kinds/heat_maps.py.
+ * @property {string} method
+ * @property {string} target
+ * @property {string} note
+ * @property {boolean} signed Whether anything speaks against the target.
+ * @property {Uint8Array} [overlay] A WebP of the map over the model's input.
+ * @property {[number, number]} [size]
+ * @property {[text: string, strength: number][]} [pieces]
+ */
+
+const CRISP_UP_TO = 64;
+const MOST_CLASSES = 1000;
+
+/** @type {(text: string, strength: number) => HTMLElement} */
+const shaded = (text, strength) =>
+  h("span", { class: strength < 0 ? "xv-against" : "xv-for", style: `--xv-strength: ${Math.abs(strength)}` }, text);
+
+/**
+ * @param {HeatMap} map
+ * @param {string} label
+ */
+export function heatMapOf({ overlay, size = [0, 0], pieces = [] }, label) {
+  const marks = { "data-testid": "heat-map", title: label };
+  if (!overlay) return h("span", { ...marks, class: "xv-shaded" }, ...pieces.map((piece) => shaded(...piece)));
+  const style = `xv-picture-of${Math.max(...size) <= CRISP_UP_TO ? " xv-crisp" : ""}`;
+  return h("img", { ...marks, class: style, alt: label, src: `data:image/webp;base64,${toBase64(overlay)}` });
+}
+
+/** The method and the target, and what the colors mean. */
+export const heatCaption = (/** @type {HeatMap} */ { method, target, signed }) =>
+  hint(h("b", {}, method), ` for ${target}. `, shaded("for", 1), " ", signed && shaded("against", -1));
+
+/**
+ * What a map can be of, as options of its address.
+ * @param {Scene} scene
+ * @param {number} row
+ * @returns {Map<string, [text: string, options: Record<string, number>]>}
+ */
+function targetsOf({ table, neighbors, correct }, row) {
+  const [label, prediction] = [table.get("label"), table.get("prediction")];
+  const targets = new Map([["own", [prediction ? "its prediction" : "what sets it apart", {}]]]);
+  const classes = prediction?.kind === "categories" && !prediction.members ? prediction.names : [];
+  if (classes.length && label?.kind === "categories" && correct?.codes[row] === 1)
+    targets.set("label", ["its label", { target: label.codes[row] }]);
+  if (neighbors?.length) targets.set("like", ["likeness to its nearest", { like: neighbors[0] }]);
+  for (const [target, name] of classes.slice(0, MOST_CLASSES).entries())
+    targets.set(String(target), [`class ${abridged(name, 24)}`, { target }]);
+  return /** @type {Open} */ (targets);
+}
+
+/**
+ * What a file says of a row that it holds no map for.
+ * @param {Host} host
+ * @param {Scene} scene
+ * @param {number} row
+ */
+function notHeld(host, { state }, row) {
+  const [{ address, result, failure } = { address: null }] = host.results.all("heat_maps");
+  if (!result) return hint(sentence(failure ?? "This file holds no heat maps."));
+  if (result.rows.includes(row) && address && address.checkpoint !== state.checkpoint) {
+    const go = () => host.set({ checkpoint: address.checkpoint });
+    return hint("This file holds its heat map at ", link(address.checkpoint ?? "", go));
+  }
+  return hint(
+    `This file holds heat maps for only ${counted(result.rows.length, "row")}, from the mistakes and findings.`,
+  );
+}
+
+/**
+ * @param {Context} context
+ * @returns {Part}
+ */
+export function heatSection({ host, asks }) {
+  const chosen = { target: "own", way: "auto" };
+  const choose = (/** @type {keyof typeof chosen} */ what) => (/** @type {string} */ value) => {
+    chosen[what] = value;
+    host.changed();
+  };
+  const [target, way] = [choice("Heat map for", choose("target")), choice("Heat map by", choose("way"))];
+  const choosable = host.live && host.catalog.input_kind !== null;
+  const [figure, caption, note, differs] = [div("xv-heat-figure"), div("xv-flat"), div("xv-flat"), changes()];
+  const beside = div("xv-column", choosable && target.element, choosable && way.element, caption);
+  const element = div("xv-item xv-column", h("h4", {}, "What it looked at"), div("xv-heat", figure, beside), note);
+
+  /** @type {(scene: Scene, row: number) => Address} */
+  function addressFor(scene, row) {
+    const [{ checkpoint, layer }, targets] = [scene.state, targetsOf(scene, row)];
+    const [value, options] = targets.has(chosen.target)
+      ? [chosen.target, targets.get(chosen.target)?.[1] ?? {}]
+      : ["own", {}];
+    /** @type {[string, string][]} */
+    const ways = Object.entries({
+      auto: "the usual method",
+      ...(!("like" in options) && { layer: "Grad-CAM at this layer" }),
+      integrated_gradients: "integrated gradients",
+      occlusion: "occlusion",
+      off: "no heat map",
+    });
+    const method = ways.some(([name]) => name === chosen.way) ? chosen.way : "auto";
+    target.show(
+      [...targets].map(([name, [text]]) => [name, text]),
+      value,
+    );
+    way.show(ways, method);
+    const own = method === "auto" || method === "layer" ? options : { ...options, method };
+    const inLayer = method === "layer" || "like" in options;
+    return { kind: "heat_map", checkpoint, ...(inLayer && { layer }), number: row, options: own };
+  }
+
+  /** @type {(scene: Scene, row: number) => HeatMap | undefined} */
+  function inFile({ state: { checkpoint } }, row) {
+    const held = host.results.get({ kind: "heat_maps", checkpoint });
+    return held?.maps[held.rows.indexOf(row)];
+  }
+
+  return {
+    element,
+    update(scene) {
+      const row = scene.state.focus;
+      element.hidden = row === null;
+      if (row === null) return;
+      const address = addressFor(scene, row);
+      const wanted = choosable && chosen.way !== "off";
+      const map = wanted ? asks.get(address) : host.live ? null : inFile(scene, row);
+      const held = wanted && asks.heldBack(address);
+      if (!differs(keyOf(address), wanted, map, held, host.results.failure(address), host.connected())) return;
+      element.dataset.row = map ? String(row) : "";
+      element.classList.toggle("xv-heat-of-picture", host.catalog.atlas !== null && (choosable || Boolean(map)));
+      const make = held && textButton("Make it", { title: "They are slow", onclick: () => asks.allow([address]) });
+      fill(figure, map ? heatMapOf(map, `Heat map of row ${row}`) : make);
+      fill(caption, map && heatCaption(map));
+      if (map) fill(note, map.note && hint(map.note));
+      else if (!host.live) fill(note, notHeld(host, scene, row));
+      else if (!choosable) fill(note, hint("A heat map needs the model, and this session has none."));
+      else fill(note, wanted && !held && missingResult(host, address, "the heat map"));
+    },
+  };
+}

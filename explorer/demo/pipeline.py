@@ -1,6 +1,7 @@
 """`explorer demo`: from digits, through sharded checkpoints, to one HTML file."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,16 +35,9 @@ def run(data: str, out: Path, epochs: int | None) -> Path:
     if len(held_out):
         print(f"Accuracy on the {len(held_out):,} images that it did not train on: {_accuracy(model, held_out):.2%}")
 
-    shown = held_out if len(digits) > _MOST_ROWS and len(held_out) else digits
-    with Session(
-        model,
-        shown,
-        checkpoint=checkpoints,
-        layers=_LAYERS,
-        limit=_MOST_ROWS,
-        class_names=shown.classes,
-        metadata={"split": np.where(shown.held_out, "held out", "training")},
-    ) as session:
+    splits = {"train": digits.subset(~digits.held_out), "val": held_out} if len(held_out) else digits
+    options: dict[str, Any] = {"layers": _LAYERS, "limit": _MOST_ROWS // 2, "class_names": digits.classes}
+    with Session(model, splits, checkpoint=checkpoints, **options) as session:
         print(f"Projecting and scoring {len(_LAYERS)} layers at each of {len(session.checkpoints)} checkpoints")
         session.export_html(out / _PAGE, layer="global_pool")
     print(f"Wrote {out / _PAGE}. Open it in a browser: it needs no network.")

@@ -33,7 +33,6 @@ from explorer.recording.survey.axes import alike
 _VALUES_A_PASS = 1 << 19
 _UNACCOUNTED = 0.25
 _FEWEST_CELLS = 16
-_STEPS_BACK = 6
 _POSITIONS: WeakKeyDictionary[CapturePlan, dict[tuple[object, ...], Positions]] = WeakKeyDictionary()
 """By layer and input shape, since checking a transformer's order of patches takes several passes."""
 
@@ -148,19 +147,25 @@ class Item:
         names, survey = list(self._plan.survey.probed), self._plan.survey
         positions = self._positions(layer)
         same = [name for name in names[: names.index(layer)][::-1] if survey.layouts.get(name) == survey.layouts[layer]]
-        norms = {each.name for each in self._plan.layers if "Norm" in each.type}
-        layers = [layer, *[name for name in same if name in norms][:_STEPS_BACK]]
-        layers += [name for name in same if name == layer + RECEIVED or name in self._plan.main][:_STEPS_BACK]
+        norms = [name for name in same if "Norm" in self._plan.type_of(name)]
+        layers = [layer, *norms, *[name for name in same if name == layer + RECEIVED or name in self._plan.main][:2]]
         activations, gradients = self._trace(target, layers)
-        for name in layers:
-            if name in gradients and (slopes := positions.of(gradients[name], self._run.size)).any():
-                method, title = (methods.grad_cam, "Grad-CAM") if name == layer else (methods.hires_cam, "HiResCAM")
-                values = method(positions.of(activations[name], self._run.size), slopes)
-                notes = (
-                    [] if name == layer or not asked else [f"The score does not depend on the positions of {layer!r}."]
-                )
-                notes += [] if values.any() else ["No position of this layer speaks for it."]
-                return self._result(positions.enlarge(values, self._places), f"{title} at {name}", target.words, notes)
+        slopes = {name: positions.of(gradients[name], self._run.size) for name in layers if name in gradients}
+        for name in (name for name in slopes if slopes[name].any()):
+            used, notes = [name], []
+            if name != layer and asked:
+                notes.append(f"The score does not depend on the positions of {layer!r}.")
+            elif (
+                name != layer and name in norms
+            ):  # One block alone mostly points at the patches that it parks things in.
+                twins = [other for other in slopes if other.rpartition(".")[2] == name.rpartition(".")[2]]
+                used = twins[: (len(twins) + 1) // 2]
+            method, title = (methods.grad_cam, "Grad-CAM") if name == layer else (methods.hires_cam, "HiResCAM")
+            maps = torch.stack([method(positions.of(activations[each], self._run.size), slopes[each]) for each in used])
+            values = maps[0] if len(used) == 1 else (maps / maps.amax(1, keepdim=True).clamp(min=1e-30)).mean(0)
+            notes += [] if values.any() else ["No position of this layer speaks for it."]
+            where = f"at {name}" if len(used) == 1 else f"over the last {len(used)} blocks"
+            return self._result(positions.enlarge(values, self._places), f"{title} {where}", target.words, notes)
         raise LayerError(
             f"no gradient of {target.words} passes through layer {layer!r}, so it has no map. Leave out layer=."
         )

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from explorer.base.errors import ExplorerError, StoreError
@@ -26,10 +27,12 @@ def most_rows(asked: Any) -> int:
     return int(asked)
 
 
-def heat_maps_request(study: Study, state: State, asked: Any) -> Request:
+def heat_maps_request(study: Study, state: State, layers: Sequence[str], asked: Any) -> Request:
     """`study` is at the state's checkpoint. Each list gives its first rows, in turns."""
     samples, most = study.source.samples, most_rows(asked)
     lists = [[] if state.focus is None else [state.focus]]
+    with contextlib.suppress(ExplorerError):
+        lists += study.findings(layers)["examples"].tolist()
     if "loss" in samples.table and "loss" not in samples.metadata_columns:
         wrong = ~samples.excluded
         if samples.prediction_codes is not None and samples.label_codes is not None:

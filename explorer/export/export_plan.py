@@ -22,6 +22,7 @@ from explorer.view import colors, schedule
 from explorer.view.backend import Backend
 from explorer.view.kinds import KINDS, kind_named, large_pictures
 from explorer.view.kinds.kind import RequestKind
+from explorer.view.kinds.overview import CLUSTER, CLUSTER_NAMES, FINDINGS
 from explorer.view.kinds.score_colors import UNIT
 from explorer.view.kinds.score_panels import NEIGHBOR_COUNT
 from explorer.view.layer_lists import known_layers, main_layers
@@ -32,7 +33,7 @@ from explorer.web.packing import pack
 _PLOTLY_AND_CODE = 1.6e6
 _BASE64 = 4 / 3
 _FINGERPRINT = 4
-_BYTES_A_VOTE = 0.4
+_BYTES_A_VOTE, _BYTES_A_NAME, _BYTES_OF_PROPERTIES = 0.4, 1.5, 10
 _SAMPLED_PAGES = 5
 _LONGEST_SIDE = 4096
 
@@ -70,8 +71,11 @@ class ExportPlan:
                 methods = dict.fromkeys([state.method, *self.methods] if opening else [state.method])
                 layouts = [at.layout(layer, method) for method in methods]
                 requests += [*layouts, Request("profile", checkpoint, layer)]
+                clustered = "umap" in methods and (opening or state.color in ("none", CLUSTER.name))
                 for kind in (kind for kind in self.kinds if kind.reads != "run"):
-                    if kind is UNIT:
+                    if kind is CLUSTER:
+                        requests += [each.request(layouts[0]) for each in (kind, CLUSTER_NAMES) if clustered]
+                    elif kind is UNIT:
                         requests += [kind.request(layouts[0], unit) for unit in self.units]
                     elif kind.shown_as == "color" or opening or layer == state.layer:
                         requests += map(kind.request, layouts)
@@ -82,6 +86,11 @@ class ExportPlan:
             if checkpoint in (None, *spread(self.checkpoints)) and not backend.study.why_not("history"):
                 requests.append(Request("history", checkpoint, options="{}"))
         requests += [kind.request(state.panes[0]) for kind in self.kinds if kind.reads == "run"]
+        requests += [
+            FINDINGS.request(state.panes[0]),
+            Request("properties", options="{}"),
+            *schedule.name_requests(state),
+        ]
         if self.picture_size and backend.atlas:
             requests.append(Request("pictures", number=self.picture_size))
         return list(dict.fromkeys([*requests, *schedule.color_requests(backend.study, state)]))
@@ -146,6 +155,8 @@ def make_plan(
     }
     kinds = [kind for kind in KINDS if (kind.shown_as or kind.reads == "run") and not backend.study.why_not(kind.name)]
     kinds = [kind for kind in kinds if has_layers[kind.reads] or kind.name == state.color]
+    # Clusters are found on the UMAP, which is not worth computing for their sake alone.
+    kinds = [kind for kind in kinds if kind is not CLUSTER or "umap" in in_file or state.color == kind.name]
     longest = None if picture_size is None else int(picture_size)
     state = replace(state, whole_run=state.whole_run and has_layers["run"])
     maps = heat_maps if most_rows(heat_maps) and not why_no_maps(source) else 0
@@ -201,6 +212,7 @@ def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
         "findings": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "finding"),
         "labels and metadata": packed(Request("samples")) + packed(Request("predictions")) * kinds.count("predictions"),
         "histories": rows * kinds.count("history") * (len(plan.layers) + 1) * _BYTES_A_VOTE,
+        "clusters and properties": rows * (kinds.count("cluster_names") * _BYTES_A_NAME + _BYTES_OF_PROPERTIES),
         "edits": rows * _FINGERPRINT + packed(Request("edits")),
         "code": _PLOTLY_AND_CODE,
     }

@@ -159,7 +159,7 @@ def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_m
                 run_model(partial(_prepare, backend, request, plan.layers, progress))
             asked = request
             if request.kind == "heat_maps" and (study := backend.opened(request.checkpoint)):
-                asked = heat_maps_request(study, plan.state, plan.heat_maps)
+                asked = heat_maps_request(study, plan.state, plan.layers, plan.heat_maps)
             results.append({"address": request.address, "result": backend.compute(asked, progress)})
         except ExplorerError as error:
             if request in plan.state.panes or request.kind in ("samples", "thumbnails"):

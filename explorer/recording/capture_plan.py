@@ -125,6 +125,10 @@ class CapturePlan:
     def select(self, layers: Selectors) -> list[str]:
         return select_layers(layers, self._types, self.resolve, self._classes)
 
+    def type_of(self, name: str) -> str:
+        """Empty for a layer's input."""
+        return self._types.get(name, "")
+
     def _auto_pooling(self, name: str) -> str:
         ragged = name in self.ragged or name in self.survey.masks
         return describe_auto(self.survey.layouts[name], ragged=ragged, causal=name in self.causal)

@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import LayerError
 from explorer.base.progress import Progress, silent
+from explorer.data.samples import Samples
 from explorer.modules.layers import Pool
 from explorer.projection import Settings, Space
-from explorer.projection.rows import Floats
+from explorer.projection.rows import Floats, RowNumbers
 from explorer.scores import (
     accuracy,
+    clusters,
     confusion,
     depth,
     duplicates,
+    findings,
     history,
     leaks,
     nearest,
@@ -24,9 +27,14 @@ from explorer.scores import (
     similarity,
     suspects,
     training_run,
+    traits,
     trust,
 )
 from explorer.scores.applicability import why_not
+from explorer.scores.clusters import Clusters
+from explorer.scores.findings import shortcuts
+from explorer.scores.findings.evidence import Evidence
+from explorer.scores.properties import item_properties
 from explorer.scores.spaces import OpenLayer, OpenLayers
 from explorer.sources.source import Source
 
@@ -44,6 +52,7 @@ class Study:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._layers = OpenLayers(source)
+        self._describer: tuple[Samples, traits.Describer] | None = None
 
     def space(self, layer: str, pool: Pool | None = None) -> Space:
         """The layer's graphs and layouts. Only the latest few spaces stay in memory, so ask again for each use."""
@@ -64,12 +73,35 @@ class Study:
         return similarity.table(self.source, self._resolve(layers), progress)
 
     def suspects(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
-        return suspects.table(self._open(layer), self.source.samples, progress)
+        return self._without_shortcuts(suspects.table(self._open(layer), self.source.samples, progress), progress)
 
     def suspects_over(self, run: Sequence["Study"], layer: str, progress: Progress = silent) -> pd.DataFrame:
         """`run` has a study at each of some checkpoints, in training order."""
         opened = [(each.source.checkpoint or "", each._open(layer), each.source.samples) for each in run]
-        return training_run.suspects_table(opened, self.source.samples, self.source.checkpoints, progress)
+        table = training_run.suspects_table(opened, self.source.samples, self.source.checkpoints, progress)
+        return self._without_shortcuts(table, progress)
+
+    def findings(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
+        """`layers` are in running order."""
+        evidence = Evidence(self.source, self._layers, self._resolve(layers), self.describer, progress)
+        return findings.table(evidence, lambda: self.leaks(progress), lambda: self.suspects(evidence.default, progress))
+
+    def describe(self, rows: RowNumbers) -> pd.DataFrame:
+        return traits.table(self.describer, self.source.samples, rows)
+
+    def named_clusters(self, layer: str, pool: Pool | None = None, progress: Progress = silent) -> Clusters:
+        return clusters.find(self._layers.open(layer, pool), self.source.samples, self.describer, progress)
+
+    def clusters(self, layer: str, progress: Progress = silent) -> pd.DataFrame:
+        found = self.named_clusters(layer, None, progress).coarse
+        return clusters.table(found, self._open(layer), self.source.samples, self.describer.wrong)
+
+    @property
+    def describer(self) -> traits.Describer:
+        samples, made = self.source.samples, self._describer
+        if made is None or made[0] is not samples:
+            made = self._describer = samples, traits.Describer(samples, item_properties(self.source))
+        return made[1]
 
     def votes(self, layers: Sequence[str], row: int | None, progress: Progress = silent) -> NDArray[np.int32]:
         """For one row or for all, a line of class codes for each layer's neighbors, and a last one for the model."""
@@ -110,6 +142,13 @@ class Study:
     def close(self) -> None:
         """Let go of the graphs, layouts and mapped files that are held open. The source stays usable."""
         self._layers.clear()
+
+    def _without_shortcuts(self, table: pd.DataFrame, progress: Progress) -> pd.DataFrame:
+        if self.why_not("leaks") or self.why_not("accuracy"):
+            return table
+        main = [layer.name for layer in self.source.layers if layer.main and layer.name in self.source.captured()]
+        evidence = Evidence(self.source, self._layers, main or [table.attrs["layer"]], self.describer, progress)
+        return suspects.cleared(table, shortcuts.explained(shortcuts.search(evidence), len(evidence.counted)))
 
     def _open(self, layer: str | None) -> OpenLayer:
         return self._layers.open(self.source.default_layer if layer is None else layer)

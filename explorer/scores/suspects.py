@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
+from explorer.base.wording import counted
 from explorer.data.samples import Samples
 from explorer.projection.rows import RowNumbers
 from explorer.scores.applicability import require
@@ -124,6 +125,19 @@ def listed(
         rows_note(rows[class_sizes(labels) == 1], "Alone in their class, so that no neighbor could agree"),
     ]
     return noted(ranked(frame.assign(**(more or {}))), notes, layer=layer.name)
+
+
+def cleared(table: pd.DataFrame, explained: NDArray[np.bool_]) -> pd.DataFrame:
+    """Without doubt on the `explained` rows, where the model has learned a shortcut for their class."""
+    rows = table.index[explained[table.index] & (table["score"] > 0.5)]
+    if rows.empty:
+        return table
+    table.loc[rows, "score"] /= 2
+    for suggested, own in ("suggested_label", "label"), ("suggested_name", "label_name"):
+        if suggested in table:
+            table.loc[rows, suggested] = table.loc[rows, own]
+    note = f"Not doubted: {counted(len(rows), 'row')} of a class that the model knows by a shortcut. See the findings."
+    return noted(ranked(table.sort_index()), [note, table.attrs["note"]], layer=table.attrs["layer"])
 
 
 def model_scores(samples: Samples, rows: RowNumbers) -> ModelScores | None:

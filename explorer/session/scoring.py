@@ -9,6 +9,7 @@ import numpy as np
 
 from explorer.base.errors import CheckpointError, LayerError
 from explorer.base.progress import shown
+from explorer.data.row_choice import checked_rows
 from explorer.modules.layers import INPUT
 from explorer.projection import Settings
 from explorer.scores.applicability import require
@@ -141,9 +142,7 @@ class Scoring(SessionCore):
             without the sure ones, and `attrs["accuracy"]` has those numbers.
         """
         require("leaks", self._source.samples)
-        if reads_input_layer(self._source):
-            with contextlib.suppress(LayerError):  # A saved session may lack it, which the search explains.
-                self._capture([INPUT])
+        self._capture_inputs()
         with shown("Looking for leaks") as progress:
             return self._study.leaks(progress)
 
@@ -184,3 +183,56 @@ class Scoring(SessionCore):
             For each row, the position of the first layer from which its 10 nearest always vote for the prediction.
         """
         return self._study.prediction_depth(self._in_running_order(self._main_or(layers)))
+
+    def findings(self) -> pd.DataFrame:
+        """List what deserves a look, the weightiest first: at most eight, and perhaps none.
+
+            found = session.findings()
+            session.view(found.layer[0]).selection = found.rows[0]
+
+        Returns:
+            A table of `kind` ("slice", "shortcut", "leak", "labels" or "confound"), a `description` with its numbers,
+            the `next_step`, the `layer` where it shows best, its `rows`, a few `examples` among them, its `weight` in
+            rows, and the `evidence` as a dict.
+        """
+        names = self._in_running_order(self._main_or(None))
+        if not self._study.why_not("leaks"):
+            self._capture_inputs()
+        with shown("Looking for findings") as progress:
+            return self._study.findings(names, progress)
+
+    def describe(self, rows: Any) -> pd.DataFrame:
+        """Say what sets some rows apart from the rest.
+
+            session.describe(session.samples["loss"] > 2)
+
+        Args:
+            rows: Row numbers, a mask or a table by row.
+
+        Returns:
+            A table of the differences that are too large to be chance, the largest `effect` first: in class, split,
+            error rate, metadata, the pictures' brightness, contrast, sharpness, size and color, and the texts' length
+            and words. Each has a `description`, its `property` and `value`, and the share or the mean among `these`
+            rows and the `rest`. The effect is Cohen's h for shares and his d for means, so 0.8 is large.
+        """
+        return self._study.describe(np.array(checked_rows(rows, len(self._source.samples.table)), np.intp))
+
+    def clusters(self, layer: str | None = None) -> pd.DataFrame:
+        """Find the groups on a layer's map, and name each by what sets it apart.
+
+            session.clusters().sort_values("accuracy")
+
+        Args:
+            layer: The layer to look in. By default, the one before the head.
+
+        Returns:
+            A table by cluster, the largest first, of `name`, `size`, `accuracy` and a list of its `rows`.
+        """
+        name = self._default_or(layer)
+        with shown("Finding clusters") as progress:
+            return self._study.clusters(name, progress)
+
+    def _capture_inputs(self) -> None:
+        if reads_input_layer(self._source):
+            with contextlib.suppress(LayerError):  # A saved session may lack it, which the search for leaks explains.
+                self._capture([INPUT])

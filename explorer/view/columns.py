@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from explorer.data.column_types import Coded, Measured, typed
 from explorer.data.samples import Samples
+from explorer.scores.traits import mistakes
 from explorer.view import palette
 
-_FEW_NUMBERS = 10
-_EXACT_WHOLE = 2**53
 PREDICTED = ("prediction", "correct", "confidence", "loss")
 
 
@@ -73,14 +73,14 @@ def data_column(samples: Samples, name: str) -> Column:
     if name == "path" and name not in samples.metadata_columns:  # An exported page need not say where they are kept.
         shared = os.path.commonprefix(column.dropna().tolist())  # noqa: RUF071  Paths may have either slash.
         column = column.str[max(shared.rfind("/"), shared.rfind("\\")) + 1 :]
-    return _from_series(column)
+    return shown(typed(column))
 
 
 def predicted_column(samples: Samples, name: str) -> Column:
     if name == "prediction":
         return _class_column(samples, name, samples.task, samples.prediction_codes)
-    if name == "correct":
-        return Categories(["right", "wrong"], _mistakes(samples), palette.RIGHT_AND_WRONG)
+    if name == "correct" and (wrong := mistakes(samples)) is not None:
+        return Categories(["right", "wrong"], wrong, palette.RIGHT_AND_WRONG)
     return Numbers(samples.table[name].to_numpy(np.float32, na_value=np.nan))
 
 
@@ -105,7 +105,7 @@ def _class_column(samples: Samples, name: str, kind: str | None, codes: NDArray[
         names = [" + ".join(classes) or "(no class)" for classes in members]
         codes = np.array([places.get(classes, -1) for classes in samples.table[name]], np.int32)
         return Categories(names, codes, palette.category_colors(len(names)), members=members)
-    return _from_series(samples.table[name], continuous=True)
+    return shown(typed(samples.table[name], continuous=True))
 
 
 def _original_codes(samples: Samples) -> NDArray[np.int32] | None:
@@ -117,47 +117,7 @@ def _original_codes(samples: Samples) -> NDArray[np.int32] | None:
     return codes if np.array_equal(codes < 0, column.isna()) else None
 
 
-def _mistakes(samples: Samples) -> NDArray[np.int32]:
-    labels, predictions = samples.label_codes, samples.prediction_codes
-    if labels is not None and predictions is not None:
-        return np.where((labels < 0) | (predictions < 0), -1, labels != predictions).astype(np.int32)
-    pair = samples.table[["label", "prediction"]]
-    return np.where(pair.isna().any(axis=1), -1, pair["label"] != pair["prediction"]).astype(np.int32)
-
-
-def _from_series(series: pd.Series[Any], *, continuous: bool = False) -> Column:
-    # Left to pandas, whole numbers with a gap among them would become floats, which round a long id.
-    if series.dtype != object or not any(map(_is_long_id, series)):
-        series = series.infer_objects()
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        series = series.cat.remove_unused_categories()
-        return _categories(series.cat.codes.to_numpy(), series.cat.categories)
-    if pd.api.types.is_datetime64_any_dtype(series):
-        since = series.dt.tz_localize(None) - pd.Timestamp(0).as_unit("ms")
-        return Numbers((since.dt.total_seconds() * 1000).round().to_numpy(float), dates=True)
-    if series.dtype.kind in "iuf":
-        values = series.to_numpy(np.float32 if series.dtype == np.float32 else float, na_value=np.nan)
-        known = pd.unique(values[~np.isnan(values)])
-        few = not continuous and len(known) <= _FEW_NUMBERS and bool(np.all(known == np.round(known)))
-        too_long = series.dtype.kind != "f" and np.abs(known).max(initial=0) >= _EXACT_WHOLE
-        if not few and not too_long:
-            return Numbers(values)
-    elif series.dtype == object:
-        series = series.map(_text, na_action="ignore")
-    return _categories(*pd.factorize(series, sort=True))
-
-
-def _is_long_id(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and abs(int(value)) >= _EXACT_WHOLE
-
-
-def _categories(codes: NDArray[Any], values: pd.Index[Any] | NDArray[Any]) -> Categories:
-    return Categories([_text(value) for value in values], codes.astype(np.int32), palette.category_colors(len(values)))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"({', '.join(f'{part:.6g}' if isinstance(part, float) else str(part) for part in value)})"
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**64:
-        return str(int(value))
-    return str(value).removesuffix(".0") if isinstance(value, np.floating) else str(value)
+def shown(column: Coded | Measured) -> Column:
+    if isinstance(column, Measured):
+        return Numbers(*column)
+    return Categories(*column, palette.category_colors(len(column.names)))

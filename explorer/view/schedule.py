@@ -7,13 +7,14 @@ from explorer.view import colors
 from explorer.view.backend import Backend
 from explorer.view.kinds import KINDS
 from explorer.view.kinds.over_training import RUN_SUSPECTS
+from explorer.view.kinds.overview import CLUSTER, CLUSTER_NAMES, FINDINGS
 from explorer.view.kinds.score_colors import TRUST, UNIT
 from explorer.view.layer_lists import known_layers, main_layers
 from explorer.view.request import Request
 from explorer.view.state import State
 
 # Past this many rows a graph or a layout takes long enough that it is made only when asked for.
-_EAGER_ROWS = 200_000
+EAGER_ROWS = 200_000
 
 
 def needed(state: State, backend: Backend) -> list[Request]:
@@ -26,17 +27,25 @@ def needed(state: State, backend: Backend) -> list[Request]:
     requests += [request for request in coloring if request.kind == UNIT.name]  # It takes no time.
     requests += [*thumbnails[1:], *state.panes, *coloring]
     if state.focus is not None:
-        eager = len(study.source.samples.table) <= _EAGER_ROWS
+        eager = len(study.source.samples.table) <= EAGER_ROWS
         if state.panel in ("neighbors", "review") and _may_have_picture(study.source, state.focus):
             requests.append(Request("picture", number=state.focus))
         requests.append(state.neighbors(state.layer, None if eager else state.focus))
-    shown = "suspects" if state.panel == "review" else state.panel
-    panels = [kind for kind in KINDS if kind.shown_as in ("panel", "finding") and kind.name == shown]
-    if state.panel == "findings":
-        panels = backend.findings
-    if state.whole_run and not study.why_not(RUN_SUSPECTS.name):
-        panels = [RUN_SUSPECTS if kind.name == "suspects" else kind for kind in panels]
-    return requests + [kind.request(state.panes[0]) for kind in panels]
+    return requests + _panel_requests(state, backend, "suspects" if state.panel == "review" else state.panel)
+
+
+def _panel_requests(state: State, backend: Backend, panel: str) -> list[Request]:
+    kinds = [kind for kind in KINDS if kind.shown_as in ("panel", "finding") and kind.name == panel]
+    if panel == "findings":
+        kinds = [FINDINGS, *backend.findings]
+    if state.whole_run and not backend.study.why_not(RUN_SUSPECTS.name):
+        kinds = [RUN_SUSPECTS if kind.name == "suspects" else kind for kind in kinds]
+    return [kind.request(state.panes[0]) for kind in kinds]
+
+
+def name_requests(state: State) -> list[Request]:
+    """Without a color that names groups of rows, the clusters' names make the map readable."""
+    return [CLUSTER_NAMES.request(pane) for pane in state.panes] if state.color in ("none", CLUSTER.name) else []
 
 
 def _may_have_picture(source: Source, row: int) -> bool:
@@ -59,10 +68,12 @@ def idle(state: State, backend: Backend) -> list[Request]:
     by_nearness = sorted(stops, key=lambda name: (abs(stops.index(name) - here), -stops.index(name)))
     adjacent = [name for name in by_nearness if abs(stops.index(name) - here) == 1]
     requests = []
-    if len(source.samples.table) <= _EAGER_ROWS:
+    if len(source.samples.table) <= EAGER_ROWS:
+        requests += name_requests(state)
         if state.subset is None:
             requests += [TRUST.request(pane) for pane in state.panes]
         requests.append(state.neighbors(state.layer))
         requests += [state.layout(name, method) for name in adjacent for method in ("pca", state.method)]
+        requests += [] if state.panel else _panel_requests(state, backend, "findings")
         requests += [state.layout(name, "pca") for name in by_nearness if name in main]
     return requests + [Request("profile", state.checkpoint, name) for name in stops if name in (*main, state.layer)]

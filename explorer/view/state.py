@@ -34,7 +34,8 @@ class State:
     """The `name` and the `rows` of a selection that is projected on its own."""
     focus: int | None = None
     """The row whose neighbors are shown."""
-    panel: str = "selection"
+    panel: str = ""
+    """Until one is chosen, that is the findings, or the selection while there is one or a filter."""
     whole_run: bool = False
     """Whether the suspects are judged by all checkpoints."""
     camera: Mapping[str, float] = field(default_factory=dict)

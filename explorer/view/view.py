@@ -119,6 +119,8 @@ class View(ipywidgets.Box):
     ) -> None:
         study, color = with_color(study, color)
         state = catalog.opening_state(study, layer, method, color, options)
+        if len(study.source.samples.table) > schedule.EAGER_ROWS:
+            state = replace(state, panel="selection")
         self._exporter, self._lock = exporter, threading.RLock()
         self._methods_seen = {"pca"}
         self._pressed: ViewSnapshot | None = None

@@ -146,12 +146,27 @@ def test_patches_are_told_from_class_and_register_tokens(registers):
         return tokens[1 + registers :].view(4, 6, -1)
 
     assert_close(session.explain(0, layer="blocks.0").values, grad_cam_by_hand(model, "blocks.0", x[0], patches))
-    by_target = [grad_cam_by_hand(model, "blocks.1.norm1", x[0], patches, high_resolution=True, target=t) for t in range(10)]
+    by_target = [
+        grad_cam_by_hand(model, "blocks.1.norm1", x[0], patches, high_resolution=True, target=t) for t in range(10)
+    ]
     target = int(torch.stack(by_target).sum((1, 2)).argmax())
     last = session.explain(0, layer="blocks.1", target=target)
     assert_close(last.values, by_target[target])
     assert last.method == "HiResCAM at blocks.1.norm1"
     assert "does not depend on the positions of 'blocks.1'" in last.note
+
+
+def test_a_vision_transformer_on_photos_gets_the_mean_map_of_its_later_blocks():
+    model = seeded(VisionTransformer, img_size=(64, 96), num_classes=3, embed_dim=16, depth=4, num_heads=2)
+    x = sparse(12, (3, 64, 96))
+    found, kept = Session(model, (x, Y % 3)).explain(0, target=1), []
+    for block in model.blocks[2:]:
+        block.norm1.register_forward_hook(lambda module, args, output: kept.append(output))
+    slopes = torch.autograd.grad(model(x[:1])[0, 1], kept)
+    maps = [(a * b)[0, 1:].sum(1).relu().view(1, 1, 4, 6) for a, b in zip(kept, slopes, strict=True)]
+    mean = sum(each / each.max().clamp(min=1e-30) for each in maps) / 2
+    assert_close(found.values, interpolate(mean, (64, 96), mode="bilinear")[0, 0])
+    assert found.method == "HiResCAM over the last 2 blocks"
 
 
 def test_swins_channels_come_last():

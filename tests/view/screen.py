@@ -62,7 +62,7 @@ class Screen:
             self.tab("Findings")
             if self.root.get_by_role("button", name="All findings").count():
                 self.press("All findings")
-            self.panel.get_by_role("button", name=name).click()
+            self.panel.get_by_role("button", name=name, exact=True).click()
         else:
             self.tab("Model")
             if self.panel.get_attribute("aria-label") != name:

@@ -11,6 +11,7 @@ from explorer.view.kinds import (
     layout_grid,
     marker,
     over_training,
+    overview,
     sample_data,
     score_colors,
     score_panels,
@@ -28,6 +29,10 @@ KINDS = [
     large_pictures.PICTURES,
     layout_grid.LAYOUT,
     marker.MARKER,
+    overview.FINDINGS,
+    overview.PROPERTIES,
+    overview.CLUSTER,
+    overview.CLUSTER_NAMES,
     score_colors.TRUST,
     score_colors.PREDICTION_DEPTH,
     over_training.LEARNED_AT,
@@ -53,7 +58,7 @@ KINDS = [
 
 SAME_AFTER_EDITS = {
     *("samples", "predictions", "edits", "losses", "thumbnails", "picture", "pictures"),
-    *("layout", "marker", "trust", "unit", "channel", "neighbors", "similarity", "heat_map", "firing"),
+    *("layout", "marker", "trust", "unit", "channel", "neighbors", "similarity", "heat_map", "firing", "properties"),
 }
 """Results of every other kind are withdrawn and computed again when rows are relabelled or excluded."""
 

@@ -67,7 +67,7 @@ function stateInAddress({ catalog, layers }, opening) {
     color: catalog.colors.includes(asked.color) ? asked.color : opening.color,
     checkpoint: catalog.checkpoints.includes(asked.checkpoint) ? asked.checkpoint : opening.checkpoint,
     filter: asked.filter,
-    panel: /^\w+$/.test(asked.panel) ? asked.panel : opening.panel,
+    panel: /^\w*$/.test(asked.panel) ? asked.panel : opening.panel,
     compare: names.includes(otherLayer) && methods.includes(otherMethod) ? [otherLayer, otherMethod] : null,
     selection: rowsIn(asked.selection, catalog.rows),
     focus: rowsIn(asked.focus, catalog.rows)[0] ?? null,

@@ -275,6 +275,8 @@ interface PaneScene {
   failure: string | null;
   column: Column | null;
   paint: PointColors;
+  /** What to write on the picture in place of the color's own names: the clusters, and their parts. */
+  clusters: { levels: { names: string[]; codes: Int16Array }[] } | null;
 }
 
 interface Scene {

@@ -178,6 +178,10 @@ export function sceneMaker(host) {
         column,
         unknown,
         colorFailure,
+        clusters:
+          (state.color === "none" || source?.kind === "cluster") && !address.subset
+            ? results.get(addressOf(catalog, "cluster_names", address))
+            : null,
       };
     });
 

@@ -11,6 +11,7 @@ import { clearSelection, nameOfRows, selectWhere } from "../data/selecting.js";
 import { editBar } from "../edits/bar.js";
 import { clipped, hint, link, scopeText, swatch } from "../elements.js";
 import { count, counted, fileName, percent } from "../format.js";
+import { apartSection } from "./apart.js";
 import { gallery, labelLines, tile } from "./gallery.js";
 import { meansSection } from "./means.js";
 import { addPanel } from "./tabs.js";
@@ -119,9 +120,9 @@ function outsideNote({ host }, scene) {
 function selectionPanel(context) {
   const { host } = context;
   const [above, below] = [div("xv-flat"), div("xv-flat")];
-  const means = meansSection(context);
+  const [apart, means] = [apartSection(context), meansSection(context)];
   const bar = editBar(context, (scene) => scene.selected);
-  const element = h("div", {}, above, means.element, bar.element, below);
+  const element = h("div", {}, above, apart.element, means.element, bar.element, below);
   const differs = changes();
 
   function project() {
@@ -135,8 +136,7 @@ function selectionPanel(context) {
     update(scene) {
       const { selection, subset } = scene.state;
       const { selected } = scene;
-      bar.update(scene);
-      means.update(scene);
+      for (const part of [bar, apart, means]) part.update(scene);
       const filtered = !selection.length && scene.passing ? scene.passingCount : 0;
       if (!differs(selected, subset, scene.table, filtered, host.results.all("thumbnails").length)) return;
       const back = subset && textButton("Back to all rows", { title: "Project every row again", onclick: unproject });

@@ -93,7 +93,9 @@ export function sideTabs(context) {
   return {
     element: div("xv-side xv-column", list, ways, ...all.map(({ part }) => part.element), footer.element),
     update(scene) {
-      open = all.find(({ name }) => name === scene.state.panel) ?? usual;
+      const { panel, selection, filter, subset } = scene.state;
+      const wanted = panel || (selection.length || filter || subset ? "selection" : "findings");
+      open = all.find(({ name }) => name === wanted) ?? usual;
       if (differs(open)) {
         const focused = [ways, ...all.map(({ part }) => part.element)].some((each) => each.matches(":focus-within"));
         for (const { part } of all) part.element.hidden = part !== open.part;

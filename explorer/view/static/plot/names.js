@@ -46,7 +46,7 @@ function grouped(rows, keyOf) {
 /**
  * Where each class is densest, if that place is mostly its own and holds much of it. The largest come first.
  * @param {number[]} rows
- * @param {Int32Array} codes
+ * @param {ArrayLike<number>} codes
  * @param {Positions} positions
  * @param {number} side A cell's. A cluster is sought in three by three cells.
  * @returns {[number, Cluster][]}
@@ -99,7 +99,7 @@ function clustersOf(rows, codes, { x, y }, side) {
 /**
  * As many names as fit without covering each other or a small cluster that is named.
  * @param {CanvasRenderingContext2D} context Measures the text.
- * @param {Categories} column
+ * @param {{ names: string[], codes: ArrayLike<number> }} column
  * @param {Positions} positions
  * @param {{ order: Uint32Array, levels: Uint8Array, zoom: number, width: number, height: number, theme: Theme }} view
  */

@@ -22,6 +22,7 @@ import { Trail } from "./trail.js";
 
 const MORPH_MS = 650;
 const FORMING_MS = 300;
+const FINER_ZOOM = 1.9;
 const HOVER_REACH = 9;
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -93,7 +94,7 @@ export class Pane {
 
   /** @param {Scene} scene */
   update(scene) {
-    const { picture, paint, settled } = scene.panes[this.#index];
+    const { picture, paint, settled, clusters } = scene.panes[this.#index];
     if (!picture) return;
     const to = axesOf(picture.layout);
     this.#trail.update(scene.state.focus, scene.panes[this.#index]);
@@ -106,7 +107,17 @@ export class Pane {
       this.#morph = { from, to, began: performance.now(), lasts, share: instant ? 1 : 0 };
     }
     if (
-      this.#looksDifferent(to, paint, scene.highlighted, scene.passing, scene.theme, scene.neighbors, settled, marker)
+      this.#looksDifferent(
+        to,
+        paint,
+        scene.highlighted,
+        scene.passing,
+        scene.theme,
+        scene.neighbors,
+        settled,
+        marker,
+        clusters,
+      )
     )
       this.redraw();
   }
@@ -199,11 +210,11 @@ export class Pane {
     this.#tiles = drawTiles(context, thumbnails, tiling, positions, view);
     const cutting = this.#tiles.rows.length < tiling.rows.length;
     if (cutting) thumbnails.cut(tiling.rows).then((any) => any && this.redraw());
-    const { column } = own;
-    const named = column?.kind === "categories" && !this.moving && !scene.highlighted && !rare;
+    const groups = own.clusters?.levels[Number(camera.zoom >= FINER_ZOOM)] ?? own.column;
+    const named = groups && "codes" in groups && !this.moving && !scene.highlighted && !rare;
     // The frames of thumbnails tell a few classes apart, and names would cover them.
-    const needed = named && (!tiling.rows.length || column.names.length > FEW_CLASSES);
-    const names = needed ? chooseNames(context, column, positions, view) : [];
+    const needed = named && (!tiling.rows.length || own.clusters || groups.names.length > FEW_CLASSES);
+    const names = needed ? chooseNames(context, groups, positions, view) : [];
     drawNames(context, names, theme);
     const { focus } = scene.state;
     let stops = 0;

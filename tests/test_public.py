@@ -16,6 +16,8 @@ CALLS = {
     "metadata_key batch_size device tokenizer edits preprocess",
     "Session.suspects": "self layer * checkpoints",
     "Session.explain": "self row * target like layer",
+    "Session.describe": "self rows *",
+    "Session.clusters": "self layer *",
     "Session.top_rows": "self layer unit k *",
     "Session.history": "self row *",
     "Session.locate": "self inputs layer method *",

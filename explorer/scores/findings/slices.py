@@ -23,10 +23,10 @@ _TRIED = 5
 _CHANCE = 0.01
 """Of reporting any slice where errors are spread at random."""
 _COMPARED, _COMPARED_ROWS, _TWINS = 80, 20_000, 5
-_LARGEST_SHARE = 0.55
+_LARGEST_CLUSTER = 0.3
+"""As a share of the rows. A value of the metadata may be of any size."""
 _LEAST_RATIO, _LEAST_GAP = 1.5, 0.05
 _SAME_GROUP = 0.5
-_FEW_EXPLAINED = 0.2
 _SEVERE_GAP = 0.3
 """A smaller gap in accuracy weighs less: any model has its harder classes."""
 _WORST_LOSSES = 0.2
@@ -54,11 +54,12 @@ def find(evidence: Evidence, explained: Mask) -> list[Finding]:
         group, partition = picked[0] & counted, picked[1]
         inside, outside = (errors[open_ & ~picking & side] for side in (group, ~group))
         chance = more_often(int(inside.sum()), len(inside), int(outside.sum()), len(outside))
-        confirmed = chance < _CHANCE / _TRIED and _is_worse(inside.mean(), outside.mean())
-        # A shortcut's rows belong to a group only if they are too few to be what makes it bad.
-        own = group if explained[rows][group].mean() < _FEW_EXPLAINED else group & ~explained[rows]
-        if confirmed and open_[own].mean() >= _SAME_GROUP:
-            interval = binomtest(int((~inside).sum()), len(inside)).proportion_ci(method="wilson")
+        if chance < _CHANCE / _TRIED and _is_worse(inside.mean(), outside.mean()):
+            # Rows that another finding explains belong to the group too, unless they are what makes it bad.
+            alike = open_[group].mean() >= 0.5 and errors[group].mean() < errors[group & open_].mean() + _LEAST_GAP
+            own = group if alike else group & open_
+            right = ~errors[own & ~picking]
+            interval = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
             # The errors of other findings may hide the contrast.
             plain = interval.high < 1 - errors[counted & ~own].mean()
             sides = rows[own], rows[(counted if plain else open_) & ~own]
@@ -90,9 +91,7 @@ def _surprise(hits: NDArray[Any], sizes: NDArray[Any], errors: int, rows: int) -
         return np.asarray(xlogy(wrong, rate) + xlogy(count - wrong, 1 - rate))
 
     ratio = likelihood(hits, sizes) + likelihood(errors - hits, rows - sizes) - likelihood(errors, rows)
-    return np.where(
-        (hits * rows > errors * sizes) & (sizes >= LEAST_ROWS / 2) & (sizes <= _LARGEST_SHARE * rows), ratio, 0
-    )
+    return np.where((hits * rows > errors * sizes) & (sizes >= LEAST_ROWS / 2), ratio, 0)
 
 
 def _pick(partitions: list[Partition], errors: Mask, used: Mask, among: Mask) -> tuple[Mask, Partition] | None:
@@ -104,7 +103,8 @@ def _pick(partitions: list[Partition], errors: Mask, used: Mask, among: Mask) ->
     count, total, ranked = int(used.sum()), int(errors[used].sum()), []
     for partition in partitions:
         codes = partition.codes[used] + 1
-        scores = _surprise(np.bincount(codes, errors[used])[1:], np.bincount(codes)[1:].astype(float), total, count)
+        hits, sizes = np.bincount(codes, errors[used])[1:], np.bincount(codes)[1:].astype(float)
+        scores = _surprise(hits, sizes, total, count) * (partition.given | (sizes <= _LARGEST_CLUSTER * count))
         ranked += [(float(scores[code]), partition, int(code)) for code in np.argsort(-scores)[:3] if scores[code] > 0]
     if not (ranked := sorted(ranked, key=lambda each: -each[0])[:_COMPARED]):
         return None

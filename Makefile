@@ -6,10 +6,11 @@ HAS_NODE := $(shell command -v node >/dev/null && command -v npm)
 # Compiling every installed file takes minutes, so Python compiles and keeps only those that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Two workers share the cores, so idle OpenMP threads must not spin. tests/conftest.py puts the longest files first.
-PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Two workers share the cores, and further threads would only wait for each other. tests/conftest.py puts the longest
+# files first.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo lab quick test test-gpu test-colab lint lint-python lint-javascript
+.PHONY: demo lab quick test test-long test-gpu test-colab lint lint-python lint-javascript
 
 demo: .venv/.runtime
 	$(BIN)/explorer demo
@@ -18,10 +19,13 @@ lab: .venv/.runtime
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb
 
 quick: .venv/.installed
-	$(PYTEST) -m 'not (ranks or browser or notebook or process)' $(PYTEST_ARGS)
+	$(PYTEST) -m 'not (ranks or browser or notebook or process or long)' $(PYTEST_ARGS)
 
 test: lint
-	$(PYTEST) $(PYTEST_ARGS)
+	$(PYTEST) -m 'not long' $(PYTEST_ARGS)
+
+test-long: .venv/.installed
+	$(PYTEST) -m long $(PYTEST_ARGS)
 
 test-gpu: .venv/.installed
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} finds no CUDA GPU. Check nvidia-smi, and that this torch is a CUDA build.")'

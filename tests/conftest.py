@@ -1,5 +1,6 @@
 """Fixtures and rules that every test shares."""
 
+import gc
 import inspect
 import os
 from collections import Counter
@@ -50,6 +51,7 @@ def pytest_collection_modifyitems(config, items):
             for name in MARKS.keys() & names_used(inspect.unwrap(function)):
                 item.add_marker(MARKS[name])
     yield
+    gc.freeze()  # Each full collection would otherwise go through all that torch and transformers have imported.
     if hasattr(config, "workerinput"):
         costs = Counter()
         for item in items:

@@ -146,7 +146,8 @@ class Study:
     def _without_shortcuts(self, table: pd.DataFrame, progress: Progress) -> pd.DataFrame:
         if self.why_not("leaks") or self.why_not("accuracy"):
             return table
-        main = [layer.name for layer in self.source.layers if layer.main and layer.name in self.source.captured()]
+        ready = self.source.captured()
+        main = [layer.name for layer in self.source.layers if layer.main and layer.name in ready]
         evidence = Evidence(self.source, self._layers, main or [table.attrs["layer"]], self.describer, progress)
         return suspects.cleared(table, shortcuts.explained(shortcuts.search(evidence), len(evidence.counted)))
 

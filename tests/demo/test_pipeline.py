@@ -57,6 +57,17 @@ def test_the_printed_accuracy_is_that_on_the_held_out_digits(demo):
     assert re.findall(r"epoch (\d) of 5", printed) == [str(epoch) for epoch in EACH]
 
 
+def test_the_page_opens_on_the_findings_and_makes_none_up(demo):
+    page, digits, model = page_data(demo[0] / "explorer.html"), load_digits(), build_model().eval()
+    assert (page["state"]["panel"], page["catalog"]["splits"]) == ("", ["train", "val"])
+    model.load_state_dict(torch.load(demo[0] / "gathered.pt"))
+    order = digits.held_out.argsort(kind="stable")
+    chances = model(torch.tensor(digits.images[order, None]) / 255).softmax(1)[range(len(order)), digits.labels[order]]
+    (found,) = (each["result"]["findings"] for each in page["results"] if each["address"]["kind"] == "findings")
+    assert "shortcut" not in [each["kind"] for each in found]
+    assert all(chances[each["examples"]].mean() < chances.median() for each in found if each["kind"] == "labels")
+
+
 def test_the_page_holds_every_epoch_method_and_score(demo):
     page = page_data(demo[0] / "explorer.html")
     assert page["catalog"]["checkpoints"] == [f"epoch={epoch}" for epoch in EACH]
@@ -67,6 +78,7 @@ def test_the_page_holds_every_epoch_method_and_score(demo):
         assert {(kind, name) for name in page["catalog"]["checkpoints"]} <= held
 
 
+@pytest.mark.long
 def test_the_answers_notebook_runs_without_warnings_and_shows_the_view(demo, tmp_path):
     # Its `train` would repeat the demo's run. With these checkpoints, it also finds most of its scores in the cache.
     reuse = f"""

@@ -9,3 +9,9 @@ def digits():
     points = data.data.astype("float32")
     points.flags.writeable = False
     return points, data.target
+
+
+@pytest.fixture(autouse=True)
+def two_threads(monkeypatch):
+    """The Makefile allows one, which would leave the code that shares work among threads untested."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")

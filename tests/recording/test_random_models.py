@@ -209,6 +209,9 @@ def outcomes(seed):
 
 
 @pytest.mark.filterwarnings("error:The model mixes")
-def test_every_row_is_its_item_run_alone_or_is_refused():
-    counts = sum(map(outcomes, SEEDS), Counter())
+@pytest.mark.parametrize(
+    "seeds", [SEEDS[-16:], pytest.param(SEEDS[:-16], marks=pytest.mark.long)], ids=["some", "more"]
+)
+def test_every_row_is_its_item_run_alone_or_is_refused(seeds):
+    counts = sum(map(outcomes, seeds), Counter())
     assert counts["refused"] < 0.05 * counts["right"]

@@ -61,6 +61,7 @@ def test_the_quickstart_ends_in_a_view_with_pickers_hover_and_a_pad(browser, tmp
         assert page.errors == page.outside == []
 
 
+@pytest.mark.long
 @pytest.mark.browser
 def test_the_lora_notebook_goes_through_its_steps_in_the_view(browser, tmp_path):
     try:

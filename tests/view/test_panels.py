@@ -152,7 +152,7 @@ def test_rows_of_text_without_labels_and_with_nan(export):
     assert screen.hover(spots[row]) == row
     expect(screen.card).to_contain_text(f"sentence {row}.")
     expect(screen.status).to_contain_text(re.compile("Row 7 holds NaN.*59 of 60 points"))
-    expect(screen.root.get_by_role("tab")).to_have_text(["Findings", "Selection", "Item"])
+    expect(screen.root.get_by_role("tab")).to_have_text(["Findings", "Selection", "Item", "Model"])
     screen.control("Filter").fill('"sentence 42"')
     screen.press("Select the 1 row shown")
     expect(screen.panel.locator("[data-row='42']")).to_contain_text("sentence 42.")

@@ -68,7 +68,7 @@ export function tagQuestion({ tags, stored }, choose) {
 
 /** @param {() => void} closed Puts the focus back. */
 export function chooser(closed) {
-  const input = h("input", { type: "text", spellcheck: "false", autocomplete: "off" });
+  const input = h("input", { type: "text", "aria-label": "Name", spellcheck: "false", autocomplete: "off" });
   const list = div("xv-buttons");
   const element = h("div", { class: "xv-chooser xv-column", hidden: true }, input, list);
   /** @type {Question | null} */

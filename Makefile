@@ -6,9 +6,9 @@ HAS_NODE := $(shell command -v node >/dev/null && command -v npm)
 # Compiling every installed file takes minutes, so Python compiles and keeps only those that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Two workers share the cores, and further threads would only wait for each other. tests/conftest.py puts the longest
-# files first.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Three workers keep two cores busy, since tests also wait for browsers and ranks. Further threads would only wait for
+# each other. tests/conftest.py puts the longest files first.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo lab quick test test-long test-gpu test-colab lint lint-python lint-javascript
 

@@ -45,6 +45,7 @@ def test_the_gradient_follows_the_formula(rows, spread, dimensions):
             assert np.linalg.norm(gradient(places, links) - (pull - push)) < 0.05 * np.linalg.norm(push)
 
 
+@pytest.mark.long
 def test_the_picture_is_as_faithful_as_that_of_default_opentsne(digits):
     points = digits[0][:500]
     theirs = openTSNE.TSNE(random_state=0).fit(points)

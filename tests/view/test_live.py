@@ -372,6 +372,7 @@ def test_a_review_keeps_its_order_and_every_key_counts_while_the_kernel_is_busy(
     assert notebook.page.locator(".jp-Cell").count() == 1
 
 
+@pytest.mark.long
 def test_twelve_views_all_draw(notebook):
     notebook.run("views = [session.view('fc', 'pca') for _ in range(12)]; show(*views)")
     expect(notebook.page.locator("[data-explorer][data-state=ready]")).to_have_count(12, timeout=120_000)

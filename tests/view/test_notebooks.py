@@ -90,7 +90,10 @@ def test_the_lora_notebook_goes_through_its_steps_in_the_view(browser, tmp_path)
 
 
 @pytest.mark.browser
-@pytest.mark.parametrize("lacking", [["anywidget"], ["anywidget", "@jupyter-widgets/jupyterlab-manager"]])
+@pytest.mark.parametrize(
+    "lacking",
+    [["anywidget"], pytest.param(["anywidget", "@jupyter-widgets/jupyterlab-manager"], marks=pytest.mark.long)],
+)
 def test_without_the_extensions_the_cell_says_what_to_do(browser, tmp_path, lacking):
     with jupyterlab(tmp_path, disabled=lacking) as lab, new_page(browser) as page:
         Notebook(page, lab, [SMALL]).run_all()

@@ -25,7 +25,8 @@ def hugging_face():
 
 KINDS = {
     "pair": lambda: (X, Y),
-    "arrays": lambda: (X.numpy(), Y.numpy().astype(np.uint8)),
+    # A copy, since handing X to a spawned worker moves it to shared memory, and frees what a view of it points at.
+    "arrays": lambda: (X.numpy().copy(), Y.numpy().astype(np.uint8)),
     "columns": lambda: {"image": X, "label": Y},
     "TensorDataset": lambda: TensorDataset(X, Y),
     "Subset": lambda: Subset(TensorDataset(X.flip(0), Y.flip(0)), range(119, -1, -1)),
@@ -62,7 +63,7 @@ def test_forked_workers_give_the_corrected_items_and_the_data_is_left_as_it_was(
 
 @pytest.mark.process
 def test_a_spawned_worker_gives_them_too():
-    kinds = KINDS.keys() - {"Hugging Face"}  # Its import would double the time.
+    kinds = [kind for kind in KINDS if kind != "Hugging Face"]  # Its import would double the time.
     together = torch.utils.data.ConcatDataset([corrected(KINDS[kind]()) for kind in kinds])
     batches = list(DataLoader(together, len(KEPT), num_workers=1, multiprocessing_context="spawn"))
     assert len(batches) == len(kinds)

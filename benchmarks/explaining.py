@@ -7,7 +7,6 @@ python -m benchmarks.explaining click           # needs Chromium
 
 import argparse
 import copy
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 
 import explorer
 from benchmarks.activations import read_idx
-from benchmarks.locate import DEMO
+from benchmarks.demo_view import demo_view
 
 CLICKS = 20
 PROBE = """root => {
@@ -101,20 +100,7 @@ def photos(folder: Path) -> None:
 
 def click() -> None:
     """From the mouse button's release until the map is in the document, in JupyterLab."""
-    from tests.view.screen import Screen
-    from tests.web.chromium import chromium, new_page
-    from tests.web.jupyterlab import Notebook, jupyterlab
-
-    with (
-        tempfile.TemporaryDirectory() as home,
-        jupyterlab(Path(home)) as lab,
-        chromium() as browser,
-        new_page(browser, height=1100) as page,
-    ):
-        Notebook(page, lab, [DEMO]).run_all()
-        screen = Screen(page)
-        page.wait_for_selector("[data-testid=plot][data-method=umap][data-settled=true]", timeout=300_000)
-        page.wait_for_function("!document.querySelector('.xv-doing').textContent", timeout=300_000, polling=500)
+    with demo_view() as (page, screen):
         screen.root.evaluate(PROBE)
         pixels, box = screen.pixels().astype(int), screen.plot.bounding_box()
         colored = np.random.default_rng(0).permutation(np.argwhere(np.ptp(pixels, axis=2) > 100))

@@ -17,16 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.activations import read_idx, write_activations
+from benchmarks.demo_view import demo_view
 
 K, ROWS, NEW = 15, 9000, 1000
 STROKES = 20
 
-DEMO = """
-from explorer.demo import build_model, load_digits, train
-import explorer
-digits = load_digits()
-explorer.Session(build_model(), digits, checkpoint=train(digits, "run")).view("global_pool", "umap")
-"""
 PROBE = """marker => {
     window.times = [];
     let lifted = 0, number = marker.dataset.number;
@@ -113,21 +108,9 @@ def far(mnist: Path, fashion: Path) -> None:
 
 def stroke() -> None:
     """From the mouse button's release to the frame that has the marker, in JupyterLab."""
-    from tests.view.screen import Screen
     from tests.view.strokes import DIGITS, draw
-    from tests.web.chromium import chromium, new_page
-    from tests.web.jupyterlab import Notebook, jupyterlab
 
-    with (
-        tempfile.TemporaryDirectory() as home,
-        jupyterlab(Path(home)) as lab,
-        chromium() as browser,
-        new_page(browser, height=1100) as page,
-    ):
-        Notebook(page, lab, [DEMO]).run_all()
-        screen = Screen(page)
-        page.wait_for_selector("[data-testid=plot][data-method=umap][data-settled=true]", timeout=300_000)
-        page.wait_for_function("!document.querySelector('.xv-doing').textContent", timeout=300_000, polling=500)
+    with demo_view() as (page, screen):
         screen.press("Try a new input")
         screen.root.get_by_test_id("marker").evaluate(PROBE)
         for turn in range(STROKES + 1):

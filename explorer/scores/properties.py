@@ -37,7 +37,7 @@ def pictures_of(source: Source) -> NDArray[np.uint8] | None:
 
 
 def item_properties(source: Source) -> dict[str, Coded | Measured]:
-    """A metadata column hides the property that has its name."""
+    """No edit changes them."""
     found: dict[str, Coded | Measured] = {}
     table = source.samples.table
     if (pictures := pictures_of(source)) is not None:
@@ -46,7 +46,7 @@ def item_properties(source: Source) -> dict[str, Coded | Measured]:
             found[name] = Coded(_HUES, values) if name == "color" else Measured(values)
     if "text" in table:
         found["length"] = Measured(np.array([len(words_of(text)) for text in table["text"]], np.float32))
-    return {name: found[name] for name in (*ADJECTIVES, "color") if name in found and name not in table}
+    return {name: found[name] for name in (*ADJECTIVES, "color") if name in found}
 
 
 def _measure_all(pictures: NDArray[np.uint8]) -> Arrays:

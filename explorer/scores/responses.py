@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from explorer.base.errors import DataError, LayerError
+from explorer.base.threads import spans
 from explorer.data.samples import Samples
 from explorer.projection.rows import Floats, RowNumbers, row_blocks
 from explorer.projection.settings import is_whole
@@ -72,8 +73,7 @@ def separation(values: Floats, chosen: RowNumbers, others: RowNumbers) -> Floats
 
 
 def _unit_blocks(values: Floats, rows: int) -> list[slice]:
-    step = max(1, _CELLS_AT_ONCE // rows)
-    return [slice(start, start + step) for start in range(0, values.shape[1], step)]
+    return spans(values.shape[1], max(1, _CELLS_AT_ONCE // rows))
 
 
 def one_unit(values: Floats, layer: str, unit: Any) -> NDArray[np.float32]:

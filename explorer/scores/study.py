@@ -1,6 +1,7 @@
 """The scores that can be computed from a source: a thin method for each."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import LayerError
 from explorer.base.progress import Progress, silent
+from explorer.data.column_types import Coded, Measured
 from explorer.data.samples import Samples
 from explorer.modules.layers import Pool
 from explorer.projection import Settings, Space
@@ -100,7 +102,7 @@ class Study:
     def describer(self) -> traits.Describer:
         samples, made = self.source.samples, self._describer
         if made is None or made[0] is not samples:
-            made = self._describer = samples, traits.Describer(samples, item_properties(self.source))
+            made = self._describer = samples, traits.Describer(samples, self._properties)
         return made[1]
 
     def votes(self, layers: Sequence[str], row: int | None, progress: Progress = silent) -> NDArray[np.int32]:
@@ -142,6 +144,10 @@ class Study:
     def close(self) -> None:
         """Let go of the graphs, layouts and mapped files that are held open. The source stays usable."""
         self._layers.clear()
+
+    @cached_property
+    def _properties(self) -> dict[str, Coded | Measured]:
+        return item_properties(self.source)
 
     def _without_shortcuts(self, table: pd.DataFrame, progress: Progress) -> pd.DataFrame:
         if self.why_not("leaks") or self.why_not("accuracy"):

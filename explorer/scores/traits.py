@@ -69,8 +69,10 @@ class Describer:
                 self.columns[self.class_column] = Measured(table[self.class_column].to_numpy(float))
         if samples.split_totals:
             self.columns["split"] = typed(table["split"])
-        self.metadata, self.properties = own_columns(samples), properties
-        self.columns |= {**self.metadata, **properties}
+        self.metadata = own_columns(samples)
+        self.properties = {name: column for name, column in properties.items() if name not in table}
+        """A metadata column hides the property that has its name."""
+        self.columns |= {**self.metadata, **self.properties}
         if "loss" in table and samples.task == "regression":
             self.columns["loss"] = Measured(table["loss"].to_numpy(float))
         self.wrong = mistakes(samples)

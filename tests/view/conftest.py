@@ -1,6 +1,7 @@
 import contextlib
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.view import digits
 from tests.view.screen import Screen
@@ -22,6 +23,15 @@ def session(run):
 def browser():
     with chromium() as browser:
         yield browser
+
+
+@pytest.fixture
+def screen(notebook):
+    """A fresh live view, in the module's own `notebook`."""
+    notebook.run("view = session.view('second', 'pca'); show(view)")
+    yield Screen(notebook.page).settle("second", "pca")
+    notebook.run("view.close()")
+    expect(notebook.page.locator("[data-explorer]")).to_have_count(0)
 
 
 @pytest.fixture

@@ -51,14 +51,6 @@ def notebook(browser, lab, run):
         notebook.shut_down()
 
 
-@pytest.fixture
-def screen(notebook):
-    notebook.run("view = session.view('second', 'pca'); show(view)")
-    yield Screen(notebook.page).settle("second", "pca")
-    notebook.run("view.close()")
-    expect(notebook.page.locator("[data-explorer]")).to_have_count(0)
-
-
 def until_kernel_says(notebook, expression, expected):
     for _ in range(200):
         if (said := notebook.run(f"print({expression})")) == str(expected):

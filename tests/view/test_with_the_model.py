@@ -12,7 +12,6 @@ from sklearn.metrics import roc_auc_score
 
 from explorer.data.new_inputs import Drawing
 from tests.view import digits
-from tests.view.screen import Screen
 from tests.view.strokes import DIGITS, draw
 from tests.web.chromium import new_page
 from tests.web.jupyterlab import Notebook, jupyterlab
@@ -66,14 +65,6 @@ def notebook(browser, run, tmp_path_factory):
         notebook.run_all()
         yield notebook
         assert page.errors == page.outside == []
-
-
-@pytest.fixture
-def screen(notebook):
-    notebook.run("view = session.view('second', 'pca'); show(view)")
-    yield Screen(notebook.page).settle("second", "pca")
-    notebook.run("view.close()")
-    expect(notebook.page.locator("[data-explorer]")).to_have_count(0)
 
 
 def png(picture):

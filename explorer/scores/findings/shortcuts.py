@@ -23,8 +23,11 @@ _HARD, _VERY_HARD = 0.1, 0.4
 _EXPLAINS = 0.25
 _LEAST_EFFECT = 0.8
 _MOST_EXAMINED, _MOST_SEPARATE = 20, 2
-_PLACES = [["top left corner", "top", "top right corner"], ["left", "middle", "right"]]
-_PLACES.append(["bottom left corner", "bottom", "bottom right corner"])
+_PLACES = [
+    ["top left corner", "top", "top right corner"],
+    ["left", "middle", "right"],
+    ["bottom left corner", "bottom", "bottom right corner"],
+]
 
 
 @dataclass(frozen=True)

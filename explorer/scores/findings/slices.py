@@ -140,13 +140,8 @@ def _finding(
     name = name_of(evidence.describer, rows, traits, 0.6)
     name = f"class {name}" if name[:1].isdigit() else name
     splits = evidence.splits_of(rows)
-    which = f"{len(rows):,} rows{f' of {splits}' if splits else ''} " + (
-        f"({name})"
-        if name
-        else f"that lie together in layer {partition.layer}"
-        if partition.layer
-        else f"(by {partition.column})"
-    )
+    unnamed = f"that lie together in layer {partition.layer}" if partition.layer else f"(by {partition.column})"
+    which = f"{len(rows):,} rows{f' of {splits}' if splits else ''} {f'({name})' if name else unnamed}"
     good = "clear of the largest fifth of losses" if evidence.samples.task == "regression" else "right"
     return Finding(
         "slice",

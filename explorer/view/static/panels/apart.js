@@ -2,7 +2,7 @@
 
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
-import { maskOf, rowsWhere } from "../data/rows.js";
+import { selectedAndRest } from "../data/selecting.js";
 import { traitsOf } from "../data/traits.js";
 import { clipped, hint, link } from "../elements.js";
 
@@ -36,10 +36,7 @@ export function apartSection({ host, asks }) {
       if (element.hidden) return;
       const properties = asks.get({ kind: "properties", options: {} });
       if (!differs(selected, counted, table, properties)) return;
-      const chosen = maskOf(host.catalog.rows, selected);
-      const sides = [1, 0].map((side) =>
-        rowsWhere(chosen.length, (row) => chosen[row] === side && counted?.[row] !== 0),
-      );
+      const sides = selectedAndRest(host.catalog, scene);
       const traits = traitsOf(host.catalog, scene, properties, sides);
       element.ariaBusy = String(!properties);
       /** @param {number} most */

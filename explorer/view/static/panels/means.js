@@ -3,7 +3,7 @@
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
-import { maskOf, rowsWhere } from "../data/rows.js";
+import { selectedAndRest } from "../data/selecting.js";
 import { hint, missingResult } from "../elements.js";
 import { heatCaption, heatMapOf } from "./heat.js";
 
@@ -43,7 +43,7 @@ const captioned = (content, i) => h("figure", {}, content, h("figcaption", {}, N
  */
 export function meansSection(context) {
   const { host, asks } = context;
-  const { atlas, rows, input_kind } = host.catalog;
+  const { atlas, input_kind } = host.catalog;
   const runs = host.live && input_kind !== null;
   /** @type {Scene["selected"] | null} The selection that maps were asked for. They take too long to follow a lasso. */
   let askedFor = null;
@@ -62,8 +62,7 @@ export function meansSection(context) {
       element.hidden = selected.length < 2 || !(atlas || runs);
       if (element.hidden) return;
       if (atlas && picturesDiffer(selected, counted, host.results.all("thumbnails").length)) {
-        const chosen = maskOf(rows, selected);
-        const both = [1, 0].map((side) => rowsWhere(rows, (row) => chosen[row] === side && counted?.[row] !== 0));
+        const both = selectedAndRest(host.catalog, scene);
         fill(pictures, ...both.map((own, i) => own.length > 0 && captioned(meanPicture(context, own), i)));
       }
       const { checkpoint } = state;

@@ -17,9 +17,9 @@ TOPICS = ("food", "law", "sports", "startrek", "perl", "medicine", "love", "poli
 MODEL, BLOCKS = "distilbert/distilgpt2", ("h.2", "h.4")
 
 
-def read_quotes(folder: Path, each: int = 60) -> tuple[list[str], list[str]]:
+def read_quotes(folder: Path, each: int = 60, names: tuple[str, ...] = TOPICS) -> tuple[list[str], list[str]]:
     texts, topics = [], []
-    for topic in TOPICS:
+    for topic in names:
         entries = (folder / topic).read_text(errors="ignore").split("\n%\n")
         quotes = [text for entry in entries if 30 < len(text := " ".join(entry.split("\t\t--")[0].split())) < 260]
         chosen = random.Random(0).sample(quotes, min(each, len(quotes)))

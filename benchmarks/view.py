@@ -1,6 +1,7 @@
 """How fast the view answers in JupyterLab, beside its peers, and how large its exports are.
 
     python -m benchmarks.view speed --fashion FOLDER     # needs Chromium, and `pip install jupyter-scatter`
+    python -m benchmarks.view speed --fashion FOLDER --tools words patches --rows 1000000
     python -m benchmarks.view sizes --mnist FOLDER --fashion FOLDER
 
 The folders hold IDX files. Every tool is timed in the page, from the mouse or the picker's event.
@@ -19,7 +20,8 @@ from benchmarks.activations import read_idx
 from tests.web.chromium import NO_WEBGL, SOFTWARE_WEBGL, chromium, new_page
 from tests.web.jupyterlab import Notebook, jupyterlab
 
-TOOLS = ("explorer", "FigureWidget", "jupyter-scatter")
+PEERS = ("FigureWidget", "jupyter-scatter")
+TOOLS = ("explorer", *PEERS)
 HOVERS, SWITCHES, BUSY_SECONDS = 20, 4, 7
 
 PROBE = """() => {
@@ -59,6 +61,8 @@ def show(tool: str, folder: str, rows: int) -> Any:
     labels = read_idx(Path(folder), "labels")[which]
     random = np.random.default_rng(0)
     layouts = {name: random.uniform(-1, 1, (rows, 2)).astype(np.float32) * [1.3, 1] for name in ("first", "second")}
+    if tool in ("words", "patches"):
+        return _tokens(tool, layouts, pictures)
     if tool == "explorer":
         import explorer
 
@@ -69,6 +73,27 @@ def show(tool: str, folder: str, rows: int) -> Any:
     plot, move = (_figure_widget if tool == "FigureWidget" else _jupyter_scatter)(layouts["first"], labels, pictures)
     picker.observe(lambda change: move(layouts[change.new]), "value")
     return ipywidgets.VBox([picker, plot])
+
+
+def _tokens(kind: str, layouts: dict[str, Any], pictures: Any) -> Any:
+    """The rows are 49 patches of each picture, or 50 words of each text."""
+    import torch
+
+    import explorer
+
+    if kind == "patches":
+        count = len(layouts["first"]) // 49 + 1
+        arrays = {name: np.resize(points, (count, 49, 2)) for name, points in layouts.items()}
+        session = explorer.Session.from_arrays(arrays, images=pictures[:count])
+        tokens = session.tokens(limit=len(layouts["first"]), grid=(7, 7))
+    else:
+        words = torch.nn.Embedding.from_pretrained(torch.from_numpy(layouts["first"][:50_000]))
+        ids = torch.randint(len(words.weight), (len(layouts["first"]) // 50, 50))
+        texts = [" ".join(f"w{word}" for word in line) for line in ids.tolist()]
+        tokens = explorer.Session(torch.nn.Sequential(words), ids, images=texts).tokens(limit=None)
+    view = tokens.view(method="pca", color="position" if kind == "words" else "grid_y")
+    view.wait()
+    return view
 
 
 def _png(picture: Any) -> bytes:
@@ -129,7 +154,7 @@ def _opened(browser: Any, lab: Any, tool: str, folder: Path, rows: int) -> Itera
         notebook.run_all()
         page.wait_for_selector(".jp-OutputArea canvas", timeout=300_000)
         page.wait_for_function("!document.querySelector('.xv-doing')?.textContent", timeout=300_000, polling=500)
-        page.wait_for_timeout(2000 if tool == "explorer" else 2000 + rows / 100)
+        page.wait_for_timeout(2000 + rows / 100 * (tool in PEERS))
         yield notebook
         notebook.shut_down()
 
@@ -180,7 +205,7 @@ def speed(folder: Path, tools: list[str], sizes: list[int]) -> None:
             work, measure = ("Switch", _switches) if rows == 70_000 else ("Hover", _hovers)
             for tool in tools:
                 # Without a GPU, WebGL is emulated, and that slows the whole page. Only the peers need it.
-                graphics = NO_WEBGL if tool == "explorer" else SOFTWARE_WEBGL
+                graphics = SOFTWARE_WEBGL if tool in PEERS else NO_WEBGL
                 with chromium(graphics) as browser, _opened(browser, lab, tool, folder, rows) as notebook:
                     idle = measure(notebook, busy=False)
                     notebook.start(f"import time\nend = time.time() + {BUSY_SECONDS}\nwhile time.time() < end: pass")
@@ -217,7 +242,7 @@ def main() -> None:
     parser.add_argument("what", choices=["speed", "sizes"])
     parser.add_argument("--mnist", type=Path)
     parser.add_argument("--fashion", type=Path)
-    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--tools", nargs="+", choices=[*TOOLS, "words", "patches"], default=TOOLS)
     parser.add_argument("--rows", nargs="+", type=int, default=[10_000, 1_000_000, 70_000], help="70000 times switches")
     arguments = parser.parse_args()
     folders = [folder for folder in (arguments.mnist, arguments.fashion) if folder]

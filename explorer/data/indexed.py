@@ -134,9 +134,11 @@ class IndexedFeed:
         return self._asked_size or default_batch_size(next(self._load([(_PROBE, self.items[:1])])).content)
 
     def batches(self, start: int = 0, step: int = 1) -> Iterator[Batch]:
+        return self.numbered(range(start, math.ceil(len(self.items) / self.batch_size), step))
+
+    def numbered(self, numbers: Sequence[int]) -> Iterator[Batch]:
         size = self.batch_size
-        starts = list(enumerate(range(0, len(self.items), size)))[start::step]
-        return self._load([(number, self.items[at : at + size]) for number, at in starts])
+        return self._load([(number, self.items[number * size :][:size]) for number in numbers])
 
     def sample(self) -> list[Batch]:
         return list(self._small_batches[0])

@@ -76,13 +76,15 @@ class DetailReader:
 
     def _read_labels(self, batch: Batch) -> NDArray[Any] | None:
         if callable(self._labels):
-            return as_array(_call("labels", self._labels, batch)).copy()
+            return as_array(call_on_batch("labels", self._labels, batch)).copy()
         if self._label_entry is None:
             return None
         return as_array(_one_each("the batch's label entry", self._label_entry(batch), batch)).copy()
 
     def _given_images(self, batch: Batch) -> Any:
-        return _call("images", self._images, batch) if callable(self._images) else take(self._images, batch.items)
+        return (
+            call_on_batch("images", self._images, batch) if callable(self._images) else take(self._images, batch.items)
+        )
 
     def _pictures(self, batch: Batch) -> Any:
         if self._images is not None:
@@ -123,7 +125,7 @@ def _are_tokens(tensor: Tensor) -> bool:
     return tensor.ndim == 2 and tensor.dtype in (torch.int64, torch.int32)
 
 
-def _call(option: str, function: Callable[[Any], Any], batch: Batch) -> Any:
+def call_on_batch(option: str, function: Callable[[Any], Any], batch: Batch) -> Any:
     try:
         values = function(to_device(own_copy(batch.content), _CPU))
     except ExplorerError:

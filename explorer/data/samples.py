@@ -14,6 +14,7 @@ from explorer.base.notes import Note
 from explorer.data.class_order import ClassOrder, match_classes
 from explorer.data.labels import ClassNames, Labels, Task, name_classes, read_labels
 from explorer.data.predictions import NoPredictions, Outputs, Predictions, WrongWidth, predict
+from explorer.data.token_rows import PLACE_COLUMNS, TokenItems
 
 TASKS = ("auto", "multiclass", "multilabel", "regression", None)
 _OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
@@ -55,6 +56,8 @@ class Samples:
     """None where the model's outputs are not kept."""
     excluded_rows: NDArray[np.intp] | None = None
     """The rows that the user has excluded. They stay in the table, and are left out of the scores."""
+    tokens: TokenItems | None = field(default=None, compare=False)
+    """Where the rows are tokens or patches. Then `table` also has `source_row`, and their places are metadata."""
 
     @property
     def excluded(self) -> NDArray[np.bool_]:
@@ -75,8 +78,9 @@ class Samples:
 
     @property
     def items(self) -> pd.DataFrame:
-        """The columns that say which item of the data each row is: `split`, where there are splits, and `item`."""
-        return self.table[["split", "item"] if self.split_totals else ["item"]]
+        """The columns that say what each row is: `item`, and where they apply `split` and a token's place."""
+        places = [] if self.tokens is None else ["source_row", *PLACE_COLUMNS[self.tokens.noun]]
+        return self.table.filter([*(["split"] if self.split_totals else []), "item", *places])
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,8 @@ class ItemRun:
         """How many items the latest pass ran, since some models fail on a batch of one."""
         self.ids: Tensor | None = None
         self.embedding: nn.Embedding | None = None
-        self._call = plan.survey.first_call
+        self.call = plan.survey.first_call
+        """The call that takes `input`, or that gives it if it is an embedding."""
         if inputs.dtype in (torch.int64, torch.int32) and self.input.ndim == 1:
             self.ids = self.input
             self._find_embedding(inputs)
@@ -100,12 +101,12 @@ class ItemRun:
             )
             return {name: found[name] for name in layers if name in found}
 
-        if self._call is None:
+        if self.call is None:
             return run(dataclasses.replace(batch, content=replace(batch.content)))
-        name, numbers = module_of(self._call), itertools.count(1)
+        name, numbers = module_of(self.call), itertools.count(1)
 
         def at_its_call(tree: Any) -> Any:
-            return replace(tree) if call_name(name, next(numbers)) == self._call else None
+            return replace(tree) if call_name(name, next(numbers)) == self.call else None
 
         module = self._runner.layers[name]
         if self.embedding:
@@ -119,7 +120,7 @@ class ItemRun:
     def real_tokens(self) -> Tensor:
         """Which of `ids` are no padding."""
         assert self.ids is not None
-        for mask in (self.masks.get(self._call or INPUT), self.masks.get(INPUT)):
+        for mask in (self.masks.get(self.call or INPUT), self.masks.get(INPUT)):
             if mask is not None and mask.shape == self.ids.shape:
                 return mask
         padding = None if self.embedding is None or self._plan.survey.mask_sites else self.embedding.padding_idx
@@ -145,7 +146,7 @@ class ItemRun:
 
         def leave(call: str, module: Any, output: Tensor) -> None:
             if call in takes_ids and self.embedding is None:
-                self.embedding, self._call, self._axis = module, call, layouts[call].batch_axis
+                self.embedding, self.call, self._axis = module, call, layouts[call].batch_axis
                 self.input = output.select(self._axis, 0).detach().clone()
 
         tables = {name: module for name, module in self._runner.layers.items() if isinstance(module, nn.Embedding)}

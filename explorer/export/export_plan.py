@@ -18,9 +18,12 @@ from explorer.projection.settings import is_whole
 from explorer.scores.training_run import spread
 from explorer.sources.channels import channel_pool
 from explorer.sources.explaining import why_no_maps
+from explorer.sources.fixed import not_for_tokens
 from explorer.view import colors, schedule
+from explorer.view.atlas import pictures_of
 from explorer.view.backend import Backend
 from explorer.view.kinds import KINDS, kind_named, large_pictures
+from explorer.view.kinds.in_items import PATCH_MAPS
 from explorer.view.kinds.kind import RequestKind
 from explorer.view.kinds.overview import CLUSTER, CLUSTER_NAMES, FINDINGS
 from explorer.view.kinds.score_colors import UNIT
@@ -81,6 +84,8 @@ class ExportPlan:
                         requests += map(kind.request, layouts)
                 if opening and layer in self.neighbors:
                     requests.append(at.neighbors(layer))
+                    if source.samples.tokens is not None and source.samples.tokens.grid is not None:
+                        requests.append(PATCH_MAPS.request(layouts[0]))
                 if opening and layer in with_units:
                     requests.append(Request("units", checkpoint, layer, options="{}"))
             if checkpoint in (None, *spread(self.checkpoints)) and not backend.study.why_not("history"):
@@ -146,6 +151,8 @@ def make_plan(
             f"picture_size= takes the longest side in pixels, such as 512 and at most {_LONGEST_SIDE}, "
             f"not {picture_size!r}."
         )
+    if picture_size is not None and source.samples.tokens is not None:
+        raise not_for_tokens("picture_size=")
     in_file = [name for name in METHODS if name in kept_methods]
     has_layers = {
         "its layer": True,
@@ -191,10 +198,10 @@ def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
     rows = len(source.samples.table)
     kinds = [request.kind for request in plan.requests(backend)]
     thumbnails = 0.0
-    if atlas is not None and source.thumbnails is not None:
+    if atlas is not None and (tiles := pictures_of(source)) is not None:
         pages = np.unique(np.linspace(0, atlas.pages - 1, _SAMPLED_PAGES).astype(int)).tolist()
-        tiles = sum(min(atlas.per_page, rows - page * atlas.per_page) for page in pages)
-        thumbnails = sum(len(atlas.encode(source.thumbnails, page)) for page in pages) / tiles * rows
+        sampled = sum(min(atlas.per_page, len(tiles) - page * atlas.per_page) for page in pages)
+        thumbnails = sum(len(atlas.encode(tiles, page)) for page in pages) / sampled * len(tiles)
 
     pictures = large_pictures.bytes_in_file(source, plan.picture_size) if plan.picture_size and atlas else 0
     if plan.picture_size and not pictures:
@@ -211,6 +218,7 @@ def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
         "colors": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "color"),
         "findings": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "finding"),
         "labels and metadata": packed(Request("samples")) + packed(Request("predictions")) * kinds.count("predictions"),
+        "painted patches": rows * kinds.count(PATCH_MAPS.name) * PATCH_MAPS.bytes_per_row,
         "histories": rows * kinds.count("history") * (len(plan.layers) + 1) * _BYTES_A_VOTE,
         "clusters and properties": rows * (kinds.count("cluster_names") * _BYTES_A_NAME + _BYTES_OF_PROPERTIES),
         "edits": rows * _FINGERPRINT + packed(Request("edits")),

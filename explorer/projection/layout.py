@@ -29,7 +29,7 @@ class Layout:
     coordinates: NDArray[np.float32]
     """(rows, 2 or 3), with NaN for the rows left out."""
     left_out: NDArray[np.intp]
-    """The rows that hold NaN or infinity."""
+    """The rows that hold NaN or infinity, or are set aside for their norm."""
     explained_variance: NDArray[np.float64] | None
     """For PCA, each axis's share of the whole variance."""
     note: str

@@ -15,6 +15,7 @@ from explorer.base.threads import thread_pool
 from explorer.projection import placing
 from explorer.projection.graph import DistinctGraph, Graph
 from explorer.projection.layout import Layout, LayoutJob, LayoutPreview, left_out_note
+from explorer.projection.outsized import outsized_note, outsized_rows
 from explorer.projection.rows import finite_rows
 from explorer.projection.settings import METRICS, Settings, choice, whole
 from explorer.store import Arrays, CacheMemo
@@ -29,10 +30,13 @@ _PLACING_VERSION = 1
 class Space:
     """A (rows, features) array to project. Thread-safe; each result is computed once and kept in `memo`.
 
-    Some of a layer's rows can share the layer's memo, under a `prefix` for their keys.
+    Some of a layer's rows can share the layer's memo, under a `prefix` for their keys. Up to the share
+    `most_outsized` of the rows may be set aside for their huge norm.
     """
 
-    def __init__(self, points: NDArray[Any], memo: CacheMemo | None = None, prefix: str = "") -> None:
+    def __init__(
+        self, points: NDArray[Any], memo: CacheMemo | None = None, prefix: str = "", most_outsized: float = 0
+    ) -> None:
         points = np.asarray(points)
         if points.ndim != 2 or points.shape[1] == 0 or points.dtype.kind not in "biuf":
             raise ProjectionError(
@@ -41,17 +45,26 @@ class Space:
             )
         with np.errstate(over="ignore"):
             self._points = points.astype(np.float32, copy=False)
-        self._memo, self._prefix = memo, prefix
+        self._memo, self._prefix, self._most_outsized = memo, prefix, most_outsized
         self._kept: dict[str, Arrays] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._graphs: dict[tuple[str, int], Graph] = {}
 
     @cached_property
     def finite(self) -> NDArray[np.bool_]:
-        """Which rows are free of NaN and infinity. The others are in no graph and no picture."""
-        finite = finite_rows(self._points)
+        """Which rows are free of NaN and infinity, and not `outsized`. The others are in no graph and no picture."""
+        finite = finite_rows(self._points) & ~self.outsized
         finite.flags.writeable = False
         return finite
+
+    @cached_property
+    def outsized(self) -> NDArray[np.bool_]:
+        def find() -> Arrays:
+            return {"rows": outsized_rows(self._points, finite_rows(self._points), self._most_outsized)}
+
+        if not self._most_outsized:
+            return np.zeros(len(self._points), bool)
+        return self._compute_once("outsized", find, silent)["rows"]
 
     def graph(self, k: int, metric: str = "euclidean", progress: Progress = silent) -> Graph:
         """Each row's `k` nearest rows."""
@@ -81,7 +94,8 @@ class Space:
         arrays = self._compute_once(settings.key, compute, progress)
         left_out = np.flatnonzero(np.isnan(arrays["coordinates"][:, 0]))
         shares = np.array(arrays["explained_variance"]) if "explained_variance" in arrays else None
-        note = f"{left_out_note(left_out)} {arrays['note'].tobytes().decode()}".strip()
+        notes = left_out_note(left_out[~self.outsized[left_out]]), outsized_note(self.outsized.sum())
+        note = " ".join(filter(None, (*notes, arrays["note"].tobytes().decode())))
         return Layout(np.array(arrays["coordinates"]), left_out, shares, note)
 
     def place(self, new: NDArray[np.float32], settings: Settings, progress: Progress = silent) -> placing.Placement:

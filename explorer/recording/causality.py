@@ -5,6 +5,7 @@ Only the last token has seen the whole text, so `pool="auto"` takes that. A laye
 changes the next, and not the one before.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from explorer.data.batch import Batch
 from explorer.modules.calls import following
-from explorer.modules.layers import module_of
+from explorer.modules.layers import OUTPUT, module_of
 from explorer.recording.checks.diagnosis import look_at_layers
 from explorer.recording.pooling import mask_axis
 from explorer.recording.runner import Runner
@@ -36,6 +37,11 @@ def last_token_layers(runner: Runner, survey: Survey, probe: Batch) -> set[str]:
     return causal
 
 
+def reads_left_to_right(runner: Runner, survey: Survey, probe: Batch, embedding: str) -> bool:
+    """Whether the model's output at a token does not depend on the next, as a masked language model's does."""
+    return bool(runner.attempt(_Trial(runner, survey, probe, embedding).output_is_causal))
+
+
 class _Trial:
     """Follows the tokens of one embedding through the model, for the probe's longest item."""
 
@@ -46,19 +52,23 @@ class _Trial:
         self._row = int(real.sum(1).argmax())
         # Counted from the end, since a model may put tokens of its own in front.
         self._positions: list[int] = (np.flatnonzero(real[self._row]) - length).tolist()
+        self._run = functools.cache(self._follow)
 
     def layers(self) -> list[str]:
         if len(self._positions) < 2 or not self._first_token_dominates():
             return []
         earlier, last = self._positions[-2:]
-        plain = self._run(None)
+        mixing = self._reached(earlier, 1)
+        return mixing if mixing and mixing[0] not in self._reached(last, 0) else []
 
-        def reached(changed: int, watched: int) -> list[str]:
-            now = self._run(changed)
-            return [name for name in plain if name in now and not alike(plain[name][watched], now[name][watched], 1e-6)]
+    def output_is_causal(self) -> bool:
+        last = self._positions[-1]
+        return len(self._positions) > 1 and OUTPUT in self._reached(last, 1) and OUTPUT not in self._reached(last, 0)
 
-        mixing = reached(earlier, 1)
-        return mixing if mixing and mixing[0] not in reached(last, 0) else []
+    def _reached(self, changed: int, watched: int) -> list[str]:
+        """The layers in which changing a token changes the last but one (0) or the last (1)."""
+        plain, now = self._run(None), self._run(changed)
+        return [name for name in plain if name in now and not alike(plain[name][watched], now[name][watched], 1e-6)]
 
     def _first_token_dominates(self) -> bool:
         calls = self._survey.calls
@@ -72,7 +82,7 @@ class _Trial:
 
         return any(look_at_layers(self._runner, self._survey, self._probe, look).values())
 
-    def _run(self, changed: int | None) -> dict[str, NDArray[np.float32]]:
+    def _follow(self, changed: int | None) -> dict[str, NDArray[np.float32]]:
         """Some channels of the last two tokens in every layer that has them."""
 
         def change(call: str, module: nn.Module, output: Any) -> None:

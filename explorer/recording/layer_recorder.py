@@ -16,7 +16,7 @@ from explorer.modules.calls import following, unpack
 from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, Pool, module_of
 from explorer.modules.outputs import value_at
 from explorer.modules.trees import fields
-from explorer.recording.pooling import mask_axis, pool_rows
+from explorer.recording.pooling import items_first, mask_axis, pool_rows
 from explorer.recording.runner import Runner
 from explorer.recording.survey.axes import as_float, sample_values
 from explorer.recording.survey.mask_sites import MaskSite
@@ -119,13 +119,8 @@ class LayerRecorder:
             raise _StopForward
 
     def _pool_layer(self, name: str, tensor: Tensor, mask: Tensor | None) -> None:
-        layout = self._survey.layouts[name]
         try:
-            mask = self._mask_for(name, tensor) if mask is None else mask
-            ragged = name in self._ragged or name in self._survey.masks
-            rows = pool_rows(
-                name, tensor, layout, self._size, self.pool, mask, ragged=ragged, causal=name in self._causal
-            )
+            rows = self._rows(name, tensor, self._mask_for(name, tensor) if mask is None else mask)
         except LayerError as error:
             self._recording.failures[name] = error
             return
@@ -133,6 +128,14 @@ class LayerRecorder:
         self._held += rows.numel()
         if self._held > _MOST_HELD:
             self._fetch_rows()
+
+    def _rows(self, name: str, tensor: Tensor, mask: Tensor | None) -> Tensor:
+        """(items, features), sharing no memory with `tensor`."""
+        layout, ragged = self._survey.layouts[name], name in self._ragged or name in self._survey.masks
+        return pool_rows(name, tensor, layout, self._size, self.pool, mask, ragged=ragged, causal=name in self._causal)
+
+    def _by_item(self, name: str, tensor: Tensor) -> Tensor:
+        return items_first(name, tensor, self._survey.layouts[name], self._size)
 
     def _fetch_rows(self) -> None:
         """A copy to the CPU waits for all that a GPU has queued, so it is not made between two layers."""

@@ -41,16 +41,20 @@ def pool_rows(
         if mask is None and items is not None and axis is not None:
             mask = torch.ones(size, items.shape[axis + 1], dtype=torch.bool, device=tensor.device)
         return _by_function(name, _real(tensor).clone(), size, pool, mask)
-    values = layout.items_first(_real(tensor), size)
-    if values is None:
-        raise LayerError(
-            f"layer {name!r} gave {list(tensor.shape)} for a batch of {size} items, so its rows would not match them. "
-            "Check that the collate function drops no items, or pass batch_size=1."
-        )
+    values = items_first(name, _real(tensor), layout, size)
     if pool == "auto":
         pool = _auto(layout, values.shape[1:], ragged=ragged or mask is not None, causal=causal)
     pooled = _by_name(name, values, layout, pool, mask).reshape(size, -1)
     return pooled.clone() if pooled.untyped_storage().data_ptr() == values.untyped_storage().data_ptr() else pooled
+
+
+def items_first(name: str, tensor: Tensor, layout: ItemAxes, size: int) -> Tensor:
+    if (values := layout.items_first(tensor, size)) is None:
+        raise LayerError(
+            f"layer {name!r} gave {list(tensor.shape)} for a batch of {size} items, so its rows would not match them. "
+            "Check that the collate function drops no items, or pass batch_size=1."
+        )
+    return values
 
 
 def mask_axis(layout: ItemAxes) -> int | None:

@@ -42,6 +42,8 @@ def _without_predictions(samples: Samples) -> str | None:
 
 
 def _without_evidence(samples: Samples) -> str | None:
+    if samples.tokens is not None and not samples.tokens.own_labels:
+        return "these labels are of whole items. Search in the session of the items."
     return _without_two_classes(samples) if _without_predictions(samples) else _without_classes(samples)
 
 
@@ -54,6 +56,8 @@ def _without_voters(samples: Samples) -> str | None:
 
 
 def _without_splits(samples: Samples) -> str | None:
+    if samples.tokens is not None:
+        return "it compares whole items. Search in the session of the items."
     if len(samples.split_totals) < 2:
         return "it needs two splits. Pass the data as {'train': ..., 'val': ...}, or for one set see duplicates()."
     return None

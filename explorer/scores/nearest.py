@@ -27,6 +27,8 @@ def neighbors(layer: OpenLayer, row: int, k: int, metric: str) -> NDArray[np.int
     if not is_whole(k) or k < 1:
         raise ProjectionError(f"k={k!r} is no number of neighbors. Give a whole number, 1 or more.")
     choice("metric", metric, METRICS)
+    if layer.space.outsized[row]:
+        return nearest_to(layer.points, row, np.flatnonzero(finite | layer.space.outsized), k, metric).astype(np.int64)
     if not finite[row]:
         raise ProjectionError(
             f"row {row} holds NaN or infinity in {layer.name!r}, so it has no neighbors. Try an earlier layer."

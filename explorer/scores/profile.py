@@ -13,7 +13,7 @@ from explorer.scores import dimension, probe, votes
 from explorer.scores.applicability import why_not
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer, OpenLayers, sample, stage
-from explorer.scores.tables import about, excluded_note, noted, sample_note
+from explorer.scores.tables import about, excluded_note, noted, sample_note, unusable_remark
 from explorer.scores.units import measure_units
 from explorer.scores.votes import Codes
 from explorer.store import Arrays
@@ -44,7 +44,8 @@ def table(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], prog
         excluded_note(samples),
         reason,
         *([] if reason else _label_notes(frame, labels[labelled], int(np.sum(labels[included] < 0)))),
-        about(layers, frame["rows"] < len(rows), "rows with NaN or infinity are left out."),
+        None if reason else _shared_item_note(samples),
+        about(layers, frame["rows"] < len(rows), unusable_remark(samples)),
         about(layers, frame["dead_units"] == 1, "every row is the same."),
         about(
             layers, frame["intrinsic_dimension"].isna(), "the rows are too few or too evenly spaced for a dimension."
@@ -61,6 +62,12 @@ def _label_notes(frame: pd.DataFrame, labels: Codes, missing: int) -> list[str |
         f"Classes with a single row ({alone:,}) are not scored." if alone else None,
         about(list(frame.index), frame["features"] > limit, f"the probe sees {limit:,} random sums of the features."),
     ]
+
+
+def _shared_item_note(samples: Samples) -> str | None:
+    if samples.tokens is None or samples.tokens.owners[-1] + 1 == len(samples.table):
+        return None
+    return f"A row may be judged by {samples.tokens.noun} of its own item, which flatters the accuracies."
 
 
 def _measure(layer: OpenLayer, rows: RowNumbers, labelled: RowNumbers, labels: Codes, progress: Progress) -> Arrays:

@@ -45,7 +45,7 @@ def item_properties(source: Source) -> dict[str, Coded | Measured]:
         for name, values in remember(memo, "properties", (digest(pictures),), lambda: _measure_all(pictures)).items():
             found[name] = Coded(_HUES, values) if name == "color" else Measured(values)
     if "text" in table:
-        found["length"] = Measured(np.array([len(words_of(text)) for text in table["text"]], np.float32))
+        found["length"] = Measured(table["text"].map(lambda text: len(words_of(text))).to_numpy(np.float32))
     return {name: found[name] for name in (*ADJECTIVES, "color") if name in found}
 
 

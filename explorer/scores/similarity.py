@@ -13,12 +13,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from explorer.base.progress import Progress, silent
+from explorer.data.samples import Samples
 from explorer.projection.rows import Floats, RowNumbers, finite_rows, row_blocks
 from explorer.scores.memos import remember
-from explorer.scores.spaces import sample
-from explorer.scores.tables import about, excluded_note, noted, sample_note
+from explorer.scores.spaces import OpenLayers, sample
+from explorer.scores.tables import about, excluded_note, noted, sample_note, unusable_remark
 from explorer.scores.units import measure_units
-from explorer.sources.source import Source
 from explorer.store import Arrays
 
 TILE_VALUES = 1 << 24
@@ -109,15 +109,14 @@ def _by_rows(layers: list[_Centered], count: int, progress: Progress) -> NDArray
     return products
 
 
-def table(source: Source, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
-    points = [source.activations(layer) for layer in layers]
-    memos = [source.memo(layer) for layer in layers]
-    samples = source.samples
+def table(open_layers: OpenLayers, samples: Samples, layers: Sequence[str], progress: Progress) -> pd.DataFrame:
+    opened = [open_layers.open(layer) for layer in layers]
+    points, memos = [layer.points for layer in opened], [layer.memo for layer in opened]
     included = np.flatnonzero(~samples.excluded)
     rows, total = sample(included), len(included)
 
     def compute() -> Arrays:
-        finite = [finite_rows(layer, rows) for layer in points]
+        finite = [finite_rows(layer.points, rows) & ~layer.space.outsized[rows] for layer in opened]
         return {"cka": linear_cka(points, rows, finite, progress), "rows": np.sum(finite, axis=1)}
 
     found = remember(memos[0], "similarity", (rows, *(memo.digest for memo in memos)), compute)
@@ -125,7 +124,7 @@ def table(source: Source, layers: Sequence[str], progress: Progress) -> pd.DataF
     notes = [
         sample_note(len(rows), total),
         excluded_note(samples),
-        about(layers, found["rows"] < len(rows), "rows with NaN or infinity are left out."),
+        about(layers, found["rows"] < len(rows), unusable_remark(samples)),
         about(layers, np.isnan(np.diag(found["cka"])), "no two rows differ, so there is nothing to compare."),
         about(layers, wide, "features outnumber rows, which makes unrelated layers look alike."),
     ]

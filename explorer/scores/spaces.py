@@ -23,6 +23,8 @@ from explorer.store import CacheMemo
 SAMPLE_ROWS = 10_000
 OPEN_SPACES = 4
 _IN_MEMORY_BYTES = 256 << 20
+_MOST_OUTSIZED = {"tokens": 1 / 3, "patches": 0.1}
+"""One token in every short text may be. A larger share of a picture's patches is more likely its object."""
 
 
 def sample(rows: RowNumbers, most: int | None = None) -> RowNumbers:
@@ -46,7 +48,10 @@ class OpenLayer:
 
     @property
     def left_out_note(self) -> str | None:
-        return rows_note(np.flatnonzero(~self.space.finite), f"Left out for NaN or infinity in {self.name!r}")
+        huge = self.space.outsized
+        lost = rows_note(np.flatnonzero(~self.space.finite & ~huge), f"Left out for NaN or infinity in {self.name!r}")
+        aside = rows_note(np.flatnonzero(huge), f"Set aside for their huge norm in {self.name!r}")
+        return " ".join(filter(None, (lost, aside))) or None
 
     def graph(self, rows: RowNumbers, k: int, progress: Progress) -> Graph:
         """The graph among these finite rows alone, by position in `rows`. It is the layer's own if they are all."""
@@ -92,7 +97,8 @@ class OpenLayers:
     """Gives every thread the same `Space` for the same rows, and lets go of all but the latest few."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, tokens = source, source.samples.tokens
+        self._most_outsized = 0 if tokens is None else _MOST_OUTSIZED[tokens.noun]
         self._lock = threading.Lock()
         self._in_use: WeakValueDictionary[str, Space] = WeakValueDictionary()
         self._latest: deque[Space] = deque(maxlen=OPEN_SPACES)
@@ -104,7 +110,7 @@ class OpenLayers:
             # By content, since a name stands for other rows after a refresh.
             space = self._in_use.get(memo.digest)
             if space is None:
-                space = self._in_use[memo.digest] = Space(points, memo)
+                space = self._in_use[memo.digest] = Space(points, memo, most_outsized=self._most_outsized)
             if space in self._latest:
                 self._latest.remove(space)
             self._latest.append(space)

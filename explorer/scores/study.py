@@ -72,7 +72,7 @@ class Study:
         return profile.table(self._layers, self.source.samples, self._resolve(layers), progress)
 
     def similarity(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
-        return similarity.table(self.source, self._resolve(layers), progress)
+        return similarity.table(self._layers, self.source.samples, self._resolve(layers), progress)
 
     def suspects(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
         return self._without_shortcuts(suspects.table(self._open(layer), self.source.samples, progress), progress)

@@ -50,14 +50,20 @@ def rows_note(rows: RowNumbers, remark: str) -> str | None:
     return f"{remark}: {'row' if len(rows) == 1 else 'rows'} {some(rows)}." if len(rows) else None
 
 
+def unusable_remark(samples: Samples) -> str:
+    return f"rows with NaN or infinity{'' if samples.tokens is None else ', or of huge norm,'} are left out."
+
+
 def excluded_note(samples: Samples) -> str | None:
     return rows_note(np.flatnonzero(samples.excluded), "Excluded, and so left out")
 
 
 def described(samples: Samples, rows: RowNumbers, *columns: str) -> pd.DataFrame:
     """These rows of the sample table, in those of the columns that it has, and with the item that each stands for."""
-    wanted = (*columns, *samples.items, "path")
-    own = [name for name in wanted if name in samples.table and name not in samples.metadata_columns]
+    wanted, known_by = (*columns, *samples.items, "path"), samples.items
+    own = [
+        name for name in wanted if name in known_by or (name in samples.table and name not in samples.metadata_columns)
+    ]
     return samples.table[own].iloc[rows].rename_axis("row")
 
 

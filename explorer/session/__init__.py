@@ -21,11 +21,13 @@ from explorer.session.explaining import Explaining
 from explorer.session.locating import Locating
 from explorer.session.scoring import Scoring
 from explorer.session.showing import Showing
+from explorer.session.tokens import Tokens
 from explorer.sources.arrays import from_arrays
-from explorer.sources.edited import editable, with_same_edits
+from explorer.sources.edited import editable, edits_of, with_same_edits
 from explorer.sources.projector import is_projector, open_projector
 from explorer.sources.saved import open_saved
 from explorer.sources.source import Source
+from explorer.sources.token_setup import token_thumbnail
 from explorer.store import Cache
 
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ __all__ = ["Session"]
 _LARGEST_COPY = 1 << 30
 
 
-class Session(Scoring, Showing, Editing, Locating, Explaining):
+class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens):
     """What a model makes of its data, layer by layer. Making one captures the main layers, or finds them in the cache.
 
         session = explorer.Session(model, val_loader, checkpoint="runs/epoch=3.ckpt")
@@ -81,8 +83,6 @@ class Session(Scoring, Showing, Editing, Locating, Explaining):
         preprocess: For `locate`, a function from one PIL image or text to the model's input. By default, the data set's
             own transform or tokenizer.
     """
-
-    _shown_in: int | None
 
     def __init__(
         self,
@@ -257,11 +257,13 @@ class Session(Scoring, Showing, Editing, Locating, Explaining):
             row: A row number, from 0.
 
         Returns:
-            A PIL image. For a row of text, a card with that text.
+            A PIL image. For a row of text, a card with that text. A token or a patch is marked in its item.
         """
         table, thumbnails = self._source.samples.table, self._source.thumbnails
         if not isinstance(row, Integral) or not 0 <= row < len(table):
             raise DataError(f"there is no row {row!r}. Give a whole number from 0 to {len(table) - 1}.")
+        if self._source.samples.tokens is not None:
+            return token_thumbnail(self._source, row)
         if thumbnails is not None:
             return to_image(thumbnails[row])
         return text_card(table["text"].iloc[row] if "text" in table else f"item {table['item'].iloc[row]}")
@@ -306,6 +308,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining):
 
         Returns:
             A float32 array of (rows, n_components). A row with NaN or infinity gets NaN, and a warning names it.
+            So does a token of huge norm.
         """
         settings = Settings.parse(method, n_components=n_components, seed=seed, **params)
         layout = self._study.space(self._capture([layer], pool)[0], pool).layout(settings)
@@ -337,7 +340,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining):
         source = self._source
         stay = self._pinned or source.checkpoint not in source.checkpoints[-1:]
         fresh = self._reload(source.checkpoint if stay else None)
-        self._use(with_same_edits(fresh, self._edits))
+        self._use(with_same_edits(fresh, edits_of(source)))
         for view in self._views:
             if view.comm is not None:
                 try:
@@ -374,13 +377,6 @@ class Session(Scoring, Showing, Editing, Locating, Explaining):
         shown_in, self._shown_in = self._shown_in, None
         if shown_in is None or shown_in != getattr(get_ipython(), "execution_count", None):
             display(self.view())
-
-    def _begin(self, source: Source, reload: Callable[[str | None], Source], *, pinned: bool = False) -> Self:
-        self._reload, self._pinned = reload, pinned
-        self._views = []
-        self._shown_in = None
-        self._use(source)
-        return self
 
     def _close_views(self) -> None:
         while self._views:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from explorer.base.errors import CheckpointError, ExplorerError
 from explorer.base.progress import shown
@@ -14,6 +14,7 @@ from explorer.scores import Study
 from explorer.scores.spaces import stage
 from explorer.scores.training_run import spread
 from explorer.sources.edited import edits_of
+from explorer.sources.fixed import not_for_tokens
 from explorer.sources.source import Source
 
 if TYPE_CHECKING:
@@ -31,6 +32,16 @@ class SessionCore:
     """The other checkpoints that were last asked about."""
     _reload: Callable[[str | None], Source]
     _views: list[View]
+    _pinned: bool
+    """Whether `refresh` stays at this checkpoint, though there may be a later one."""
+    _shown_in: int | None
+
+    def _begin(self, source: Source, reload: Callable[[str | None], Source], *, pinned: bool = False) -> Self:
+        self._reload, self._pinned = reload, pinned
+        self._views = []
+        self._shown_in = None
+        self._use(source)
+        return self
 
     def _use(self, source: Source) -> None:
         self._open, self._earlier = (source, Study(source)), {}
@@ -45,8 +56,8 @@ class SessionCore:
 
     @property
     def _edits(self) -> Edits:
-        edits = edits_of(self._source)
-        assert edits is not None
+        if (edits := edits_of(self._source)) is None:
+            raise not_for_tokens("Editing")
         return edits
 
     def _capture(self, layers: str | Sequence[str], pool: Pool | None = None) -> list[str]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from explorer.base.errors import DataError
-from explorer.base.hashing import array_digest
+from explorer.base.hashing import array_digest, digest
 from explorer.base.notes import Note, announce
 from explorer.base.progress import Progress
 from explorer.data.joining import ItemFiles
@@ -35,6 +35,8 @@ class ArraySource(FixedLayers):
     checkpoint: str | None = None
     checkpoints: Sequence[str] = ()
     augmented = False
+    of_items: Any = None
+    """The source of the items, if these rows are their tokens."""
 
     def __init__(
         self,
@@ -44,19 +46,24 @@ class ArraySource(FixedLayers):
         notes: Sequence[Note],
         cache: Cache,
         images: Any = None,
+        shapes: Mapping[str, tuple[int, ...]] | None = None,
     ) -> None:
         layers = [Layer(name, "array", array.shape[1:], main=True) for name, array in arrays.items()]
         super().__init__(layers, "auto", {(name, "auto") for name in arrays}, {})
         self.default_layer = layers[-1].name
         self.samples, self.thumbnails, self.notes = samples, thumbnails, notes
-        self._arrays, self._cache, self._images = arrays, cache, images
+        self._arrays, self.cache, self._images = arrays, cache, images
+        self.shapes = shapes or {name: array.shape for name, array in arrays.items()}
+        """As they were given."""
         self._digests = {name: array_digest(array) for name, array in arrays.items()}
+        if samples.tokens is not None:  # Some of those rows are set aside, so their layouts are others.
+            self._digests = {name: digest(samples.tokens.noun, own) for name, own in self._digests.items()}
 
     def activations(self, layer: str, pool: Pool | None = None) -> NDArray[np.float32]:
         return self._arrays[self._key(layer, pool)[0]]
 
     def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo:
-        return CacheMemo(self._cache, self._digests[self._key(layer, pool)[0]])
+        return CacheMemo(self.cache, self._digests[self._key(layer, pool)[0]])
 
     def images(self, rows: Sequence[int]) -> Iterator[Image.Image | None]:
         if self._images is None or self.thumbnails is None:
@@ -86,7 +93,8 @@ def from_arrays(
 ) -> ArraySource:
     if not isinstance(arrays, Mapping) or not arrays:
         raise DataError('from_arrays takes a dict with at least one array, such as {"embedding": array}.')
-    arrays = {str(name): _as_rows(str(name), array) for name, array in arrays.items()}
+    given = {str(name): _as_numbers(str(name), array) for name, array in arrays.items()}
+    arrays = {name: array.reshape(len(array), -1) for name, array in given.items()}
     counts = {name: len(array) for name, array in arrays.items()}
     if len(set(counts.values())) > 1:
         raise DataError(f"the arrays have different numbers of rows: {counts}. Give each a row for every item.")
@@ -104,10 +112,11 @@ def from_arrays(
     rows = RowData(items, count, None if labels is None else as_array(labels), None, texts, NO_MODEL)
     samples = make_samples(rows, Annotations("auto", class_names, None, table, paths=paths))
     announce(notes)
-    return ArraySource(arrays, samples, thumbnails, notes, cache, images if paths is None else None)
+    shapes = {name: array.shape for name, array in given.items()}
+    return ArraySource(arrays, samples, thumbnails, notes, cache, images if paths is None else None, shapes)
 
 
-def _as_rows(name: str, array: Any) -> NDArray[np.float32]:
+def _as_numbers(name: str, array: Any) -> NDArray[np.float32]:
     """A copy, since the user may go on to change her array."""
     if hasattr(array, "toarray"):
         array = array.toarray()
@@ -122,7 +131,6 @@ def _as_rows(name: str, array: Any) -> NDArray[np.float32]:
         ) from None
     if rows.ndim == 0 or rows.size == 0:
         raise DataError(f"{name!r} is empty: its shape is {rows.shape}. Give it a row of numbers for each item.")
-    rows = rows.reshape(len(rows), -1)
     rows.flags.writeable = False
     return rows
 

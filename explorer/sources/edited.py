@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -12,8 +12,12 @@ from explorer.base.progress import Progress
 from explorer.base.wording import counted
 from explorer.data.samples import Samples
 from explorer.edits import Edits, RowKeys, apply_edits, with_columns
+from explorer.sources.fixed import not_for_tokens
 from explorer.sources.saved import SavedSource, saved_edits
 from explorer.sources.source import Source
+
+if TYPE_CHECKING:
+    from explorer.sources.live import LiveSource
 
 
 class _Wrapper:
@@ -74,7 +78,11 @@ class EditedSource(_Wrapper):
 
 
 def editable(source: Source, path: Path | None) -> Source:
-    """With the edits in the file at `path`, or else with those that the source was saved with."""
+    """With the edits in the file at `path`, or else with those that the source was saved with. Tokens have none."""
+    if source.samples.tokens is not None:
+        if path is not None:
+            raise not_for_tokens("edits=")
+        return source
     saved = saved_edits(source.root) if isinstance(source, SavedSource) else None
     edits = Edits(_keys(source), path, saved.csv if saved else b"")
     if saved:
@@ -85,9 +93,9 @@ def editable(source: Source, path: Path | None) -> Source:
     return cast(Source, EditedSource(source, edits))
 
 
-def with_same_edits(source: Source, edits: Edits) -> Source:
+def with_same_edits(source: Source, edits: Edits | None) -> Source:
     """For rows that were captured anew."""
-    return cast(Source, EditedSource(source, edits.for_rows(_keys(source))))
+    return source if edits is None else cast(Source, EditedSource(source, edits.for_rows(_keys(source))))
 
 
 def edits_of(source: object) -> Edits | None:
@@ -97,6 +105,12 @@ def edits_of(source: object) -> Edits | None:
 def unedited(source: Any) -> Source:
     """The source behind all wrappers."""
     return unedited(source.inner) if isinstance(source, _Wrapper) else cast(Source, source)
+
+
+def live_parts(source: Source) -> "list[LiveSource]":
+    """The live source of each split, for a source that has a model."""
+    inner = unedited(source)
+    return list(getattr(inner, "parts", {"": inner}).values())
 
 
 def augmented(source: Any, split: str) -> bool | None:

@@ -21,7 +21,8 @@ from explorer.data.samples import Samples
 from explorer.explaining.explanation import Explanation
 from explorer.explaining.means import mean_of
 from explorer.modules.layers import OUTPUT
-from explorer.sources.edited import unedited
+from explorer.sources.edited import live_parts, unedited
+from explorer.sources.fixed import not_for_tokens
 from explorer.sources.source import Source
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ class Question:
 
 
 def why_no_maps(source: Source) -> str | None:
+    if source.samples.tokens is not None:
+        return str(not_for_tokens("A heat map"))
     if source.input_kind is None:
         return "A heat map needs the model, and this session has none. Use explorer.Session(model, data)."
     return None
@@ -69,7 +72,7 @@ def has_map(source: Source, layer: str) -> bool:
         return False
     from explorer.explaining.positions import has_positions
 
-    return has_positions(_parts(source)[0].plan.survey.layouts[layer])
+    return has_positions(live_parts(source)[0].plan.survey.layouts[layer])
 
 
 def heat_maps(
@@ -116,12 +119,6 @@ def _require_model(source: Source) -> None:
         raise DataError(reason)
 
 
-def _parts(source: Source) -> list[LiveSource]:
-    """The live source of each split."""
-    inner = unedited(source)
-    return list(getattr(inner, "parts", {"": inner}).values())
-
-
 def _each(
     source: Source, rows: Sequence[int], explain: Callable[[int, Item], Explanation], progress: Progress
 ) -> list[Explanation]:
@@ -130,7 +127,7 @@ def _each(
 
     found: dict[int, Explanation] = {}
     start, table = 0, source.samples.table
-    for part in _parts(source):
+    for part in live_parts(source):
         size = len(part.samples.table)
         if own := sorted({row - start for row in rows if start <= row < start + size}):
             layer, points = part.default_layer, part.activations(part.default_layer)
@@ -149,7 +146,7 @@ def _targets(source: Source, question: Question, layer: str | None) -> Callable[
     from explorer.explaining.explainer import Target
     from explorer.recording.survey.main_layers import ends_in_head
 
-    samples, plan = source.samples, _parts(source)[0].plan
+    samples, plan = source.samples, live_parts(source)[0].plan
     pool, width = plan.options.pool, plan.outputs
     # Without labels, a vector that the model returns is its scores only if a head has made it.
     scores = samples.task or (width and ends_in_head(plan.survey))

@@ -11,6 +11,13 @@ from explorer.modules.layers import Layer, Pool, resolve
 from explorer.modules.selectors import Selectors, select_layers
 
 
+def not_for_tokens(what: str) -> DataError:
+    return DataError(
+        f"{what} is for whole items, and these rows are tokens or patches. Use the session that they came from, "
+        "where samples['source_row'] are the items' rows."
+    )
+
+
 class FixedLayers:
     """`held` has the (layer, pooling) pairs. `absent` says why other known layers are not among them."""
 

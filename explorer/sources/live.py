@@ -114,6 +114,10 @@ class LiveSource:
         return self._plan
 
     @property
+    def cache(self) -> Cache:
+        return self._cache
+
+    @property
     def batch_digests(self) -> Sequence[str]:
         """Of the batches that gave the rows."""
         return self._first.digests

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from explorer.base.errors import StoreError
 from explorer.base.wording import size as format_size
-from explorer.store.record import MANIFEST, VERSION, Record, own_files, remove_record
+from explorer.store.record import MANIFEST, Record, own_files, remove_record
 from explorer.store.staging import Staging
 
 _DEFAULT_CAP = "20GB"
@@ -27,7 +27,7 @@ class Cache:
             raise StoreError(f"cache= takes a folder, not {folder!r}. Leave it out to use the default one.")
         chosen = folder or os.environ.get("EXPLORER_CACHE") or platformdirs.user_cache_dir("layer-explorer")
         self.folder = Path(chosen).expanduser().absolute()
-        self._records = self.folder / f"records-v{VERSION}"
+        self._records = self.folder / "records-v2"
         self.cap = _parse_cap(os.environ.get("EXPLORER_CACHE_SIZE") or _DEFAULT_CAP)
         self._room = 0
 

@@ -17,7 +17,7 @@ from explorer.base.errors import StoreError
 from explorer.base.hashing.file_stamps import stamp
 
 FORMAT = "layer-explorer"
-VERSION = 2
+VERSION = 3
 """The newest that is read. A record is written with the oldest whose readers understand all of it."""
 MANIFEST = "manifest.json"
 HEADER_BYTES = 256

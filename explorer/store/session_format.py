@@ -13,6 +13,7 @@ import pandas as pd
 
 from explorer.base.notes import Note
 from explorer.data.samples import Samples
+from explorer.data.token_rows import TokenItems
 from explorer.modules.layers import RECEIVED, Layer
 from explorer.store.record import Record
 from explorer.store.staging import Staging
@@ -22,6 +23,7 @@ SERIES = "series"
 _MOST_CLASSES = 256
 """Up to so many, each class's loss is saved for each row, so that a new label gets its own."""
 _SLAB = 4096
+_TOKEN_ARRAYS = ("owners", "pictures", "spans")
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def publish_session(staging: Staging, folder: Path, contents: SessionContents) -
     facts["held"] = [dataclasses.asdict(held) for held in contents.held]
     facts["summary"] = _stage_table(staging, "summary", contents.summary)
     facts["samples"] = {f.name: getattr(samples, f.name) for f in dataclasses.fields(samples)}
-    del facts["samples"]["class_losses"], facts["samples"]["excluded_rows"], facts["edits"]
+    del facts["samples"]["class_losses"], facts["samples"]["excluded_rows"], facts["samples"]["tokens"], facts["edits"]
     if not samples.split_totals:
         del facts["samples"]["split_totals"]
     if (edits := contents.edits) is not None:
@@ -128,9 +130,12 @@ def publish_session(staging: Staging, folder: Path, contents: SessionContents) -
         if (codes := facts["samples"].pop(name)) is not None:
             staging.append(name, codes)
     names = ["summary", "samples", "thumbnails", "label_codes", "prediction_codes", "class_losses", "edits", "columns"]
+    if samples.tokens is not None:
+        facts["tokens"] = _stage_tokens(staging, samples.tokens)
+        names += [*_TOKEN_ARRAYS, "sentences"]
     for held in contents.held:
         names += [held.array, *(array for result in held.results.values() for array in result.values())]
-    version = 2 if samples.split_totals or edits is not None else 1
+    version = 3 if samples.tokens is not None else 2 if samples.split_totals or edits is not None else 1
     staging.publish(folder, SESSION, facts, {name: name for name in names if name in staging}, version)
 
 
@@ -142,6 +147,8 @@ def read_session(record: Record) -> SessionContents:
         samples[name] = np.array(record.array(name)) if name in record.files else None
     if "class_losses" in record.files:
         samples["class_losses"] = record.array("class_losses").__getitem__
+    if "tokens" in facts:
+        samples["tokens"] = _read_tokens(record)
     return SessionContents(
         title=facts["title"],
         layers=[Layer(**layer | {"shape": tuple(layer["shape"])}) for layer in facts["layers"]],
@@ -167,6 +174,21 @@ def read_edits(records: Sequence[Record]) -> SavedEdits | None:
     columns = _read_table(record, "columns", facts["columns"])
     csv = json.loads(record.read_bytes("edits")).encode()
     return SavedEdits(csv, {name: columns[name] for name in columns}, facts["time"])
+
+
+def _stage_tokens(staging: Staging, tokens: TokenItems) -> dict[str, Any]:
+    for name in _TOKEN_ARRAYS:
+        if (array := getattr(tokens, name)) is not None:
+            staging.append(name, array)
+    staging.write_bytes("sentences", json.dumps(tokens.sentences).encode(), ".json")
+    return {"grid": tokens.grid, "own_labels": tokens.own_labels}
+
+
+def _read_tokens(record: Record) -> TokenItems:
+    facts, arrays = record.facts["tokens"], {name: record.array(name) for name in _TOKEN_ARRAYS if name in record.files}
+    sentences = json.loads(record.read_bytes("sentences"))
+    grid = facts["grid"] and tuple(facts["grid"])
+    return TokenItems(grid=grid, sentences=sentences, own_labels=facts["own_labels"], **arrays)
 
 
 def _stage_table(staging: Staging, name: str, table: pd.DataFrame) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from explorer.data.thumbnails import was_reduced
+from explorer.sources.source import Source
 
 # A page this small decodes well within a frame, so a hover never needs all of them in memory.
 _PAGE_SIDE = 448
@@ -73,3 +74,8 @@ class Atlas:
         image = Image.fromarray(sheet[..., 0] if sheet.shape[2] == 1 else sheet)
         image.save(file, self.format, **_ENCODINGS[self.format])
         return file.getvalue()
+
+
+def pictures_of(source: Source) -> NDArray[np.uint8] | None:
+    """What the atlas holds: a picture for each row, or for each item if the rows are its tokens or patches."""
+    return source.thumbnails if (items := source.samples.tokens) is None else items.pictures

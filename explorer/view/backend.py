@@ -12,7 +12,7 @@ from explorer.scores.training_run import MOST_CHECKPOINTS, spread
 from explorer.sources.channels import channel_pool, require_channels
 from explorer.view import kernel
 from explorer.view.aligner import Aligner
-from explorer.view.atlas import Atlas
+from explorer.view.atlas import Atlas, pictures_of
 from explorer.view.catalog import CUSTOM_POOL
 from explorer.view.kinds import KINDS, kind_named
 from explorer.view.kinds.kind import Job, OnMainThread, Preview, Result
@@ -30,7 +30,7 @@ class Backend:
     """Only `prepare` may run the model. Call it before `compute` wherever `needs_model` says so."""
 
     def __init__(self, study: Study, pool: Pool | None, *, for_file: bool) -> None:
-        thumbnails = study.source.thumbnails
+        thumbnails = pictures_of(study.source)
         self.study = study
         self.custom_pool = pool if callable(pool) else None
         self.atlas = None if thumbnails is None else Atlas.of(thumbnails, for_file=for_file)

@@ -7,6 +7,7 @@ from explorer.base.errors import ExplorerError
 from explorer.base.hashing import digest
 from explorer.scores import Study
 from explorer.view import colors
+from explorer.view.atlas import pictures_of
 from explorer.view.state import State
 
 
@@ -14,10 +15,11 @@ def same_items(before: Study, after: Study) -> bool:
     """Whether a row number still means the same item. Its label may have been corrected."""
 
     def identity(study: Study) -> str:
-        table = study.source.samples.table.filter([*study.source.samples.items, "path", "text"])
-        return digest(table.to_csv(), study.source.thumbnails)
+        samples = study.source.samples
+        table = samples.table.filter([*samples.items, *(["path", "text"] if samples.tokens is None else [])])
+        return digest(table.to_csv(), pictures_of(study.source))
 
-    return identity(before) == identity(after)
+    return len(before.source.samples.table) == len(after.source.samples.table) and identity(before) == identity(after)
 
 
 def carried_over(state: State, before: Study, after: Study) -> State:

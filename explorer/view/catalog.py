@@ -9,6 +9,7 @@ from explorer.modules.layers import Layer, Pool
 from explorer.scores import Study
 from explorer.scores.training_run import spread
 from explorer.sources.source import Source
+from explorer.sources.token_setup import why_no_lens
 from explorer.view import colors, palette
 from explorer.view.atlas import Atlas
 from explorer.view.kinds import KINDS
@@ -29,6 +30,7 @@ def opening_state(study: Study, layer: str | None, method: str, color: str, opti
         color=colors.checked(study, color),
         checkpoint=source.checkpoint,
         settings=all_settings(method, pool, {name: value for name, value in options.items() if name != "pool"}),
+        panel="" if source.samples.tokens is None else "selection",
     )
 
 
@@ -65,6 +67,7 @@ def describe(study: Study, state: State, atlas: Atlas | None) -> dict[str, Any]:
         "checkpoints": list(source.checkpoints),
         "run": spread(source.checkpoints),
         "input_kind": source.input_kind,
+        "tokens": samples.tokens and {"grid": samples.tokens.grid, "lens": not why_no_lens(source)},
         "pool": source.pool,
         "pools": list(dict.fromkeys([source.pool, *source.pools, *([chosen] if chosen else [])])),
         "atlas": atlas and asdict(atlas),

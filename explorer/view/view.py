@@ -36,8 +36,9 @@ from explorer.view.pickers import color_options, make_pickers
 from explorer.view.request import Request
 from explorer.view.scope import rows_in_play
 from explorer.view.state import TITLES, State, method_name, rows_from_wire, rows_to_wire
+from explorer.view.token_switch import TokenSwitch, describe_switch
 from explorer.view.traits import Checked, Color, Selection
-from explorer.view.worker import Worker
+from explorer.view.worker import Worker, failure_message
 from explorer.web.bytes_widget import plotly_widget_id
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -103,6 +104,8 @@ class View(ipywidgets.Box):
     _export = traitlets.Int(0).tag(sync=True)
     """Names the press of the Export button that the browser awaits a file for."""
     _export_state = traitlets.Dict().tag(sync=True)
+    _switching = traitlets.Int(0).tag(sync=True)
+    """Names the press of the switch between items and tokens that the browser awaits."""
     on_unseen_read: Callable[["View"], None] | None = None
     """Called if the selection is read from a view that nobody has seen or selected in."""
 
@@ -122,12 +125,13 @@ class View(ipywidgets.Box):
         if len(study.source.samples.table) > schedule.EAGER_ROWS:
             state = replace(state, panel="selection")
         self._exporter, self._lock = exporter, threading.RLock()
-        self._methods_seen = {"pca"}
+        self._methods_seen, self._token_switch = {"pca"}, TokenSwitch(study)
         self._pressed: ViewSnapshot | None = None
         self._open_backend: Backend | None = self._prepared_backend(study, state, options.get("pool"))
         super().__init__(**{trait: getattr(state, name) for name, trait in _TRAITS.items()}, _dom_classes=["xv"])
         self._start()
         self.observe(self._note_press, "_export")
+        self.observe(self._change_sides, "_switching")
         self.observe(self._update, _NEED_COMPUTING)
         self.observe(self._show_selection, "selection")
         self.on_unseen_read = on_unseen_read
@@ -156,7 +160,10 @@ class View(ipywidgets.Box):
         before, state, pool = self._backend.study, self._state(), self._backend.custom_pool
         if given_values(study) is None and (values := given_values(before)) is not None and same_items(before, study):
             study = with_color(study, values)[0]
+        if study.source.samples.tokens is not None:
+            state, pool = replace(state, settings={**state.settings, "pool": None}), None
         self._switch(study, carried_over(state, before, study), pool)
+        self._token_switch = TokenSwitch(study)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until all that should be on screen is computed.
@@ -203,6 +210,7 @@ class View(ipywidgets.Box):
             self.unobserve(self._update, _NEED_COMPUTING)
             parts = self._stop()
             self._open_backend = self._pressed = None
+            del self._token_switch
             super().close()
             close_all([*parts, self.layout])
 
@@ -242,7 +250,9 @@ class View(ipywidgets.Box):
         """Make the widgets and the worker for the backend."""
         backend, study = self._backend, self._backend.study
         described = catalog.describe(study, self._state(), backend.atlas)
-        self._channel = ResultChannel(described | {"exports": self._exporter is not None})
+        self._channel = ResultChannel(
+            described | {"exports": self._exporter is not None, "switch": describe_switch(study)}
+        )
         self._pickers = make_pickers(study.source.layers, colors.offered(study), partial(setattr, self))
         ids = {name: picker.model_id for name, picker in self._pickers.items()}
         ids |= {"view": self.model_id, "channel": self._channel.model_id, "plotly": plotly_widget_id()}
@@ -275,6 +285,22 @@ class View(ipywidgets.Box):
         self._focus, self._panel = state.focus, state.panel  # Setting the selection has cleared them.
         self._start()
         close_all(parts)
+
+    def _change_sides(self, _: object) -> None:
+        if not (press := self._switching):
+            return
+        channel, backend = self._channel, self._backend
+
+        def progress(stage: str, done: float) -> None:
+            channel.report("Running the model", stage, done)
+
+        try:
+            shown = self._token_switch.other_side(backend.study, self._state(), backend.custom_pool, progress)
+            self._switching = 0
+            self._switch(*shown)
+        except BaseException as error:
+            channel.report(None)
+            channel.put(Request("switch", number=press), failure_message(error))
 
     def _study_on_screen(self) -> Study:
         backend, request = self._backend, Request("predictions", self.checkpoint)

@@ -225,3 +225,37 @@ def test_a_selection_gets_its_mean_map_and_the_units_that_tell_it_apart(notebook
     screen.press("All rows")
     expect(screen.panel.locator(".xv-gallery [data-row]")).to_have_count(20)
     assert screen.gallery() == np.argsort(-values[:20, unit]).tolist()
+
+
+LANGUAGE = """
+from tests.recording.text_models import gpt2, make_texts, make_tokenizer
+texts = make_texts(12)
+language = explorer.Session(gpt2(initializer_range=0.3), texts, tokenizer=make_tokenizer())
+view = language.view("transformer.h.0", "pca")
+view.selection = [2, 5]
+show(view)
+"""
+
+
+def test_the_switch_goes_to_the_tokens_of_the_selection_with_their_lens_and_back(notebook, screen):
+    notebook.run("view.close()" + LANGUAGE)
+    screen.settle("transformer.h.0").press("Tokens")
+    expect(screen.root.get_by_role("button", name="Tokens", exact=True)).to_have_attribute("aria-pressed", "true")
+    screen.settle("transformer.h.0")
+    assert notebook.run("print(view.visible['token'].tolist() == (texts[2] + ' ' + texts[5]).split())") == "True"
+
+    notebook.run("view.selection = [len(texts[2].split())]")
+    screen.panel.locator("mark").click()
+    wanted = notebook.run("print(*sum(language.tokens(rows=[5]).logit_lens(0, 3)['tokens'], ()))").split()
+    expect(screen.control("Logit lens").locator("td.xv-for")).to_have_text(wanted)
+
+    screen.press("Items")
+    expect(screen.root.get_by_role("button", name="Items", exact=True)).to_have_attribute("aria-pressed", "true")
+    assert notebook.run("print(view.selection, len(view.visible), view.layer)") == "[5] 12 transformer.h.0"
+
+
+def test_a_switch_that_fails_says_why_and_leaves_the_view(notebook, screen):
+    notebook.run("view.close()" + LANGUAGE + "language.exclude([2, 5])")
+    screen.settle("transformer.h.0").press("Tokens")
+    expect(screen.status).to_contain_text("There are no items to take tokens from")
+    expect(screen.root.get_by_role("button", name="Tokens", exact=True)).to_be_enabled()

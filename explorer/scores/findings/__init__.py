@@ -29,6 +29,9 @@ _REPEAT = 0.5
 
 def table(evidence: Evidence, leaks: Score, suspects: Score) -> pd.DataFrame:
     source, samples = evidence.source, evidence.samples
+    if samples.tokens is not None:  # The searches take each row for evidence of its own, and one item's tokens are not.
+        empty = pd.DataFrame(columns=[each.name for each in fields(Finding)])
+        return noted(empty, ["Findings are sought among whole items. See them in the session of the items."])
     columns = {name: tuple(column) for name, column in evidence.describer.columns.items()}
     texts = samples.table["text"].tolist() if "text" in samples.table else None
     layers = [(name, source.memo(name).digest) for name in evidence.names]

@@ -7,6 +7,7 @@ worker, the HTML export and the plotly figure all read this list. Colors are off
 from explorer.view.kinds import (
     edited_rows,
     heat_maps,
+    in_items,
     large_pictures,
     layout_grid,
     marker,
@@ -44,6 +45,8 @@ KINDS = [
     heat_maps.HEAT_MAPS,
     heat_maps.MEAN_MAP,
     heat_maps.FIRING,
+    in_items.PATCH_MAPS,
+    in_items.LENS,
     over_training.HISTORY,
     over_training.RUN_SUSPECTS,
     score_panels.NEIGHBORS,

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from explorer.data.samples import Samples
 from explorer.view import columns
+from explorer.view.atlas import pictures_of
 from explorer.view.kinds.edited_rows import before_edits
-from explorer.view.kinds.kind import CHECKPOINT, Job, RequestKind, Result
+from explorer.view.kinds.kind import CHECKPOINT, Job, RequestKind, Result, compact
 
 
 def _samples(job: Job) -> Result:
@@ -13,7 +15,18 @@ def _samples(job: Job) -> Result:
     return {
         "columns": [(name, vars(columns.data_column(samples, name))) for name in columns.data_names(samples)],
         "items": None if np.array_equal(items, np.arange(len(items))) else items,
+        "places": _places(samples),
     }
+
+
+def _places(samples: Samples) -> Result | None:
+    """The `Places` of static/types.d.ts."""
+    if (items := samples.tokens) is None:
+        return None
+    table = samples.table
+    cells = None if items.grid is None else compact(table["grid_y"] * items.grid[1] + table["grid_x"])
+    spans = None if items.spans is None else compact(items.spans)
+    return {"owners": compact(items.owners), "cells": cells, "sentences": items.sentences, "spans": spans}
 
 
 def _predictions(job: Job) -> Result:
@@ -23,7 +36,7 @@ def _predictions(job: Job) -> Result:
 
 
 def _thumbnails(job: Job) -> Result:
-    thumbnails, pages = job.study.source.thumbnails, []
+    thumbnails, pages = pictures_of(job.study.source), []
     assert job.atlas is not None
     assert thumbnails is not None
     for page in job.atlas.pages_of(job.request.number or 0):

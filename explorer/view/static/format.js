@@ -8,9 +8,10 @@ export function count(value) {
 /**
  * @param {number} value
  * @param {string} noun
+ * @param {string} [plural]
  */
-export function counted(value, noun) {
-  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export function counted(value, noun, plural = `${noun}s`) {
+  return `${count(value)} ${value === 1 ? noun : plural}`;
 }
 
 /** What ends a list that leaves some out. Empty if it leaves none. */

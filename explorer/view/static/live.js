@@ -17,7 +17,8 @@ import { kernelStore } from "./edits/kernel_store.js";
 
 const PUBLIC = ["layer", "method", "color", "checkpoint", "compare", "filter", "selection"];
 const PICKED = /** @type {const} */ (["layer", "method", "color"]);
-const FIELDS = [...PUBLIC, "settings", "subset", "focus", "panel", "whole_run", "camera", "export", "new_input"];
+const PRESSES = ["export", "switching", "new_input"];
+const FIELDS = [...PUBLIC, "settings", "subset", "focus", "panel", "whole_run", "camera", ...PRESSES];
 
 const traitOf = (/** @type {string} */ field) => (PUBLIC.includes(field) ? field : `_${field}`);
 

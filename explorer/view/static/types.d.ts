@@ -29,6 +29,20 @@ interface Catalog {
   exports?: boolean;
   /** What the model's new inputs are. Null without a model. */
   input_kind: "picture" | "text" | "other" | null;
+  /** Where the rows are tokens, or patches on a grid of so many cells down and across. */
+  tokens: { grid: [number, number] | null; lens: boolean } | null;
+  /** Where a live view can go between items and their tokens. It is `on` at the tokens. */
+  switch?: { noun: "tokens" | "patches"; on: boolean } | null;
+}
+
+/** Where each token or patch lies. See `TokenItems` in data/token_rows.py. */
+interface Places {
+  owners: Uint16Array | Int32Array;
+  /** Numbered line by line. */
+  cells: Uint16Array | Int32Array | null;
+  sentences: string[] | null;
+  /** A start and an end for each row, in code points. */
+  spans: Uint16Array | Int32Array | null;
 }
 
 /** See atlas.py. */
@@ -76,6 +90,7 @@ interface State {
   camera: Partial<Camera>;
   asks?: Asks;
   export?: number;
+  switching?: number;
   new_input?: NewInput | null;
 }
 
@@ -285,6 +300,7 @@ interface Scene {
   /** The sample table at the checkpoint of the first pane's picture. */
   table: Table;
   items: Float64Array | null;
+  places: Places | null;
   /** Whether each prediction is right (0) or wrong (1). */
   correct: Categories | null;
   /** The table, and the column of the chosen color. */

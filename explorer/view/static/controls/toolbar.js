@@ -10,6 +10,7 @@ import { labelled } from "./fields.js";
 import { finder } from "./finder.js";
 import { settings } from "./settings.js";
 import { stepper } from "./stepper.js";
+import { tokenSwitch } from "./token_switch.js";
 
 const FILTER_HELP = [
   "label:3,5 keeps classes",
@@ -31,7 +32,8 @@ export function toolbar(context, showMessage) {
     /^\d{1,9}$/.test(unit.value) && host.set({ color: `${host.state.color.split(":")[0]}:${Number(unit.value)}` });
   const unitField = labelled("Unit", unit, "xv-field xv-unit");
 
-  const example = catalog.colors.includes("confidence") ? "label:3 confidence<0.9" : "words, column:value, column<2";
+  const usual = catalog.colors.includes("confidence") ? "label:3 confidence<0.9" : "words, column:value, column<2";
+  const example = catalog.tokens && catalog.metadata.includes("token") ? "token:the position<5" : usual;
   const filter = h("input", { type: "search", placeholder: example, title: FILTER_HELP, spellcheck: "false" });
   filter.addEventListener("input", () => host.set({ filter: filter.value }));
   const filterDiffers = changes();
@@ -58,6 +60,7 @@ export function toolbar(context, showMessage) {
 
   const compare = compareButton(context, () => stops().map(({ name }) => name));
 
+  const sides = catalog.switch && tokenSwitch(context, catalog.switch, showMessage);
   const parts = [
     ...(host.live ? [settings(context)] : []),
     ...(catalog.exports ? [exportButton(context, showMessage)] : []),
@@ -65,7 +68,7 @@ export function toolbar(context, showMessage) {
   const elements = [
     unitField,
     div("xv-actions", labelled("Filter", filter, "xv-field xv-filter"), ...parts.map((part) => part.element)),
-    div("xv-steps xv-row", finder(context), depth.element, training.element, compare.element),
+    div("xv-steps xv-row", sides?.element, finder(context), depth.element, training.element, compare.element),
   ];
 
   return {
@@ -80,7 +83,7 @@ export function toolbar(context, showMessage) {
       if (!unitField.hidden && document.activeElement !== unit) unit.value = String(number);
       if (filterDiffers(scene.state.filter) && filter.value !== scene.state.filter) filter.value = scene.state.filter;
       filter.ariaInvalid = String(Boolean(scene.filterProblem));
-      for (const part of [depth, training, compare, ...parts]) part.update(scene);
+      for (const part of [depth, training, compare, sides, ...parts]) part?.update(scene);
     },
   };
 }

@@ -214,6 +214,7 @@ export function sceneMaker(host) {
       panes,
       table: own,
       items: samples?.items ?? null,
+      places: results.get({ kind: "samples" })?.places ?? null,
       correct: predictions?.columns.find((/** @type {[string, Column]} */ [name]) => name === "correct")?.[1] ?? null,
       columns,
       scale: shared,

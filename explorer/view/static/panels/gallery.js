@@ -5,6 +5,7 @@ import { iconButton } from "../controls/icons.js";
 import { categoryColor, cssOf } from "../data/paint.js";
 import { breakable } from "../elements.js";
 import { count, valueText } from "../format.js";
+import { marked } from "../sentences.js";
 
 const PAGE = 48;
 const [NARROWEST_TILE, WIDEST_TILE, LETTER_WIDTH] = [46, 96, 6];
@@ -28,7 +29,9 @@ export function labelLines({ table, correct }, row) {
  * @param {number} row
  */
 export function pictureOf({ thumbnails, scene }, row) {
-  const text = scene().table.get("text");
+  const { table, places } = scene();
+  const text = table.get("text");
+  if (!thumbnails.atlas && places?.sentences) return h("span", {}, ...marked(places, [row], 36));
   if (!thumbnails.atlas) return h("span", {}, text ? valueText(text, row).slice(0, 200) : `row ${row}`);
   const canvas = thumbnails.canvas();
   canvas.className = thumbnails.atlas.reduced ? "xv-picture-of" : "xv-picture-of xv-crisp";

@@ -129,8 +129,8 @@ export function heatSection({ host, asks }) {
     element,
     update(scene) {
       const row = scene.state.focus;
-      element.hidden = row === null;
-      if (row === null) return;
+      element.hidden = row === null || Boolean(host.catalog.tokens);
+      if (row === null || element.hidden) return;
       const address = addressFor(scene, row);
       const wanted = choosable && chosen.way !== "off";
       const map = wanted ? asks.get(address) : host.live ? null : inFile(scene, row);

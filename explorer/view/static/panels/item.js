@@ -7,9 +7,13 @@ import { neighborsAddress } from "../data/addresses.js";
 import { editBar } from "../edits/bar.js";
 import { breakable, hint, missingResult, scopeText } from "../elements.js";
 import { columnTitle, counted, editFacts, itemText, percent, valueText } from "../format.js";
+import { rowsAround } from "../sentences.js";
 import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
 import { heatSection } from "./heat.js";
+import { sentenceOf } from "./in_items.js";
 import { largePicture, largePictureOf } from "./large_picture.js";
+import { lensSection } from "./lens.js";
+import { patchMapsSection } from "./patch_maps.js";
 import { addPanel } from "./tabs.js";
 
 const LEADING = ["label", "prediction", "confidence", "loss"];
@@ -72,35 +76,38 @@ function itemPanel(context) {
   const { catalog } = host;
   const [large, rest] = [div("xv-item xv-column"), div("xv-item xv-column")];
   const subject = div("xv-item xv-column");
-  const heat = heatSection(context);
+  const [heat, painted, lens] = [heatSection(context), patchMapsSection(context), lensSection(context)];
   const bar = editBar(context, ({ state: { focus }, passing }) =>
     focus === null || passing?.[focus] === 0 ? [] : [focus],
   );
-  const element = h("div", {}, large, subject, heat.element, bar.element, rest);
+  const element = h("div", {}, large, painted.element, lens.element, subject, heat.element, bar.element, rest);
   const [rowDiffers, largeDiffers, restDiffers] = [changes(), changes(), changes()];
   return {
     element,
     update(scene) {
-      const { neighbors, columns, table, passing } = scene;
-      bar.update(scene);
-      heat.update(scene);
+      const { neighbors, columns, table, passing, places } = scene;
+      for (const part of [bar, heat, painted, lens]) part.update(scene);
       const [{ focus: row }, { picture }] = [scene.state, scene.panes[0]];
       const found = row === null ? null : largePictureOf(host, row);
       const thumbnails = host.results.all("thumbnails").length;
       const [text, paths] = [table.get("text"), catalog.metadata.includes("path") ? null : table.get("path")];
       if (rowDiffers(row)) element.scrollTop = 0;
 
-      if (largeDiffers(row, found, thumbnails, text, paths)) {
+      if (largeDiffers(row, found, thumbnails, text, paths, places)) {
         if (row === null) fill(large, hint("Click a point or a tile to see that row, with its values and neighbors."));
         else {
           const path = (typeof found === "object" && found?.path) || (paths && valueText(paths, row));
           fill(
             large,
             h("h3", {}, `Row ${row}`, h("span", {}, itemText(catalog, scene, row))),
-            ...largePicture(context, row, found),
+            ...(catalog.tokens ? [] : largePicture(context, row, found)),
             path && h("code", { "aria-label": "Path" }, ...breakable(path)),
-            text && h("blockquote", {}, valueText(text, row)),
+            places?.sentences
+              ? sentenceOf(context, places, rowsAround(places, row), Infinity, (other) => other === row)
+              : text && h("blockquote", {}, valueText(text, row)),
           );
+          const mark = large.querySelector("mark");
+          mark?.parentElement?.scrollTo(0, mark.offsetTop - 60);
         }
       }
 
@@ -113,7 +120,7 @@ function itemPanel(context) {
       const [first, others] = [true, false].map((wanted) =>
         listed.filter(([name]) => LEADING.includes(name) === wanted),
       );
-      const small = catalog.atlas && pictureOf(context, row);
+      const small = catalog.atlas && !places?.cells && pictureOf(context, row);
       if (small) small.title = "The thumbnail that was captured";
       fill(
         subject,

@@ -59,7 +59,7 @@ export function meansSection(context) {
     element,
     update(scene) {
       const { selected, counted, state } = scene;
-      element.hidden = selected.length < 2 || !(atlas || runs);
+      element.hidden = selected.length < 2 || !(atlas || runs) || Boolean(host.catalog.tokens);
       if (element.hidden) return;
       if (atlas && picturesDiffer(selected, counted, host.results.all("thumbnails").length)) {
         const both = selectedAndRest(host.catalog, scene);

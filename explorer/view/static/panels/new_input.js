@@ -197,4 +197,11 @@ function newInputPanel(context) {
   };
 }
 
-addPanel({ tab: "Item", name: "new_input", title: "New input", position: 2, build: newInputPanel });
+addPanel({
+  tab: "Item",
+  name: "new_input",
+  title: "New input",
+  position: 2,
+  applies: ({ catalog }) => !catalog.tokens,
+  build: newInputPanel,
+});

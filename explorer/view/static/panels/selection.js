@@ -13,6 +13,7 @@ import { clipped, hint, link, scopeText, swatch } from "../elements.js";
 import { count, counted, fileName, percent } from "../format.js";
 import { apartSection } from "./apart.js";
 import { gallery, labelLines, tile } from "./gallery.js";
+import { litItems } from "./in_items.js";
 import { meansSection } from "./means.js";
 import { addPanel } from "./tabs.js";
 
@@ -165,7 +166,7 @@ function selectionPanel(context) {
       );
       const whole = selected.length < selection.length ? `, all ${count(selection.length)}` : "";
       const line = host.live && hint(`In Python${whole}: `, h("code", {}, LINE_TO_TYPE));
-      const rows = selected.length ? selectedRows(context, scene) : [];
+      const rows = selected.length ? (litItems(context, scene) ?? selectedRows(context, scene)) : [];
       fill(above, headline(scene), outsideNote(context, scene), ...classCounts(context, scene));
       fill(below, actions, line, ...rows);
     },

@@ -18,7 +18,7 @@ const TRUST = [
  */
 function activity(host, { panes, colorPending, state }) {
   if (!host.connected()) return GONE;
-  const waiting = colorPending || state.export || panes.some((pane) => !pane.settled);
+  const waiting = colorPending || state.export || state.switching || panes.some((pane) => !pane.settled);
   const { status } = host;
   if (!status || (status.idle && waiting)) return waiting ? "Waiting for the kernel…" : "";
   if (status.idle) return `Working ahead: ${status.task}`;

@@ -5,9 +5,10 @@ import { changes } from "../../../web/static/memo.js";
 import { categoryColor } from "../data/paint.js";
 import { swatch } from "../elements.js";
 import { andMore, columnTitle, editFacts, exact, itemText, percent, valueText } from "../format.js";
+import { marked } from "../sentences.js";
 import { wrapping } from "./wrapping.js";
 
-const PICTURE_SIDE = 112;
+const [PICTURE_SIDE, PICTURE_SIDE_OF_A_PATCH] = [112, 168];
 const GAP = 14;
 const EDGE = 4;
 const MOST_FIELDS = 14;
@@ -39,13 +40,14 @@ function fieldText(name, own, column, row) {
 
 /** @param {Context} context */
 export function hoverCard({ host, root, thumbnails }) {
-  const { atlas, palette, splits } = host.catalog;
+  const { atlas, palette, splits, tokens } = host.catalog;
   const canvas = thumbnails.canvas();
   canvas.dataset.testid = "thumbnail";
   if (atlas) {
-    const fit = PICTURE_SIDE / Math.max(atlas.width, atlas.height);
+    const fit = (tokens?.grid ? PICTURE_SIDE_OF_A_PATCH : PICTURE_SIDE) / Math.max(atlas.width, atlas.height);
     // A whole number of screen pixels to a pixel keeps the picture crisp.
     const scale = fit >= 1 ? Math.round(fit + 0.2) : fit;
+    if (fit < 1) canvas.style.imageRendering = "auto";
     Object.assign(canvas.style, { width: `${atlas.width * scale}px`, height: `${atlas.height * scale}px` });
   }
   const details = h("div");
@@ -110,7 +112,9 @@ export function hoverCard({ host, root, thumbnails }) {
       fill(
         details,
         h("header", {}, `row ${row}`, itemText(host.catalog, scene, row), " "),
-        text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
+        scene.places?.sentences
+          ? h("blockquote", {}, ...marked(scene.places, [row], 120), " ")
+          : text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
         h("dl", {}, ...fields.slice(0, 1).flat(), ...edited, ...fields.slice(1).flat()),
         rest > 0 && h("footer", { class: "xv-clip" }, `${andMore(rest)} columns`),
       );

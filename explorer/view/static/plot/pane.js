@@ -206,7 +206,7 @@ export class Pane {
     this.#canvas.draw(positions, view);
 
     const { context } = this.#canvas;
-    const tiling = this.moving ? NO_TILES : chooseTiles(host.catalog.atlas, positions, view);
+    const tiling = this.moving ? NO_TILES : chooseTiles(thumbnails.tileSize, positions, view);
     this.#tiles = drawTiles(context, thumbnails, tiling, positions, view);
     const cutting = this.#tiles.rows.length < tiling.rows.length;
     if (cutting) thumbnails.cut(tiling.rows).then((any) => any && this.redraw());

@@ -67,7 +67,7 @@ export function paneElements({ thumbnails, scene }, { pane, look, tiles, names }
     return svg("circle", { cx: x[row], cy: y[row], r: radii[look.levels[row]], fill });
   });
 
-  const canvas = thumbnails.canvas();
+  const canvas = Object.assign(thumbnails.canvas(), thumbnails.tileSize);
   const pictures = tiles.rows.map((row) => {
     const [left, top] = [Math.round(x[row] - tiles.width / 2), Math.round(y[row] - tiles.height / 2)];
     const frame = { x: left - 2, y: top - 2, width: tiles.width + 4, height: tiles.height + 4 };

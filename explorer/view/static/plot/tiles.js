@@ -16,16 +16,16 @@ const MOST_CROWDED = 3;
 
 /**
  * The rows that get a tile: the topmost first, and none that would cover another.
- * @param {Atlas | null} atlas
+ * @param {Thumbnails["tileSize"]} size
  * @param {Positions} positions
  * @param {{ order: Uint32Array, levels: Uint8Array, zoom: number, width: number, height: number }} view
  * @returns {Tiling}
  */
-export function chooseTiles(atlas, { x, y, inside }, { order, levels, zoom, width, height }) {
-  if (!atlas || zoom < LEAST_ZOOM) return NO_TILES;
+export function chooseTiles(size, { x, y, inside }, { order, levels, zoom, width, height }) {
+  if (!size || zoom < LEAST_ZOOM) return NO_TILES;
   const side = Math.max(26, Math.min(56, 0.42 * Math.sqrt((width * height) / Math.max(1, inside))));
-  const perPixel = side / Math.max(atlas.width, atlas.height);
-  const [wide, tall] = [atlas.width, atlas.height].map((pixels) => Math.max(8, Math.round(pixels * perPixel)));
+  const perPixel = side / Math.max(size.width, size.height);
+  const [wide, tall] = [size.width, size.height].map((pixels) => Math.max(8, Math.round(pixels * perPixel)));
   if (inside * side * side > MOST_CROWDED * width * height) return NO_TILES;
   const [stepX, stepY] = [wide + 4, tall + 4];
   const across = Math.ceil(width / stepX) + 2;
@@ -57,7 +57,7 @@ export function chooseTiles(atlas, { x, y, inside }, { order, levels, zoom, widt
  * @returns {Tiling}
  */
 export function drawTiles(context, thumbnails, { rows, width, height }, { x, y }, { levels, colors }) {
-  context.imageSmoothingEnabled = width * context.getTransform().a < 2 * (thumbnails.atlas?.width ?? 0);
+  context.imageSmoothingEnabled = width * context.getTransform().a < 2 * (thumbnails.tileSize?.width ?? 0);
   const drawn = rows.filter((row) => {
     const tile = thumbnails.tile(row);
     if (!tile) return false;

@@ -1,0 +1,94 @@
+"""Labels by token or by pixel, such as a tagger's tags and segmentation masks, as a label for each row."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from explorer.base.errors import DataError
+from explorer.data.batch import Batch
+from explorer.data.batch_roles import LABEL_KEYS
+from explorer.data.reader import call_on_batch
+from explorer.modules.trees import describe, fields
+from explorer.tokens.sequences import RealTokens
+
+_TAGS = (*LABEL_KEYS, "ner_tags", "pos_tags", "tags")
+_MASKS = (*LABEL_KEYS, "mask", "masks", "seg", "segmentation", "segmentation_mask", "annotation")
+NO_LABEL = -100
+_IGNORED_PIXEL = 255
+
+
+class PlaceLabels:
+    """Reads them from one entry of each batch, or through the user's function. `used` entries are the model's inputs.
+
+    `size` is that of the pictures, if the rows are patches.
+    """
+
+    def __init__(self, given: Callable[[Any], Any] | None, used: Collection[Any], size: tuple[int, ...] | None) -> None:
+        if given is not None and not callable(given):
+            raise DataError("labels= takes a function that gives a batch's labels by token, or its masks.")
+        self._given, self._used, self._size = given, used, size
+
+    def of(self, batch: Batch) -> Tensor | None:
+        """(items, tokens) or (items, height, width)."""
+        if self._given is not None:
+            values = call_on_batch("labels", self._given, batch)
+            if (found := self._as_labels(torch.as_tensor(values), len(batch))) is None:
+                shape = "(items, tokens)" if self._size is None else "(items, height, width), shaped like the pictures"
+                raise DataError(f"labels= gave {describe(values)}. It must give whole numbers as {shape}.")
+            return found
+        names = _TAGS if self._size is None else _MASKS
+        entries = [
+            part
+            for key, part in fields(batch.content).items()
+            if str(key).lower() in LABEL_KEYS
+            or ((isinstance(key, int) or key.lower() in names) and key not in self._used)
+        ]
+        fitting = [own for part in entries if (own := self._as_labels(part, len(batch))) is not None]
+        return fitting[0] if len(fitting) == 1 else None
+
+    def _as_labels(self, part: Any, count: int) -> Tensor | None:
+        if not isinstance(part, Tensor) or part.shape[:1] != (count,):
+            return None
+        part = part[:, 0] if part.ndim == 4 and part.shape[1] == 1 else part
+        if self._size is None:
+            fits = part.ndim == 2 and part.shape[1] > 1
+        else:
+            fits = part.ndim == 3 and math.isclose(
+                part.shape[1] * self._size[1], part.shape[2] * self._size[0], rel_tol=0.05
+            )
+        return part.long().cpu() if fits and (not part.is_floating_point() or part.equal(part.round())) else None
+
+
+def token_labels(labels: Tensor, tokens: RealTokens) -> NDArray[np.int64] | None:
+    """One item's, if they line up with its tokens. A batch pads them on the right, whatever it does to the tokens."""
+    if len(labels) != tokens.width and not (len(labels) > tokens.width and not tokens.masked):
+        return None
+    return labels.numpy()[tokens.columns]
+
+
+def are_words(labels: NDArray[np.int64], ids: list[int]) -> bool:
+    """Whether these are a language model's targets: the tokens again, or the next ones."""
+    known, words = labels != NO_LABEL, np.array(ids)
+    return bool((labels == words)[known].all() or (labels[:-1] == words[1:])[known[:-1]].all())
+
+
+def cell_labels(mask: Tensor, grid: tuple[int, int]) -> NDArray[np.int64]:
+    """The class that most of each cell's pixels have."""
+    # A mask that is coarser than the grid is enlarged first, so that no cell is empty.
+    for axis, cells in enumerate(grid):
+        mask = mask.repeat_interleave(-(-cells // mask.shape[axis]), axis)
+    classes, codes = np.unique(mask.numpy(), return_inverse=True)
+    down, across = ((2 * np.arange(n) + 1) * cells // (2 * n) for n, cells in zip(mask.shape, grid, strict=True))
+    pairs = (down[:, None] * grid[1] + across).ravel() * len(classes) + codes.ravel()
+    return classes[np.bincount(pairs, minlength=math.prod(grid) * len(classes)).reshape(-1, len(classes)).argmax(1)]
+
+
+def without_ignored_pixels(labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """255 marks pixels to ignore, as in Pascal VOC and Cityscapes, unless the mask is only black and white."""
+    is_a_class = set(np.unique(labels).tolist()) <= {0, _IGNORED_PIXEL} or labels.max() > _IGNORED_PIXEL
+    return labels if is_a_class else np.where(labels == _IGNORED_PIXEL, NO_LABEL, labels)

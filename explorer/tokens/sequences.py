@@ -1,0 +1,119 @@
+"""The tokens of a text, or the steps of another sequence, and the layers that have a position for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from explorer.base.errors import LayerError
+from explorer.data.batch import Batch
+from explorer.explaining.item_run import ItemRun
+from explorer.modules.layers import RECEIVED
+from explorer.recording.capture_plan import CapturePlan
+from explorer.recording.layer_recorder import LayerRecorder, batch_masks
+from explorer.recording.pooling import mask_axis
+from explorer.recording.runner import Runner
+from explorer.recording.survey.probing import Survey
+from explorer.recording.text_input import model_config
+from explorer.tokens.patches import no_positions
+
+
+@dataclass(frozen=True)
+class RealTokens:
+    """One item's tokens, without its padding."""
+
+    count: int
+    ids: list[int] | None
+    columns: NDArray[np.intp]
+    """Where they are in the batch that they were listed from, which has `width` positions."""
+    width: int
+    masked: bool
+    """Without a mask, `columns` and `width` hold in every run, as the item is only run with others of its length."""
+
+
+class Sequences:
+    """The `reference` is the layer that says what the tokens are: for text, the table of words."""
+
+    def __init__(self, run: ItemRun, plan: CapturePlan, runner: Runner, layers: list[str], tokenizer: object) -> None:
+        survey = self._survey = plan.survey
+        self.is_text = run.embedding is not None
+        lengths = [length for name in layers if (length := self._length(name))]
+        usual = max(lengths, key=lengths.count, default=None)
+        alike = (name for name in survey.layouts if usual and self._length(name) == usual)
+        self.reference = run.call if self.is_text else next(alike, None)
+        self.words = 0 if run.embedding is None else run.embedding.num_embeddings
+        own = None if run.embedding is None else run.embedding.padding_idx
+        self._padding = getattr(tokenizer, "pad_token_id", None) if own is None else own
+        self._has_decoder = getattr(model_config(runner.model), "is_encoder_decoder", False)
+
+    def why_not(self, layer: str) -> str | None:
+        """The end of a sentence about the layer."""
+        if (length := self._length(layer)) is None or self.reference is None:
+            return no_positions(self._survey.layouts[layer].shape)
+        if self._has_decoder and "encoder" not in layer.split(".") and layer != self.reference:
+            return "is not in the encoder, so its positions are not the input's."
+        if length != (wanted := self._length(self.reference)):
+            return f"has {length:,} positions where the input has {wanted:,}."
+        return None
+
+    def groups(self, plan: CapturePlan, batch: Batch, rows: list[int]) -> list[list[int]]:
+        """The rows that can be run together. If no mask would mark it, they must need no padding."""
+        if self.reference in self._survey.masks or batch.uncollated is None:
+            return [rows]
+        wanted, equal = set(rows), plan.splitter.equal_lengths(batch, batch_masks(self._survey, batch))
+        return [own for group in equal if (own := [row for row in group if row in wanted])]
+
+    def read(self, plan: CapturePlan, runner: Runner, batch: Batch, rows: list[int]) -> dict[int, RealTokens]:
+        """By row of the batch. The model runs only as far as the reference."""
+        assert self.reference is not None
+        found = {}
+        for group in self.groups(plan, batch, rows) if batch.divisible else [rows]:
+            whole = len(group) == len(rows) and (self.reference in self._survey.masks or batch.uncollated is None)
+            part = batch if whole else plan.splitter.part(batch, group, {})
+            lister = _Lister(runner, self._survey, self.reference, with_ids=self.is_text)
+            recording = lister.record(part)
+            for failure in recording.failures.values():
+                raise failure
+            masks, ids = recording.rows[self.reference], recording.rows.get(self.reference + RECEIVED)
+            for place, row in zip(group if whole else range(len(group)), group, strict=True):
+                columns = np.flatnonzero(masks[place])
+                if ids is not None and not lister.masked and self._padding is not None:
+                    words = np.flatnonzero(ids[place] != self._padding)
+                    columns = columns[words[0] : words[-1] + 1] if len(words) else words
+                own = None if ids is None else ids[place, columns].tolist()
+                found[row] = RealTokens(len(columns), own, columns, masks.shape[1], lister.masked)
+        return found
+
+    def _length(self, layer: str) -> int | None:
+        layout = self._survey.layouts[layer]
+        return None if (axis := mask_axis(layout)) is None else layout.shape[axis]
+
+
+def real_positions(layer: str, tokens: RealTokens, count: int, mask: Tensor | None) -> Tensor:
+    """Where an item's real tokens are among a layer's `count` positions."""
+    if tokens.masked and mask is not None and len(mask) == count and mask.sum() == tokens.count:
+        return mask.nonzero()[:, 0]
+    if count == tokens.count:
+        return torch.arange(count)
+    if not tokens.masked and count == tokens.width:
+        return torch.from_numpy(tokens.columns)
+    raise LayerError(f"layer {layer!r} has not one position for each token of every item. Pick another.")
+
+
+class _Lister(LayerRecorder):
+    """Records the reference's mask in place of its rows, and the ids that it is given."""
+
+    def __init__(self, runner: Runner, survey: Survey, reference: str, *, with_ids: bool) -> None:
+        layers = [reference, *([reference + RECEIVED] if with_ids else [])]
+        super().__init__(runner, survey, layers, "auto", ragged=(), causal=(), stop_early=True)
+        self.masked = False
+
+    def _rows(self, name: str, tensor: Tensor, mask: Tensor | None) -> Tensor:
+        values = self._by_item(name, tensor)
+        if name != self.layers[0]:
+            return values.clone()
+        self.masked = mask is not None
+        length = values.shape[1 + (mask_axis(self._survey.layouts[name]) or 0)]
+        return torch.ones(len(values), length, dtype=torch.bool) if mask is None else mask

@@ -21,6 +21,7 @@ CALLS = {
     "Session.top_rows": "self layer unit k *",
     "Session.history": "self row *",
     "Session.locate": "self inputs layer method *",
+    "Session.tokens": "self * limit where",
     "Session.corrected": "self dataset * split",
     "Session.open": "folder * cache",
     "Session.from_arrays": "arrays * labels images metadata metadata_key class_names cache",

@@ -70,10 +70,17 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", _export, "write a saved session as one HTML file")
     export.add_argument("folder", type=Path, metavar="FOLDER", help="a folder from session.save or explorer.capture")
-    export.add_argument("out", type=Path, metavar="OUT.html")
-    export.add_argument("--layers", nargs="+", metavar="LAYER", help="default: the main layers")
-    export.add_argument("--methods", nargs="+", metavar="METHOD", help="any of pca, umap and tsne")
     export.add_argument("--edits", type=Path, metavar="FILE.csv", help="default: the edits that were saved")
+
+    compare = command("compare", _compare, "write two saved sessions side by side as one HTML file")
+    compare.add_argument("first", type=Path, metavar="A", help="a folder from session.save or explorer.capture")
+    compare.add_argument("second", type=Path, metavar="B", help="another, over the same items")
+    compare.add_argument("--names", nargs=2, default=("before", "after"), metavar="NAME", help="default: before after")
+    compare.add_argument("--no-check", action="store_true", help="take it on trust that the items are the same")
+    for subparser in (export, compare):
+        subparser.add_argument("out", type=Path, metavar="OUT.html")
+        subparser.add_argument("--layers", nargs="+", metavar="LAYER", help="default: the main layers")
+        subparser.add_argument("--methods", nargs="+", metavar="METHOD", help="any of pca, umap and tsne")
     return parser
 
 
@@ -154,3 +161,12 @@ def _export(options: argparse.Namespace) -> None:
     finally:
         session.close()
     print(f"Wrote {written}")
+
+
+def _compare(options: argparse.Namespace) -> None:
+    from explorer import Session
+
+    with Session.open(options.first) as first, Session.open(options.second) as second:
+        comparison = first.compare(second, names=options.names, check=not options.no_check)
+        written = comparison.export_html(options.out, layers=options.layers, methods=options.methods)
+        print(f"{printable(comparison._study.summary())}\nWrote {written}")

@@ -12,7 +12,7 @@ NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
 def check_notebook(name, folder, first_cell=""):
     """It must run in `folder` without a warning, and show a view."""
-    for script in NOTEBOOKS.glob("*.py"):
+    for script in (*NOTEBOOKS.glob("*.py"), *NOTEBOOKS.glob("*.ipynb")):
         shutil.copy(script, folder)
     notebook = nbformat.read(NOTEBOOKS / name, as_version=4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(first_cell))

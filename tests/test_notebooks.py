@@ -6,7 +6,7 @@ from tests.kernels import NOTEBOOKS, check_notebook
 
 # tests/view drives the first two in JupyterLab, and tests/demo runs the answers on the run that it has trained.
 ELSEWHERE = {"quickstart.ipynb", "lora_text.ipynb", "answers.ipynb"}
-LONG = {"lightning_fsdp.ipynb", "tokens.ipynb"}
+LONG = {"lightning_fsdp.ipynb", "tokens.ipynb", "compare.ipynb"}
 NAMES = sorted({path.name for path in NOTEBOOKS.glob("*.ipynb")} - ELSEWHERE)
 
 

@@ -22,6 +22,7 @@ CALLS = {
     "Session.history": "self row *",
     "Session.locate": "self inputs layer method *",
     "Session.tokens": "self * limit where",
+    "Session.compare": "self other *",
     "Session.corrected": "self dataset * split",
     "Session.open": "folder * cache",
     "Session.from_arrays": "arrays * labels images metadata metadata_key class_names cache",

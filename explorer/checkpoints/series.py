@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from explorer.checkpoints.options import Checkpoint
 
 _SUFFIX = re.compile(r"(\.(pt|pth|ckpt|safetensors|torch|bin|tar|pkl))+$")
 _KINDS = ("epoch", "step")
+_ONE = (str, os.PathLike, Checkpoint)
 
 Position = dict[str, float]
 
@@ -51,8 +52,12 @@ def find_series(spec: Any) -> list[tuple[str, Checkpoint]]:
     """The checkpoints at a path, a glob, a run folder, a `Checkpoint` or a list of those, each with a short name.
 
     They are ordered by the epoch or step in their names or else in their files. Where there is none, a list keeps its
-    order. No weights are read, and a damaged checkpoint is listed like the others.
+    order. A dict gives the names and the order itself. No weights are read, and a damaged checkpoint is listed like
+    the others.
     """
+    given = spec.path if isinstance(spec, Checkpoint) else spec
+    if isinstance(given, Mapping) and given and all(isinstance(one, _ONE) for one in given.values()):
+        return [_named(name, one, spec if isinstance(spec, Checkpoint) else None) for name, one in given.items()]
     search = Search()
     items: list[_Item] = []
     for options in _each(spec, Checkpoint("")):
@@ -64,6 +69,17 @@ def find_series(spec: Any) -> list[tuple[str, Checkpoint]]:
     _name(items)
     ordered = _in_training_order(items, is_list=isinstance(getattr(spec, "path", spec), list | tuple))
     return [(item.name, dataclasses.replace(item.options, path=item.found.handle.absolute())) for item in ordered]
+
+
+def _named(name: Any, spec: Any, options: Checkpoint | None) -> tuple[str, Checkpoint]:
+    if not isinstance(name, str) or not name.strip():
+        raise CheckpointError(f'A dict of checkpoints has names as its keys, such as "before", not {name!r}.')
+    found = find_series(spec if options is None else dataclasses.replace(options, path=spec))
+    if len(found) > 1:
+        raise CheckpointError(
+            f"{name!r} names {len(found)} checkpoints, from {found[0][0]} to {found[-1][0]}. Give the path of one."
+        )
+    return name, found[0][1]
 
 
 def _each(spec: Any, options: Checkpoint) -> list[Checkpoint]:

@@ -60,12 +60,12 @@ def token_samples(
     known = [name for name in parent if name not in of_items.metadata_columns]
     columns = {"source_row": rows} | {name: inherited(name) for name in ("split", "item", "path") if name in known}
     metadata = _places(sample)
-    if sample.labels is None:
+    if sample.labels is None and outputs is None:
         codes = None if of_items.label_codes is None else of_items.label_codes[rows]
         judged = dataclasses.replace(of_items, task=None, note="", label_codes=codes, prediction_codes=None)
         columns |= {name: inherited(name) for name in ("label", "label_name") if name in known}
     else:
-        lacking = "the model's output is not a score for each class at each place"
+        lacking = "the model's output is not a score for each class at each place" * (outputs is None)
         judged = make_samples(RowData(rows, len(rows), sample.labels, outputs, note=lacking), annotations)
         columns |= {name: column for name, column in judged.table.items() if name != "item"}
         if "label" in known:

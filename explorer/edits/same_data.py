@@ -16,9 +16,9 @@ _FINGERPRINT = re.compile(r"[pt][0-9a-f]{8}")
 _COMPARED_ROWS = 500
 _RECOGNIZED = 0.02
 """The share of other rows that may fit a witness's fingerprint better than its own row does."""
-_RECOGNIZED_BY_FILE = 0.2
+RECOGNIZED_BY_FILE = 0.2
 """The same where the file names agree, so that another model may crop the pictures."""
-_SAME_BITS, _OTHER_BITS = 1, 8
+SAME_BITS, OTHER_BITS = 1, 8
 
 
 class OtherData(Exception):
@@ -104,13 +104,13 @@ def _check_witnesses(
     others = others[:: math.ceil(len(others) / _COMPARED_ROWS)]
     better = (distances(was[:, None], keys.fingerprints(others)) < own[:, None]).mean(1)
     fixed = check.startswith("fixed") and keys.is_fixed(split)
-    if np.median(better) > (_RECOGNIZED_BY_FILE if by_file else _RECOGNIZED):
+    if np.median(better) > (RECOGNIZED_BY_FILE if by_file else _RECOGNIZED):
         if fixed:
             raise OtherData(f"the {len(noted)} items that it noted as a check are other {things} here")
         return f"the {things} differ, as they would under random augmentation"
-    if fixed and edited and (own <= _SAME_BITS).all():
+    if fixed and edited and (own <= SAME_BITS).all():
         now = keys.fingerprints(np.array([row for _, row in edited.values()]))
-        moved = distances(_bits([line["fingerprint"] for line, _ in edited.values()]), now) > _OTHER_BITS
+        moved = distances(_bits([line["fingerprint"] for line, _ in edited.values()]), now) > OTHER_BITS
         if moved.any():
             number = list(edited)[int(moved.argmax())]
             raise OtherData(f"line {number} has the fingerprint of another {things[:-1]} than its item")

@@ -9,6 +9,8 @@ from typing import Any
 from explorer.base.errors import ExplorerError, StoreError
 from explorer.projection.settings import is_whole
 from explorer.scores import Study
+from explorer.scores.compared import PairStudy
+from explorer.sources.compared import pair_of
 from explorer.view.request import Request
 from explorer.view.state import State
 
@@ -28,9 +30,21 @@ def most_rows(asked: Any) -> int:
 
 
 def heat_maps_request(study: Study, state: State, layers: Sequence[str], asked: Any) -> Request:
-    """`study` is at the state's checkpoint. Each list gives its first rows, in turns."""
-    samples, most = study.source.samples, most_rows(asked)
-    lists = [[] if state.focus is None else [state.focus]]
+    """`study` is at the checkpoint to explain. Each list gives its first rows, in turns."""
+    most, lists = most_rows(asked), [[] if state.focus is None else [state.focus]]
+    if (pair := pair_of(study.source)) is None:
+        lists += _of_one_model(study, state, layers, most)
+    else:  # Both models get the same rows, and half as many each.
+        changes, most = PairStudy(pair).changes(pair.default_layers), -(-most // 2)
+        lists += [rows.index.tolist() for _, rows in changes.groupby("change")]
+    in_turns = (row for rows in itertools.zip_longest(*lists) for row in rows if row is not None)
+    rows = list(dict.fromkeys(in_turns))[:most]
+    limits = {"rows": rows, "bytes": most * _BYTES_A_ROW, "seconds": _USUAL_SECONDS if asked is None else None}
+    return Request("heat_maps", study.source.checkpoint, options=json.dumps(limits))
+
+
+def _of_one_model(study: Study, state: State, layers: Sequence[str], most: int) -> list[list[int]]:
+    samples, lists = study.source.samples, list[list[int]]()
     with contextlib.suppress(ExplorerError):
         lists += study.findings(layers)["examples"].tolist()
     if "loss" in samples.table and "loss" not in samples.metadata_columns:
@@ -43,7 +57,4 @@ def heat_maps_request(study: Study, state: State, layers: Sequence[str], asked: 
     for ranking in (lambda: study.outliers(state.layer), study.leaks, lambda: study.duplicates(state.layer)):
         with contextlib.suppress(ExplorerError):
             lists.append(ranking().index[:_ON_A_CARD].tolist())
-    in_turns = (row for rows in itertools.zip_longest(*lists) for row in rows if row is not None)
-    rows = list(dict.fromkeys(in_turns))[:most]
-    limits = {"rows": rows, "bytes": most * _BYTES_A_ROW, "seconds": _USUAL_SECONDS if asked is None else None}
-    return Request("heat_maps", state.checkpoint, options=json.dumps(limits))
+    return lists

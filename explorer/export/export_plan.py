@@ -1,5 +1,6 @@
 """What an HTML export is to hold, and how large that will be."""
 
+import contextlib
 import gzip
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -17,8 +18,10 @@ from explorer.projection import METHODS
 from explorer.projection.settings import is_whole
 from explorer.scores.training_run import spread
 from explorer.sources.channels import channel_pool
+from explorer.sources.compared import layer_at, model_at, models_of, pair_of, side_of
 from explorer.sources.explaining import why_no_maps
 from explorer.sources.fixed import not_for_tokens
+from explorer.sources.source import Source
 from explorer.view import colors, schedule
 from explorer.view.atlas import pictures_of
 from explorer.view.backend import Backend
@@ -28,6 +31,7 @@ from explorer.view.kinds.kind import RequestKind
 from explorer.view.kinds.overview import CLUSTER, CLUSTER_NAMES, FINDINGS
 from explorer.view.kinds.score_colors import UNIT
 from explorer.view.kinds.score_panels import NEIGHBOR_COUNT
+from explorer.view.kinds.two_models import DRIFT
 from explorer.view.layer_lists import known_layers, main_layers
 from explorer.view.request import Request
 from explorer.view.state import State, method_name
@@ -43,12 +47,15 @@ _LONGEST_SIDE = 4096
 
 @dataclass(frozen=True)
 class ExportPlan:
-    """The opening checkpoint gets every layer in every method. The others get every layer in the opening method."""
+    """The `leading` checkpoints get every layer in every method. The others get every layer in the opening method."""
 
     state: State
-    layers: list[str]
+    layers: list[list[str]]
+    """For each model."""
     methods: list[str]
     checkpoints: list[str]
+    leading: list[str | None]
+    """Those that the file opens at, or compares."""
     neighbors: list[str]
     units: list[int]
     kinds: list[RequestKind]
@@ -61,16 +68,18 @@ class ExportPlan:
     def requests(self, backend: Backend) -> list[Request]:
         """In the order to compute them in: each layout after the one that it is aligned with."""
         state, source = self.state, backend.study.source
-        # Another pass for each feature map's channels would make an export much slower.
-        with_units = [
-            name for name in self.layers if not (pool := channel_pool(source, name)) or name in source.captured(pool)
-        ]
         requests = [Request("edits"), Request("samples"), *backend.thumbnail_requests(), *state.panes]
         others = [name for name in _outward(self.checkpoints, state.checkpoint) if name != state.checkpoint]
         for checkpoint in (state.checkpoint, *others):
-            at, opening = replace(state, subset=None, checkpoint=checkpoint), checkpoint == state.checkpoint
+            at, opening = replace(state, subset=None, checkpoint=checkpoint), checkpoint in self.leading
+            model, start = model_at(source, checkpoint), layer_at(source, checkpoint, state.layer)
+            layers = self.layers[side_of(source, checkpoint)]
+            # Another pass for each feature map's channels would make an export much slower.
+            with_units = [
+                name for name in layers if not (pool := channel_pool(model, name)) or name in model.captured(pool)
+            ]
             requests += [Request("predictions", checkpoint), Request("losses", checkpoint)]
-            for layer in _outward(self.layers, state.layer):
+            for layer in _outward(layers, start if start in layers else None):
                 methods = dict.fromkeys([state.method, *self.methods] if opening else [state.method])
                 layouts = [at.layout(layer, method) for method in methods]
                 requests += [*layouts, Request("profile", checkpoint, layer)]
@@ -80,7 +89,7 @@ class ExportPlan:
                         requests += [each.request(layouts[0]) for each in (kind, CLUSTER_NAMES) if clustered]
                     elif kind is UNIT:
                         requests += [kind.request(layouts[0], unit) for unit in self.units]
-                    elif kind.shown_as == "color" or opening or layer == state.layer:
+                    elif kind.shown_as == "color" or opening or layer == start:
                         requests += map(kind.request, layouts)
                 if opening and layer in self.neighbors:
                     requests.append(at.neighbors(layer))
@@ -92,7 +101,8 @@ class ExportPlan:
                 requests.append(Request("history", checkpoint, options="{}"))
         requests += [kind.request(state.panes[0]) for kind in self.kinds if kind.reads == "run"]
         requests += [
-            FINDINGS.request(state.panes[0]),
+            *(Request(FINDINGS.name, checkpoint) for checkpoint in self.leading),
+            *([] if backend.study.why_not(DRIFT.name) else [Request(DRIFT.name)]),
             Request("properties", options="{}"),
             *schedule.name_requests(state),
         ]
@@ -115,31 +125,45 @@ def make_plan(
 ) -> ExportPlan:
     """Check `export_html`'s choices, and move the opening state to what they include."""
     source = backend.study.source
-    default_layers = [*main_layers(source), *source.captured(), *(pane.layer for pane in state.panes)]
-    chosen = _chosen("layers", layers, default_layers, source.resolve, LayerError)
-    in_order = [layer.name for layer in known_layers(source, chosen) if layer.name in chosen]
+    by_model = _layers(source, state, layers)
+    in_order, everywhere = by_model[side_of(source, state.checkpoint)], [name for own in by_model for name in own]
     kept_methods = _chosen("methods", methods, METHODS, method_name, ProjectionError)
     checkpoint_name = partial(find_checkpoint, names=source.checkpoints)
-    kept = _chosen("checkpoints", checkpoints, source.checkpoints, checkpoint_name, CheckpointError)
-    epochs = [name for name in source.checkpoints if name in kept]
+    of_pair = [side.checkpoint for side in pair.sides] if (pair := pair_of(source)) else []
+    usual = [pane.checkpoint for pane in state.panes] if pair else source.checkpoints
+    kept = _chosen("checkpoints", checkpoints, usual, checkpoint_name, CheckpointError)
+    epochs = [name for name in source.checkpoints if name in (*kept, *of_pair)]
     layer = state.layer if state.layer in in_order else in_order[-1]
     method = state.method if state.method in kept_methods else kept_methods[0]
     moved = (layer, method) != (state.layer, state.method)
-    compared = state.compare and state.compare[0] in in_order and state.compare[1] in kept_methods
+    compare = state.compare
+    if pair and compare and (moved or compare[0] not in everywhere):  # The other model's pane follows the first.
+        own = by_model[side_of(source, state.second.checkpoint)]
+        compare = (
+            next(name for name in (layer_at(source, state.second.checkpoint, layer), own[-1]) if name in own),
+            method,
+        )
+    held = state.compare_checkpoint in (None, *epochs)
+    compared = compare and held and compare[0] in everywhere and compare[1] in kept_methods
     state = replace(
         state,
         layer=layer,
         method=method,
         checkpoint=state.checkpoint if state.checkpoint in epochs or not epochs else epochs[-1],
-        compare=state.compare if compared else None,
+        compare=compare if compared else None,
+        compare_checkpoint=state.compare_checkpoint if held else None,
         camera={} if moved else state.camera,
     )
 
     if isinstance(neighbors, bool):
-        near = in_order if neighbors else []
+        near = everywhere if neighbors else []
+    elif neighbors is None:
+        near = [
+            pane.layer or "" for at, pane in enumerate(state.panes) if not at or pane.checkpoint != state.checkpoint
+        ]
     else:
-        near = [layer] if neighbors is None else [source.resolve(name) for name in listed(neighbors)]
-    if absent := [name for name in near if name not in in_order]:
+        near = [_resolve(source, name) for name in listed(neighbors)]
+    if absent := [name for name in near if name not in everywhere]:
         raise LayerError(f"neighbors= names {absent[0]!r}, which is not exported. Add it to layers=.")
     numbers = listed(units)
     if not all(isinstance(unit, int | np.integer) and unit >= 0 for unit in numbers):
@@ -156,7 +180,9 @@ def make_plan(
     in_file = [name for name in METHODS if name in kept_methods]
     has_layers = {
         "its layer": True,
-        "main layers": set(main_layers(source)) <= set(in_order),
+        "main layers": all(
+            set(main_layers(model)) <= set(own) for model, own in zip(models_of(source), by_model, strict=True)
+        ),
         "compared layers": len(in_order) > 1,
         "run": set(spread(source.checkpoints)) <= set(epochs),
     }
@@ -166,8 +192,34 @@ def make_plan(
     kinds = [kind for kind in kinds if kind is not CLUSTER or "umap" in in_file or state.color == kind.name]
     longest = None if picture_size is None else int(picture_size)
     state = replace(state, whole_run=state.whole_run and has_layers["run"])
-    maps = heat_maps if most_rows(heat_maps) and not why_no_maps(source) else 0
-    return ExportPlan(state, in_order, in_file, epochs, near, sorted(set(map(int, numbers))), kinds, longest, maps)
+    maps = heat_maps if most_rows(heat_maps) and not all(map(why_no_maps, models_of(source))) else 0
+    leading = list(dict.fromkeys([*(pane.checkpoint for pane in state.panes), *of_pair]))
+    units = sorted(set(map(int, numbers)))
+    return ExportPlan(state, by_model, in_file, epochs, leading, near, units, kinds, longest, maps)
+
+
+def _layers(source: Source, state: State, asked: Iterable[str] | None) -> list[list[str]]:
+    """For each model, in running order. One that has none of the asked layers gets their counterparts."""
+    found = []
+    for side, model in enumerate(models_of(source)):
+        shown = [pane.layer for pane in state.panes if side_of(source, pane.checkpoint) == side]
+        usual = [*main_layers(model), *model.captured(), *shown]
+        chosen = _chosen("layers", asked, usual, partial(_resolve, source), LayerError)
+        for names in (chosen, [layer_at(source, model.checkpoint, name) for name in chosen]):
+            if own := [layer.name for layer in known_layers(model, names) if layer.name in names]:
+                break
+        found.append(own)
+    return found
+
+
+def _resolve(source: Source, name: str) -> str:
+    """In either model of a comparison."""
+    *others, last = models_of(source)
+    for model in others:
+        if name not in (layer.name for layer in last.layers):
+            with contextlib.suppress(LayerError):
+                return model.resolve(name)
+    return last.resolve(name)
 
 
 def check_size(plan: ExportPlan, backend: Backend, max_mb: float) -> None:
@@ -180,7 +232,7 @@ def check_size(plan: ExportPlan, backend: Backend, max_mb: float) -> None:
     shares = ", ".join(f"{size:,.1f} MB of {part}" for part, size in sizes.items() if size >= 0.05)
     ways = [
         f"a smaller picture_size= (now {plan.picture_size})" * bool(plan.picture_size),
-        f"fewer layers= (now {len(plan.layers)})" * (len(plan.layers) > 1),
+        f"fewer layers= (now {len(plan.layers[0])})" * (len(plan.layers[0]) > 1),
         f"fewer methods= (now {len(plan.methods)})" * (len(plan.methods) > 1),
         f"fewer checkpoints= (now {len(plan.checkpoints)})" * (len(plan.checkpoints) > 1),
         "neighbors=False" * bool(plan.neighbors),
@@ -219,7 +271,7 @@ def _sizes(plan: ExportPlan, backend: Backend) -> dict[str, float]:
         "findings": rows * sum(kind.bytes_per_row for kind in map(kind_named, kinds) if kind.shown_as == "finding"),
         "labels and metadata": packed(Request("samples")) + packed(Request("predictions")) * kinds.count("predictions"),
         "painted patches": rows * kinds.count(PATCH_MAPS.name) * PATCH_MAPS.bytes_per_row,
-        "histories": rows * kinds.count("history") * (len(plan.layers) + 1) * _BYTES_A_VOTE,
+        "histories": rows * kinds.count("history") * (len(plan.layers[0]) + 1) * _BYTES_A_VOTE,
         "clusters and properties": rows * (kinds.count("cluster_names") * _BYTES_A_NAME + _BYTES_OF_PROPERTIES),
         "edits": rows * _FINGERPRINT + packed(Request("edits")),
         "code": _PLOTLY_AND_CODE,

@@ -17,6 +17,7 @@ from explorer.export.export_plan import ExportPlan, check_size, listed, make_pla
 from explorer.export.page_edits import page_edits
 from explorer.scores import Study
 from explorer.scores.training_run import spread
+from explorer.sources.compared import model_at, models_of, side_of
 from explorer.view import View, catalog, colors
 from explorer.view.assets import script, stylesheet
 from explorer.view.backend import Backend
@@ -129,10 +130,11 @@ def _opening_state(
     if method is None:
         usual = seen.method if seen else "umap"
         method = usual if not methods or usual in methods else methods[0]
-    color = color or (seen.color if seen else "label")
-    state = catalog.opening_state(study, layer or (seen.layer if seen else None), method, color, options)
+    color = color or (seen.color if seen else colors.usual(study))
+    state = catalog.opening_state(study, None if seen else layer, method, color, options)
     if seen is None:
         return state
+    state = replace(state, layer=model_at(study.source, seen.checkpoint).resolve(layer or seen.layer))
     settings = state.settings if options else seen.settings
     state = replace(seen, layer=state.layer, method=state.method, color=state.color, settings=settings)
     return state if state.panes[0] == seen.panes[0] else replace(state, camera={})
@@ -141,7 +143,7 @@ def _opening_state(
 def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_model: RunModel) -> list[dict[str, Any]]:
     requests = [
         *plan.requests(backend),
-        *([] if plan.heat_maps == 0 else [Request("heat_maps", plan.state.checkpoint)]),
+        *([] if plan.heat_maps == 0 else [Request("heat_maps", checkpoint) for checkpoint in plan.leading]),
     ]
     results: list[dict[str, Any]] = []
     backend.compared = plan.layers
@@ -152,14 +154,15 @@ def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_m
             report(request.layer or "", (place + done) / len(requests))
 
         progress("", 0)
+        layers = plan.layers[side_of(backend.study.source, request.checkpoint)]
         try:
             if request.checkpoint in unloadable:
                 raise unloadable[request.checkpoint]
             if backend.needs_model(request):
-                run_model(partial(_prepare, backend, request, plan.layers, progress))
+                run_model(partial(_prepare, backend, request, layers, progress))
             asked = request
             if request.kind == "heat_maps" and (study := backend.opened(request.checkpoint)):
-                asked = heat_maps_request(study, plan.state, plan.layers, plan.heat_maps)
+                asked = heat_maps_request(study, plan.state, layers, plan.heat_maps)
             results.append({"address": request.address, "result": backend.compute(asked, progress)})
         except ExplorerError as error:
             if request in plan.state.panes or request.kind in ("samples", "thumbnails"):
@@ -186,7 +189,10 @@ def _contents(plan: ExportPlan, backend: Backend, results: list[dict[str, Any]],
     described = catalog.describe(study, state, backend.atlas)
     computed = {name: colors.kind_of(study, name) for name in described["colors"] if name != "none"}
     held = [name for name, kind in computed.items() if kind is None or (kind in plan.kinds and kind is not UNIT)]
-    layers = [layer for layer in known_layers(study.source, plan.layers) if layer.name in plan.layers]
+    layers = []
+    for side, (model, own) in enumerate(zip(models_of(study.source), plan.layers, strict=True)):
+        listed_layers = [layer for layer in known_layers(model, own) if layer.name in own]
+        layers += catalog.describe_layers(study.source, side, listed_layers, own)
     return {
         "format": FORMAT,
         "version": __version__,
@@ -198,7 +204,7 @@ def _contents(plan: ExportPlan, backend: Backend, results: list[dict[str, Any]],
             "run": spread(plan.checkpoints),
             "colors": list(dict.fromkeys([*held, *(f"unit:{unit}" for unit in plan.units), state.color, "none"])),
         },
-        "layers": catalog.describe_layers(layers, plan.layers),
+        "layers": layers,
         "notes": {name: notes for name, notes in backend.notes.items() if name in (*plan.checkpoints, "")},
         "state": vars(state) | {"selection": rows_to_wire(state.selection)},
         "results": results,

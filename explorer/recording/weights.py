@@ -61,6 +61,10 @@ class Weights:
         self._copy = checkpoint, runner
         return runner
 
+    def release(self) -> None:
+        """Free the private copy. `runner` makes it again."""
+        self._copy = None
+
     def _place(self, model: nn.Module) -> None:
         try:
             if self._device is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from explorer.base.errors import ProjectionError
 from explorer.data.samples import Samples
+from explorer.sources.compared import Pair
 
 
 def _without_classes(samples: Samples) -> str | None:
@@ -78,6 +79,7 @@ _NEEDS: dict[str, tuple[str, Callable[[Samples], str | None]]] = {
 }
 """The scores that need more than activations. Any other applies to all rows."""
 _OVER_A_RUN = ("run_suspects", "learned_at", "times_forgotten")
+_OF_TWO_MODELS = ("changes", "neighbors_lost", "drift", "between_models")
 
 
 def why_not(name: str, samples: Samples, checkpoints: int | None = None) -> str | None:
@@ -88,6 +90,17 @@ def why_not(name: str, samples: Samples, checkpoints: int | None = None) -> str 
     title, check = _NEEDS[name]
     reason = check(samples)
     return reason and f"{title} does not apply: {reason}"
+
+
+def why_not_compared(name: str, pair: Pair | None) -> str | None:
+    """What needs two models, and what makes no sense of them."""
+    if pair is None:
+        return f"{name} is of two models. Use session.compare(other)." if name in _OF_TWO_MODELS else None
+    if name in (*_OVER_A_RUN, "history"):
+        return "This follows one model through its training. See it in that model's own session."
+    if name == "drift" and not pair.same_layers:
+        return "How far layers moved needs one architecture, and these two share too few layers. See similarity()."
+    return None
 
 
 def require(name: str, samples: Samples) -> None:

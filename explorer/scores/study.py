@@ -32,12 +32,13 @@ from explorer.scores import (
     traits,
     trust,
 )
-from explorer.scores.applicability import why_not
+from explorer.scores.applicability import why_not, why_not_compared
 from explorer.scores.clusters import Clusters
 from explorer.scores.findings import shortcuts
 from explorer.scores.findings.evidence import Evidence
 from explorer.scores.properties import item_properties
 from explorer.scores.spaces import OpenLayer, OpenLayers
+from explorer.sources.compared import pair_of
 from explorer.sources.source import Source
 
 
@@ -72,14 +73,14 @@ class Study:
         return profile.table(self._layers, self.source.samples, self._resolve(layers), progress)
 
     def similarity(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
-        return similarity.table(self._layers, self.source.samples, self._resolve(layers), progress)
+        return similarity.table(list(map(self.open, self._resolve(layers))), self.source.samples, progress)
 
     def suspects(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
-        return self._without_shortcuts(suspects.table(self._open(layer), self.source.samples, progress), progress)
+        return self._without_shortcuts(suspects.table(self.open(layer), self.source.samples, progress), progress)
 
     def suspects_over(self, run: Sequence["Study"], layer: str, progress: Progress = silent) -> pd.DataFrame:
         """`run` has a study at each of some checkpoints, in training order."""
-        opened = [(each.source.checkpoint or "", each._open(layer), each.source.samples) for each in run]
+        opened = [(each.source.checkpoint or "", each.open(layer), each.source.samples) for each in run]
         table = training_run.suspects_table(opened, self.source.samples, self.source.checkpoints, progress)
         return self._without_shortcuts(table, progress)
 
@@ -96,7 +97,7 @@ class Study:
 
     def clusters(self, layer: str, progress: Progress = silent) -> pd.DataFrame:
         found = self.named_clusters(layer, None, progress).coarse
-        return clusters.table(found, self._open(layer), self.source.samples, self.describer.wrong)
+        return clusters.table(found, self.open(layer), self.source.samples, self.describer.wrong)
 
     @property
     def describer(self) -> traits.Describer:
@@ -116,10 +117,10 @@ class Study:
         return np.array([*lines, predictions[rows]], np.int32)
 
     def outliers(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
-        return outliers.table(self._open(layer), self.source.samples, progress)
+        return outliers.table(self.open(layer), self.source.samples, progress)
 
     def duplicates(self, layer: str | None = None, progress: Progress = silent) -> pd.DataFrame:
-        return duplicates.table(self._open(layer), self.source.samples, progress)
+        return duplicates.table(self.open(layer), self.source.samples, progress)
 
     def leaks(self, progress: Progress = silent) -> pd.DataFrame:
         return leaks.table(self.source, progress)
@@ -135,6 +136,8 @@ class Study:
 
     def why_not(self, name: str) -> str | None:
         """Why the method or profile column of this name does not apply, as sentences for the user; else None."""
+        if reason := why_not_compared(name, pair_of(self.source)):
+            return reason
         return why_not(name, self.source.samples, len(self.source.checkpoints))
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> "Study":
@@ -157,7 +160,7 @@ class Study:
         evidence = Evidence(self.source, self._layers, main or [table.attrs["layer"]], self.describer, progress)
         return suspects.cleared(table, shortcuts.explained(shortcuts.search(evidence), len(evidence.counted)))
 
-    def _open(self, layer: str | None) -> OpenLayer:
+    def open(self, layer: str | None) -> OpenLayer:
         return self._layers.open(self.source.default_layer if layer is None else layer)
 
     def _resolve(self, layers: Sequence[str]) -> list[str]:

@@ -11,12 +11,12 @@ import pandas as pd
 
 from explorer.base.errors import DataError
 from explorer.data.column_types import Coded, Measured, typed
+from explorer.data.outcomes import is_change, mistakes
 from explorer.data.samples import Samples
 from explorer.edits.applying import EDIT_COLUMNS
 from explorer.projection.rows import RowNumbers
 from explorer.scores.properties import ADJECTIVES, words_of
 from explorer.scores.tables import excluded_note, noted
-from explorer.scores.votes import Codes
 
 ERRORS, WORD = "error rate", "word"
 _LEAST_EFFECT = 0.25
@@ -40,20 +40,10 @@ class Trait:
     description: str
 
 
-def mistakes(samples: Samples) -> Codes | None:
-    """1 where the prediction is wrong, 0 where it is right and -1 where either is missing. None without classes."""
-    if samples.task not in ("multiclass", "multilabel") or samples.label_kind != samples.task:
-        return None
-    labels, predictions = samples.label_codes, samples.prediction_codes
-    if labels is not None and predictions is not None:
-        return np.where((labels < 0) | (predictions < 0), -1, labels != predictions).astype(np.int32)
-    pair = samples.table[["label", "prediction"]]
-    return np.where(pair.isna().any(axis=1), -1, pair["label"] != pair["prediction"]).astype(np.int32)
-
-
 def own_columns(samples: Samples) -> dict[str, Coded | Measured]:
-    """The metadata and the tags."""
-    return {name: typed(samples.table[name]) for name in samples.metadata_columns if name not in EDIT_COLUMNS}
+    """The metadata and the tags. A comparison's `change` is an outcome, and explains nothing."""
+    columns = {name: samples.table[name] for name in samples.metadata_columns if name not in EDIT_COLUMNS}
+    return {name: typed(column) for name, column in columns.items() if not is_change(column)}
 
 
 class Describer:
@@ -165,7 +155,10 @@ def table(describer: Describer, samples: Samples, rows: RowNumbers) -> pd.DataFr
             "describe compares some rows with the rest, so it needs at least one of each that is not excluded."
         )
     found = describer.traits(ours, others)
-    columns = ["description", "effect", "property", "value", "these", "rest"]
-    frame = pd.DataFrame([vars(trait) for trait in found], columns=columns)
     nothing = None if found else f"Nothing that is measured here clearly sets these {len(ours):,} rows apart."
-    return noted(frame, [nothing, excluded_note(samples)])
+    return noted(traits_table(found), [nothing, excluded_note(samples)])
+
+
+def traits_table(found: list[Trait]) -> pd.DataFrame:
+    columns = ["description", "effect", "property", "value", "these", "rest"]
+    return pd.DataFrame([vars(trait) for trait in found], columns=columns)

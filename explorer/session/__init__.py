@@ -15,6 +15,7 @@ from explorer.base.errors import DataError, ExplorerError
 from explorer.data.thumbnails import text_card, to_image
 from explorer.edits.file import checked_path
 from explorer.projection import Settings
+from explorer.session.comparison import Comparing
 from explorer.session.core import PathLike, closed
 from explorer.session.editing import Editing
 from explorer.session.explaining import Explaining
@@ -41,13 +42,14 @@ if TYPE_CHECKING:
     from explorer.data.metadata import MetadataKey
     from explorer.modules.layers import Pool
     from explorer.modules.selectors import Selectors
+    from explorer.view import View
 
 __all__ = ["Session"]
 
 _LARGEST_COPY = 1 << 30
 
 
-class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens):
+class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing):
     """What a model makes of its data, layer by layer. Making one captures the main layers, or finds them in the cache.
 
         session = explorer.Session(model, val_loader, checkpoint="runs/epoch=3.ckpt")
@@ -59,8 +61,8 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens):
         data: A tensor, `(inputs, labels)`, a dict of columns, a Dataset, a DataLoader, a LightningDataModule, or an
             iterable of batches. Or several by name, as in `{"train": ..., "val": ...}` or a DatasetDict. `labels`,
             `images` and `metadata` may then be dicts by split.
-        checkpoint: A path or a `Checkpoint`; or a list, a glob or a run folder of them. It is loaded into a private
-            copy of the model.
+        checkpoint: A path or a `Checkpoint`; or a list, a glob or a run folder of them; or a dict of them by name,
+            which keeps its order. It is loaded into a private copy of the model.
         layers: What to capture first, as names, patterns or module types. By default, about a dozen main layers. Any
             other is captured when it is asked for.
         pool: How an item's output becomes one row: "auto", "mean", "max", "cls", "last", "flatten", or a function
@@ -341,6 +343,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens):
         stay = self._pinned or source.checkpoint not in source.checkpoints[-1:]
         fresh = self._reload(source.checkpoint if stay else None)
         self._use(with_same_edits(fresh, edits_of(source)))
+        _close_all(self._dependents)
         for view in self._views:
             if view.comm is not None:
                 try:
@@ -352,6 +355,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens):
     def close(self) -> None:
         """Close the views, and let go of the model, the data and the mapped files."""
         self._close_views()
+        _close_all(self._dependents)
         if self._open is not None:
             self._open[1].close()
         self._open, self._earlier = None, {}
@@ -379,5 +383,9 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens):
             display(self.view())
 
     def _close_views(self) -> None:
-        while self._views:
-            self._views.pop().close()
+        _close_all(self._views)
+
+
+def _close_all(views: list[View]) -> None:
+    while views:
+        views.pop().close()

@@ -32,13 +32,15 @@ class SessionCore:
     """The other checkpoints that were last asked about."""
     _reload: Callable[[str | None], Source]
     _views: list[View]
+    _dependents: list[View]
+    """The views of comparisons, which are closed once these rows are gone."""
     _pinned: bool
     """Whether `refresh` stays at this checkpoint, though there may be a later one."""
     _shown_in: int | None
 
     def _begin(self, source: Source, reload: Callable[[str | None], Source], *, pinned: bool = False) -> Self:
         self._reload, self._pinned = reload, pinned
-        self._views = []
+        self._views, self._dependents = [], []
         self._shown_in = None
         self._use(source)
         return self

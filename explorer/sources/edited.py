@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from explorer.sources.live import LiveSource
 
 
-class _Wrapper:
+class Wrapper:
     def __init__(self, inner: Source) -> None:
         self.inner = inner
         self._made: tuple[Samples, int, Samples] | None = None
@@ -44,7 +44,7 @@ class _Wrapper:
         raise NotImplementedError
 
 
-class WithColumns(_Wrapper):
+class WithColumns(Wrapper):
     """`columns` are indexed by row."""
 
     def __init__(self, inner: Source, columns: Mapping[str, pd.Series]) -> None:
@@ -58,7 +58,7 @@ class WithColumns(_Wrapper):
         return with_columns(samples, self.columns)
 
 
-class EditedSource(_Wrapper):
+class EditedSource(Wrapper):
     """Its `samples` follow each edit. The sources at all of a run's checkpoints share one `Edits`."""
 
     def __init__(self, inner: Source, edits: Edits) -> None:
@@ -84,7 +84,7 @@ def editable(source: Source, path: Path | None) -> Source:
             raise not_for_tokens("edits=")
         return source
     saved = saved_edits(source.root) if isinstance(source, SavedSource) else None
-    edits = Edits(_keys(source), path, saved.csv if saved else b"")
+    edits = Edits(row_keys(source), path, saved.csv if saved else b"")
     if saved:
         edits.columns = {name: each for name, each in saved.columns.items() if len(each) == len(edits.keys.items)}
         if path is not None and (missing := edits.count_missing(saved.csv)):
@@ -95,7 +95,7 @@ def editable(source: Source, path: Path | None) -> Source:
 
 def with_same_edits(source: Source, edits: Edits | None) -> Source:
     """For rows that were captured anew."""
-    return source if edits is None else cast(Source, EditedSource(source, edits.for_rows(_keys(source))))
+    return source if edits is None else cast(Source, EditedSource(source, edits.for_rows(row_keys(source))))
 
 
 def edits_of(source: object) -> Edits | None:
@@ -104,7 +104,7 @@ def edits_of(source: object) -> Edits | None:
 
 def unedited(source: Any) -> Source:
     """The source behind all wrappers."""
-    return unedited(source.inner) if isinstance(source, _Wrapper) else cast(Source, source)
+    return unedited(source.inner) if isinstance(source, Wrapper) else cast(Source, source)
 
 
 def live_parts(source: Source) -> "list[LiveSource]":
@@ -119,5 +119,5 @@ def augmented(source: Any, split: str) -> bool | None:
     return known.get(split) if isinstance(known, Mapping) else known
 
 
-def _keys(source: Source) -> RowKeys:
+def row_keys(source: Source) -> RowKeys:
     return RowKeys(source.samples, lambda: source.thumbnails, lambda split: augmented(source, split))

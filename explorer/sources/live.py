@@ -114,6 +114,10 @@ class LiveSource:
         return self._plan
 
     @property
+    def weights(self) -> Weights:
+        return self._shared.weights
+
+    @property
     def cache(self) -> Cache:
         return self._cache
 

@@ -45,7 +45,7 @@ class SplitSource:
         first = self._first = next(iter(parts.values()))
         self.title, self.pool, self.pools, self.load_report = first.title, first.pool, first.pools, first.load_report
         self.checkpoints, self.checkpoint = first.checkpoints, first.checkpoint
-        self.checkpoint_path, self.input_kind = first.checkpoint_path, first.input_kind
+        self.checkpoint_path, self.input_kind, self.weights = first.checkpoint_path, first.input_kind, first.weights
 
         main, errors = [], []
         for name in (layer.name for layer in first.layers if layer.main):

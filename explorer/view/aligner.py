@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.projection import align
+from explorer.sources.compared import models_of, side_of
 from explorer.sources.source import Source
 from explorer.view.layer_lists import known_layers
 from explorer.view.request import Request
@@ -40,18 +41,25 @@ class Aligner:
     def _nearest(self, request: Request, dimensions: int) -> Request | None:
         """The layout that the user is likeliest to have come from."""
         earlier = self.landmarks.copy()
-        layers = known_layers(self._source, [other.layer or "" for other in (request, *earlier)])
-        depth: dict[str | None, int] = {layer.name: place for place, layer in enumerate(layers)}
+        names = [other.layer or "" for other in (request, *earlier)]
+        depths = [
+            {layer.name: place / len(layers) for place, layer in enumerate(layers)}
+            for layers in (known_layers(model, names) for model in models_of(self._source))
+        ]
+
+        def depth(of: Request) -> float:
+            return depths[side_of(self._source, of.checkpoint)].get(of.layer or "", 0)
+
         epoch: dict[str | None, int] = {name: place for place, name in enumerate(self._source.checkpoints)}
 
-        def distance(other: Request) -> tuple[int, ...]:
+        def distance(other: Request) -> tuple[float, ...]:
             return (
                 other != request,
                 other.subset != request.subset,
                 earlier[other].shape[1] != dimensions,
                 other.method != request.method,
                 abs(epoch.get(other.checkpoint, 0) - epoch.get(request.checkpoint, 0)),
-                abs(depth.get(other.layer, 0) - depth.get(request.layer, 0)),
+                round(abs(depth(other) - depth(request)), 9),
             )
 
         whole_or_same = [other for other in reversed(earlier) if other.subset in (None, request.subset)]

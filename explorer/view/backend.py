@@ -10,6 +10,7 @@ from explorer.projection.rows import RowNumbers
 from explorer.scores import Study
 from explorer.scores.training_run import MOST_CHECKPOINTS, spread
 from explorer.sources.channels import channel_pool, require_channels
+from explorer.sources.compared import model_at, models_of, side_of
 from explorer.view import kernel
 from explorer.view.aligner import Aligner
 from explorer.view.atlas import Atlas, pictures_of
@@ -36,8 +37,8 @@ class Backend:
         self.atlas = None if thumbnails is None else Atlas.of(thumbnails, for_file=for_file)
         # 14 bits place a point to within a pixel at 20 times zoom, and make a file's layouts an eighth smaller.
         self.aligner = Aligner(study.source, step=4 if for_file else 1)
-        self.compared = main_layers(study.source)
-        """The layers of the similarity map."""
+        self.compared = [main_layers(model) for model in models_of(study.source)]
+        """For each model, the layers of the similarity map."""
         self.findings = [kind for kind in KINDS if kind.shown_as == "finding" and not study.why_not(kind.name)]
         """Those that have a card. If edits leave too few rows for one, its card says so."""
         self.notes = _notes(study)
@@ -71,7 +72,7 @@ class Backend:
         layers = list(dict.fromkeys([*self._layers(request), *also]))
         if request.layer and kind_named(request.kind).reads == "its channels":
             layers = [request.layer]
-            require_channels(self.study.source, request.layer)
+            require_channels(model_at(self.study.source, request.checkpoint), request.layer)
         for checkpoint in self._checkpoints(request):
             study = self.opened(checkpoint)
             if study is None:
@@ -130,13 +131,15 @@ class Backend:
 
     def _pool_of(self, request: Request) -> Pool | None:
         if request.layer and kind_named(request.kind).reads == "its channels":
-            return channel_pool(self.study.source, request.layer)
+            return channel_pool(model_at(self.study.source, request.checkpoint), request.layer)
         return self.pool(request.pool)
 
     def _layers(self, request: Request) -> list[str]:
         reads = kind_named(request.kind).reads
-        if reads in ("compared layers", "main layers"):
-            return self.compared if reads == "compared layers" else main_layers(self.study.source)
+        if reads == "compared layers":
+            return self.compared[side_of(self.study.source, request.checkpoint)]
+        if reads == "main layers":
+            return main_layers(model_at(self.study.source, request.checkpoint))
         return [] if request.layer is None else [request.layer]
 
 

@@ -33,4 +33,6 @@ def carried_over(state: State, before: Study, after: Study) -> State:
     stays = state.checkpoint != before.source.checkpoint and state.checkpoint in source.checkpoints
     checkpoint = state.checkpoint if stays else source.checkpoint
     state = replace(state, layer=layer, compare=compare, color=color, checkpoint=checkpoint)
+    if state.compare_checkpoint not in source.checkpoints:
+        state = replace(state, compare_checkpoint=None)
     return state if same_items(before, after) else replace(state, selection=[], subset=None, focus=None, camera={})

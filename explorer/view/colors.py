@@ -10,6 +10,7 @@ from explorer.projection import Settings
 from explorer.scores import Study
 from explorer.scores.training_run import spread
 from explorer.sources.channels import require_channels
+from explorer.sources.compared import models_of, pair_of
 from explorer.view import columns
 from explorer.view.kinds import KINDS
 from explorer.view.kinds.kind import Job, RequestKind
@@ -30,7 +31,8 @@ def offered(study: Study) -> list[str]:
     labels = [name for name in from_data if name not in samples.metadata_columns]
     kinds = [kind for kind in KINDS if kind.shown_as == "color" and not study.why_not(kind.name)]
     computed = [FIRST_UNIT if kind is UNIT else kind.name for kind in kinds]
-    return list(dict.fromkeys([*labels, *columns.predicted_names(samples), *from_data, *computed, "none"]))
+    predicted = [name for model in models_of(study.source) for name in columns.predicted_names(model.samples)]
+    return list(dict.fromkeys([*labels, *predicted, *from_data, *computed, "none"]))
 
 
 def unit_of(study: Study, color: str) -> int | None:
@@ -64,6 +66,13 @@ def checked(study: Study, color: Any) -> str:
     note = study.source.samples.note if color in columns.PREDICTED else ""
     hint = f" {note}" if note else did_you_mean(color, known)
     raise DataError(f"no color {color!r}.{hint} Choose from {', '.join(map(repr, known))}.")
+
+
+def usual(study: Study) -> str:
+    """What a view is colored by, unless the user says otherwise."""
+    if (pair := pair_of(study.source)) is None:
+        return "label"
+    return "neighbors_lost" if pair.change is None else "change"
 
 
 def or_default(study: Study, color: str) -> str:

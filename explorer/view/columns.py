@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from explorer.data.column_types import Coded, Measured, typed
+from explorer.data.outcomes import is_change, mistakes
 from explorer.data.samples import Samples
-from explorer.scores.traits import mistakes
 from explorer.view import palette
 
 PREDICTED = ("prediction", "correct", "confidence", "loss")
@@ -29,6 +29,8 @@ class Categories:
     """The labels that class names stand for, where they differ."""
     members: list[list[str]] | None = None
     """The classes in each set of a multi-label column."""
+    background: int | None = None
+    """The code of the rows that all others are drawn over."""
     kind: Literal["categories"] = "categories"
 
 
@@ -69,7 +71,9 @@ def data_column(samples: Samples, name: str) -> Column:
         return _class_column(samples, name, samples.label_kind, samples.label_codes)
     if name == "original_label" and (codes := _original_codes(samples)) is not None:
         return _class_column(samples, name, "multiclass", codes)
-    column = samples.table[name]
+    if is_change(column := samples.table[name]):
+        names, codes = list(column.cat.categories), column.cat.codes.to_numpy(np.int32)
+        return Categories(names, codes, palette.CHANGES, background=names.index("same"))
     if name == "path" and name not in samples.metadata_columns:  # An exported page need not say where they are kept.
         shared = os.path.commonprefix(column.dropna().tolist())  # noqa: RUF071  Paths may have either slash.
         column = column.str[max(shared.rfind("/"), shared.rfind("\\")) + 1 :]

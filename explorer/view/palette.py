@@ -13,6 +13,8 @@ def _rgb(colors: str) -> NDArray[np.uint8]:
 CLASSES = _rgb("028af2 ecc818 ac350a 54e4ce 753fb8 fa847d 026e60 b2a7f4 998712 c956af")
 """Found by a search that keeps every pair apart in Oklab, also under protanopia, deuteranopia and tritanopia."""
 RIGHT_AND_WRONG = _rgb("8fb8de d9480f")
+CHANGES = _rgb("028af2 d9480f ecc818 c3c8cf")
+"""Fixed, broken, changed and the same."""
 RAMP = _rgb("46327e 3d4e8a 31688e 26828e 1f9e89 35b779 6ece58 b5de2b f5d91e")
 """Viridis, without the ends that vanish on a dark and on a white page."""
 MISSING = _rgb("9a9a9a")[0]

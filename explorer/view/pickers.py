@@ -47,13 +47,16 @@ def color_options(colors: Sequence[str]) -> list[tuple[str, str]]:
     return [("one unit" if color == FIRST_UNIT else color, color) for color in colors]
 
 
+def layer_options(layers: Sequence[Layer]) -> list[tuple[str, str]]:
+    return [(layer.name, layer.name) for layer in sorted(layers, key=lambda layer: not layer.main)]
+
+
 def make_pickers(
     layers: Sequence[Layer], colors: Sequence[str], choose: Callable[[str, str], None]
 ) -> dict[str, Picker]:
     """By the name of the trait that each sets."""
-    main_first = sorted(layers, key=lambda layer: not layer.main)
     pickers = {
-        "layer": ("Layer", [(layer.name, layer.name) for layer in main_first]),
+        "layer": ("Layer", layer_options(layers)),
         "method": ("Projection", [(title, method) for method, title in TITLES.items()]),
         "color": ("Color", color_options(colors)),
     }

@@ -1,7 +1,10 @@
 """Which results a live view computes for a state, and in what order."""
 
+from dataclasses import replace
+
 from explorer.scores import Study
 from explorer.sources import pictures
+from explorer.sources.compared import model_at, pair_of
 from explorer.sources.source import Source
 from explorer.view import colors
 from explorer.view.backend import Backend
@@ -9,6 +12,7 @@ from explorer.view.kinds import KINDS
 from explorer.view.kinds.over_training import RUN_SUSPECTS
 from explorer.view.kinds.overview import CLUSTER, CLUSTER_NAMES, FINDINGS
 from explorer.view.kinds.score_colors import TRUST, UNIT
+from explorer.view.kinds.two_models import DRIFT
 from explorer.view.layer_lists import known_layers, main_layers
 from explorer.view.request import Request
 from explorer.view.state import State
@@ -20,9 +24,12 @@ EAGER_ROWS = 200_000
 def needed(state: State, backend: Backend) -> list[Request]:
     """What is on screen, the most urgent first. PCA stands in while a slower method computes."""
     study, thumbnails = backend.study, backend.thumbnail_requests()
-    requests = [Request("edits"), Request("samples"), Request("predictions", state.checkpoint)]
-    requests += [Request("losses", state.checkpoint), *thumbnails[:1]]
-    requests += [state.layout(pane.layer or "", "pca") for pane in state.panes]
+    requests = [Request("edits"), Request("samples")]
+    compared = [model.checkpoint for model in pair.sides] if (pair := pair_of(study.source)) else []
+    for checkpoint in dict.fromkeys([*(pane.checkpoint for pane in state.panes), *compared]):
+        requests += [Request("predictions", checkpoint), Request("losses", checkpoint)]
+    requests += thumbnails[:1]
+    requests += [replace(state, checkpoint=pane.checkpoint).layout(pane.layer or "", "pca") for pane in state.panes]
     coloring = color_requests(study, state)
     requests += [request for request in coloring if request.kind == UNIT.name]  # It takes no time.
     requests += [*thumbnails[1:], *state.panes, *coloring]
@@ -31,7 +38,10 @@ def needed(state: State, backend: Backend) -> list[Request]:
         if state.panel in ("neighbors", "review") and _may_have_picture(study.source, state.focus):
             requests.append(Request("picture", number=state.focus))
         requests.append(state.neighbors(state.layer, None if eager else state.focus))
-    return requests + _panel_requests(state, backend, "suspects" if state.panel == "review" else state.panel)
+        if state.compare and state.second.checkpoint != state.checkpoint:
+            requests.append(state.second.neighbors(state.compare[0], None if eager else state.focus))
+    requests += _panel_requests(state, backend, "suspects" if state.panel == "review" else state.panel)
+    return requests + ([] if study.why_not(DRIFT.name) else [Request(DRIFT.name)])
 
 
 def _panel_requests(state: State, backend: Backend, panel: str) -> list[Request]:
@@ -60,7 +70,7 @@ def color_requests(study: Study, state: State) -> list[Request]:
 
 def idle(state: State, backend: Backend) -> list[Request]:
     """What the next click is likeliest to need. The worker skips whatever would run the model."""
-    source = backend.study.source
+    source = model_at(backend.study.source, state.checkpoint)
     main = main_layers(source)
     shown = {*main, state.layer, *backend.captured(state.checkpoint, state.settings["pool"])}
     stops = [layer.name for layer in known_layers(source, shown) if layer.name in shown]

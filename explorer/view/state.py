@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class State:
     """`pool`, `n_components`, and each method's own keywords under its name."""
     compare: tuple[str, str] | None = None
     """The second pane's layer and method."""
+    compare_checkpoint: str | None = None
+    """The second pane's checkpoint, unless that is the first's."""
     filter: str = ""
     selection: Sequence[int] = ()
     subset: Mapping[str, Any] | None = None
@@ -43,7 +45,13 @@ class State:
     @property
     def panes(self) -> list[Request]:
         """The layouts that should be on screen."""
-        return [self.layout(*pane) for pane in ((self.layer, self.method), self.compare) if pane]
+        second = [self.second.layout(*self.compare)] if self.compare else []
+        return [self.layout(self.layer, self.method), *second]
+
+    @property
+    def second(self) -> "State":
+        """The same, at the second pane's checkpoint."""
+        return replace(self, checkpoint=self.compare_checkpoint or self.checkpoint)
 
     def layout(self, layer: str, method: str) -> Request:
         options = {**self.settings[method], "n_components": self.settings["n_components"]}

@@ -21,6 +21,8 @@ from explorer.base.progress import Progress
 from explorer.data.row_choice import checked_rows
 from explorer.modules.layers import Pool, find_checkpoint
 from explorer.scores import Study
+from explorer.sources.compared import layer_at, model_at, models_of, side_of
+from explorer.sources.source import Source
 from explorer.view import catalog, colors, fallback, kernel, schedule
 from explorer.view.asks import asked_requests, named_rows
 from explorer.view.backend import Backend
@@ -32,7 +34,7 @@ from explorer.view.frontend import Frontend, close_all
 from explorer.view.given_color import given_values, with_color
 from explorer.view.kinds.kind import Result
 from explorer.view.layer_lists import known_layers
-from explorer.view.pickers import color_options, make_pickers
+from explorer.view.pickers import color_options, layer_options, make_pickers
 from explorer.view.request import Request
 from explorer.view.scope import rows_in_play
 from explorer.view.state import TITLES, State, method_name, rows_from_wire, rows_to_wire
@@ -42,7 +44,7 @@ from explorer.view.worker import Worker, failure_message
 from explorer.web.bytes_widget import plotly_widget_id
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "filter", "selection")
+_PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "compare_checkpoint", "filter", "selection")
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
 _FROM_THE_BROWSER = ("_shown", "_export", "_new_input", "_asks")
 _NEED_COMPUTING = sorted({*_TRAITS.values(), *_FROM_THE_BROWSER} - {"filter", "selection", "_camera"})
@@ -77,6 +79,7 @@ class View(ipywidgets.Box):
             an array with a value for each row.
         checkpoint: One of `session.checkpoints`.
         compare: The second pane's (layer, method), or None. It can be set to a layer alone.
+        compare_checkpoint: The second pane's checkpoint, or None for that of the first.
         filter: The text of the filter box, such as "label:3 confidence<0.9".
         selection: A list of rows. It can be set from any collection of rows, a mask or a table by row. A pandas
             mask follows its index.
@@ -87,6 +90,9 @@ class View(ipywidgets.Box):
     color = Color(help='What the points are colored by: `view.color = "loss"`.').tag(sync=True)
     checkpoint = Checked(help="The checkpoint on screen: `view.checkpoint = session.checkpoints[0]`.").tag(sync=True)
     compare = Checked(help='The second pane, or None: `view.compare = ("fc", "pca")`.').tag(sync=True)
+    compare_checkpoint = Checked(help='The second pane\'s checkpoint: `view.compare_checkpoint = "epoch=0"`.').tag(
+        sync=True
+    )
     filter = Checked(help='The text of the filter box: `view.filter = "label:3"`.').tag(sync=True)
     selection = Selection(help="The selected rows, as a list: `view.selection = [4, 1]`.").tag(
         sync=True, to_json=lambda rows, _: rows_to_wire(rows), from_json=lambda wire, _: rows_from_wire(wire)
@@ -132,6 +138,7 @@ class View(ipywidgets.Box):
         self._start()
         self.observe(self._note_press, "_export")
         self.observe(self._change_sides, "_switching")
+        self.observe(self._keep_layers, ["checkpoint", "compare_checkpoint"])
         self.observe(self._update, _NEED_COMPUTING)
         self.observe(self._show_selection, "selection")
         self.on_unseen_read = on_unseen_read
@@ -242,7 +249,10 @@ class View(ipywidgets.Box):
 
     def _prepared_backend(self, study: Study, state: State, pool: Pool | None) -> Backend:
         backend = Backend(study, pool, for_file=False)
-        backend.prepare(state.panes[0], also=() if state.settings["pool"] else backend.compared)
+        backend.prepare(
+            state.panes[0],
+            also=() if state.settings["pool"] else backend.compared[side_of(study.source, state.checkpoint)],
+        )
         backend.export = self._make_export
         return backend
 
@@ -253,7 +263,7 @@ class View(ipywidgets.Box):
         self._channel = ResultChannel(
             described | {"exports": self._exporter is not None, "switch": describe_switch(study)}
         )
-        self._pickers = make_pickers(study.source.layers, colors.offered(study), partial(setattr, self))
+        self._pickers = make_pickers(self._model(self.checkpoint).layers, colors.offered(study), partial(setattr, self))
         ids = {name: picker.model_id for name, picker in self._pickers.items()}
         ids |= {"view": self.model_id, "channel": self._channel.model_id, "plotly": plotly_widget_id()}
         # The frontend's stylesheet hides the note, so it shows only where the frontend could not load.
@@ -280,6 +290,7 @@ class View(ipywidgets.Box):
         parts = self._stop()
         self.children = []  # So that the old frontend never sees a state that is not for its rows.
         self._open_backend, self._export, self._asks = backend, 0, {}
+        self.checkpoint, self.compare_checkpoint = state.checkpoint, state.compare_checkpoint  # Layers depend on them.
         for name, trait in _TRAITS.items():
             setattr(self, trait, getattr(state, name))
         self._focus, self._panel = state.focus, state.panel  # Setting the selection has cleared them.
@@ -313,6 +324,21 @@ class View(ipywidgets.Box):
         if self._open_backend is None:
             raise ExplorerError("this view is closed. Make another with session.view().")
         return self._open_backend
+
+    def _model(self, checkpoint: str | None) -> Source:
+        """Where a pane's layers are looked up. In a comparison, that depends on its checkpoint."""
+        return model_at(self._backend.study.source, checkpoint)
+
+    def _keep_layers(self, _: object) -> None:
+        """A pane that goes to the other model of a comparison takes the counterpart of its layer."""
+        state, source = self._state(), self._backend.study.source
+        if self._worker is None:
+            return
+        with self.hold_trait_notifications():
+            self.layer = layer_at(source, state.checkpoint, state.layer)
+            if state.compare:
+                self.compare = layer_at(source, state.second.checkpoint, state.compare[0]), state.compare[1]
+        self._pickers["layer"].show(self.layer, layer_options(self._model(state.checkpoint).layers))
 
     def _state(self) -> State:
         return State(**{name: self._trait_values[trait] for name, trait in _TRAITS.items()})
@@ -363,9 +389,13 @@ class View(ipywidgets.Box):
 
     def _list_layers(self) -> None:
         state, backend = self._state(), self._backend
-        cached = backend.captured(state.checkpoint, state.settings["pool"])
-        layers = known_layers(backend.study.source, [*cached, *(pane.layer or "" for pane in state.panes)])
-        self._channel.list_layers(catalog.describe_layers(layers, cached), backend.notes)
+        source, listed = backend.study.source, list[dict[str, Any]]()
+        for side, model in enumerate(models_of(source)):
+            own = [pane for pane in state.panes if side_of(source, pane.checkpoint) == side]
+            cached = backend.captured(own[0].checkpoint if own else model.checkpoint, state.settings["pool"])
+            layers = known_layers(model, [*cached, *(pane.layer or "" for pane in own)])
+            listed += catalog.describe_layers(source, side, layers, cached)
+        self._channel.list_layers(listed, backend.notes)
 
     def _make_export(self, progress: Progress) -> Result:
         assert self._exporter is not None
@@ -385,7 +415,7 @@ class View(ipywidgets.Box):
 
     @traitlets.validate("layer")
     def _check_layer(self, proposal: Any) -> str:
-        return self._backend.study.source.resolve(proposal.value)
+        return self._model(self._trait_values.get("checkpoint")).resolve(proposal.value)
 
     @traitlets.validate("method")
     def _check_method(self, proposal: Any) -> str:
@@ -410,13 +440,18 @@ class View(ipywidgets.Box):
         source = self._backend.study.source
         return source.checkpoint if proposal.value is None else find_checkpoint(proposal.value, source.checkpoints)
 
+    @traitlets.validate("compare_checkpoint")
+    def _check_compare_checkpoint(self, proposal: Any) -> str | None:
+        return None if proposal.value is None else self._check_checkpoint(proposal)
+
     @traitlets.validate("compare")
     def _check_compare(self, proposal: Any) -> tuple[str, str] | None:
+        source = self._model(self._trait_values.get("compare_checkpoint") or self._trait_values.get("checkpoint"))
         match proposal.value:
             case None:
                 return None
             case str(layer):
-                return self._backend.study.source.resolve(layer), self.method
+                return source.resolve(layer), self.method
             case (layer, method):
-                return self._backend.study.source.resolve(layer), method_name(method)
+                return source.resolve(layer), method_name(method)
         raise LayerError(f"compare takes a layer, a (layer, method) pair or None, not {proposal.value!r}.")

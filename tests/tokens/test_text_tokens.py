@@ -145,6 +145,13 @@ def test_tags_in_the_batch_label_the_tokens():
     assert samples["prediction"].tolist() == predicted.tolist()
 
 
+def test_a_tagger_that_names_its_classes_predicts_without_labels():
+    model = bert(hf.BertForTokenClassification, id2label=dict(enumerate(["O", "PER", "LOC"])))
+    samples = Session(model, TEXTS, tokenizer=make_tokenizer(pad_token="[PAD]")).tokens().samples
+    wanted = [model.config.id2label[tag] for text in TEXTS for tag in model(ids_of(text)).logits[0].argmax(1).tolist()]
+    assert samples["prediction_name"].tolist() == wanted
+
+
 def test_tokens_of_huge_norm_are_set_aside_and_that_is_said():
     tokens = Session(gpt2(sink=True), TEXTS, tokenizer=make_tokenizer()).tokens()
     with pytest.warns(UserWarning, match="Set aside.* 20 with over 5 times"):

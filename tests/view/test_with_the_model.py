@@ -259,3 +259,21 @@ def test_a_switch_that_fails_says_why_and_leaves_the_view(notebook, screen):
     screen.settle("transformer.h.0").press("Tokens")
     expect(screen.status).to_contain_text("There are no items to take tokens from")
     expect(screen.root.get_by_role("button", name="Tokens", exact=True)).to_be_enabled()
+
+
+def test_compare_sets_two_checkpoints_side_by_side(notebook, screen, session):
+    first = session.checkpoints[0]
+    screen.press("Compare")
+    screen.pick("Compare at", first)
+    screen.settle("second", plot=screen.root.get_by_test_id("second-plot"))
+    expect(screen.root.locator(".xv-caption").last).to_contain_text(f"of second at {first}")
+    assert notebook.run("print(view.compare, view.compare_checkpoint)") == f"('second', 'pca') {first}"
+    row, spot = screen.hover_any()
+    for name in (first, session.checkpoint):
+        said = session.at(name).samples.loc[row]
+        expect(screen.card).to_contain_text(f"{name} {said.get('prediction_name', said['prediction'])} ")
+    screen.page.mouse.click(*spot)
+    expect(screen.panel.get_by_test_id("heat-map")).to_have_count(2)
+    wanted = [*session.neighbors("second", row), *session.at(first).neighbors("second", row)]
+    expect(screen.panel.locator(".xv-gallery [data-row]")).to_have_count(20)
+    assert screen.gallery() == wanted

@@ -16,6 +16,7 @@ from explorer.view.kinds import (
     sample_data,
     score_colors,
     score_panels,
+    two_models,
     unit_browser,
 )
 from explorer.view.kinds.kind import RequestKind
@@ -30,6 +31,10 @@ KINDS = [
     large_pictures.PICTURES,
     layout_grid.LAYOUT,
     marker.MARKER,
+    two_models.CHANGES,
+    two_models.NEIGHBORS_LOST,
+    two_models.BETWEEN_MODELS,
+    two_models.DRIFT,
     overview.FINDINGS,
     overview.PROPERTIES,
     overview.CLUSTER,

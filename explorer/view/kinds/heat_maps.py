@@ -12,6 +12,7 @@ from PIL import Image
 from explorer.base.progress import Progress, silent
 from explorer.explaining import drawing
 from explorer.explaining.explanation import Explanation
+from explorer.sources.compared import class_to_run
 from explorer.sources.explaining import Question, firing_maps, heat_maps, mean_heat_map
 from explorer.sources.source import Source
 from explorer.view.kinds.kind import CHECKPOINT, LAYER, Job, RequestKind, Result
@@ -40,8 +41,8 @@ def _drawn(found: Explanation, longest: int, strengths: drawing.Floats | None = 
 
 
 def _question(job: Job) -> Question:
-    options, classes = job.options, job.study.source.samples.class_values
-    target = classes[options["target"]] if "target" in options else None
+    options = job.options
+    target = class_to_run(job.study.source, options["target"]) if "target" in options else None
     return Question(target, options.get("like"), job.request.layer, options.get("method", "auto"))
 
 

@@ -13,6 +13,7 @@ from explorer.modules.layers import Pool
 from explorer.projection import Settings
 from explorer.projection.rows import RowNumbers
 from explorer.scores import Study
+from explorer.sources.compared import to_run
 from explorer.sources.source import Source
 from explorer.view import kernel
 from explorer.view.aligner import Aligner
@@ -78,7 +79,7 @@ class Job:
     def run_model(self, work: Callable[[Source], T]) -> T:
         """What `work` gives for the source at the request's checkpoint. The main thread does it, between cells."""
         found: list[T] = []
-        self.on_main_thread(lambda: found.append(work(self.study.source)), self.progress)
+        self.on_main_thread(lambda: found.append(work(to_run(self.study.source))), self.progress)
         return found[0]
 
 

@@ -16,6 +16,7 @@ def _samples(job: Job) -> Result:
         "columns": [(name, vars(columns.data_column(samples, name))) for name in columns.data_names(samples)],
         "items": None if np.array_equal(items, np.arange(len(items))) else items,
         "places": _places(samples),
+        "excluded": None if samples.excluded_rows is None else samples.excluded.astype(np.uint8),
     }
 
 

@@ -5,6 +5,7 @@ import { watchTheme } from "../../web/static/theme.js";
 import { listenToKeys } from "./controls/keys.js";
 import { toolbar } from "./controls/toolbar.js";
 import { Asks } from "./data/asks.js";
+import { withLayers } from "./data/models.js";
 import { sceneMaker } from "./data/scene.js";
 import { Thumbnails } from "./data/thumbnails.js";
 import { status } from "./panels/status.js";
@@ -37,6 +38,8 @@ function applyTheme(root, dark) {
  * @param {Pick<Part, "update">[]} place.pickers
  */
 export function mount({ root, into, host, signal, pickers }) {
+  const { set } = host;
+  host.set = (changes) => set(withLayers(host, changes));
   const makeScene = sceneMaker(host);
   let theme = applyTheme(root, false);
   let scene = makeScene(theme);

@@ -6,6 +6,7 @@ import { pageData, pagePlotly } from "../../web/static/page.js";
 import { mount } from "./app.js";
 import { labelled, mainFirst } from "./controls/fields.js";
 import { iconButton } from "./controls/icons.js";
+import { layersAt } from "./data/models.js";
 import { ResultStore } from "./data/results.js";
 import { rowsFromWire } from "./data/rows.js";
 import { colorOffer } from "./edits/edited_table.js";
@@ -39,15 +40,15 @@ const offerColors = colorOffer(host);
 offerColors();
 const writeAddress = linkToAddress(host);
 
-/** @type {["layer" | "method" | "color", string, (string | [string, string])[]][]} */
+/** @type {["layer" | "method" | "color", string, () => (string | [string, string])[]][]} */
 const fields = [
-  ["layer", "Layer", mainFirst(host.layers).map(({ name }) => name)],
-  ["method", "Projection", Object.entries(host.catalog.methods)],
-  ["color", "Color", host.catalog.colors],
+  ["layer", "Layer", () => mainFirst(layersAt(host)).map(({ name }) => name)],
+  ["method", "Projection", () => Object.entries(host.catalog.methods)],
+  ["color", "Color", () => host.catalog.colors],
 ];
 const pickers = fields.map(([field, label, options]) => {
   const { element, show } = choice(label, (value) => host.set({ [field]: value }));
-  return { element: labelled(label, element, "xv-field xv-picker"), update: () => show(options, host.state[field]) };
+  return { element: labelled(label, element, "xv-field xv-picker"), update: () => show(options(), host.state[field]) };
 });
 
 const { signal } = new AbortController();

@@ -138,7 +138,8 @@ export function pictureText(catalog, address) {
   const pool = address.pool ? `, pooled by ${address.pool}` : "";
   const checkpoint = catalog.checkpoints.length > 1 ? ` at ${address.checkpoint}` : "";
   const subset = address.subset ? ", selected rows only" : "";
-  return `${catalog.methods[address.method ?? ""]} of ${address.layer}${checkpoint}${pool}${subset}`;
+  const what = `${catalog.methods[address.method ?? ""]} of ${address.layer}`;
+  return `${catalog.pair ? `${address.checkpoint}: ${what}` : what + checkpoint}${pool}${subset}`;
 }
 
 /**

@@ -1,6 +1,14 @@
 // An exported page keeps in its address what differs from how it opens, so that a finding can be sent as a link.
 
-const WORDS = /** @type {const} */ (["layer", "method", "color", "checkpoint", "filter", "panel"]);
+const WORDS = /** @type {const} */ ([
+  "layer",
+  "method",
+  "color",
+  "checkpoint",
+  "compare_checkpoint",
+  "filter",
+  "panel",
+]);
 const PAUSE_MS = 150;
 
 /** Rows in their order, with each run of them as `first-last`. */
@@ -66,6 +74,7 @@ function stateInAddress({ catalog, layers }, opening) {
     method: methods.includes(asked.method) ? asked.method : opening.method,
     color: catalog.colors.includes(asked.color) ? asked.color : opening.color,
     checkpoint: catalog.checkpoints.includes(asked.checkpoint) ? asked.checkpoint : opening.checkpoint,
+    compare_checkpoint: catalog.checkpoints.includes(asked.compare_checkpoint) ? asked.compare_checkpoint : null,
     filter: asked.filter,
     panel: /^\w*$/.test(asked.panel) ? asked.panel : opening.panel,
     compare: names.includes(otherLayer) && methods.includes(otherMethod) ? [otherLayer, otherMethod] : null,

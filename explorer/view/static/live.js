@@ -15,7 +15,7 @@ import { kernelStore } from "./edits/kernel_store.js";
  * @typedef {(widget: Widget, event: string, listener: (...args: any[]) => void) => void} Listen
  */
 
-const PUBLIC = ["layer", "method", "color", "checkpoint", "compare", "filter", "selection"];
+const PUBLIC = ["layer", "method", "color", "checkpoint", "compare", "compare_checkpoint", "filter", "selection"];
 const PICKED = /** @type {const} */ (["layer", "method", "color"]);
 const PRESSES = ["export", "switching", "new_input"];
 const FIELDS = [...PUBLIC, "settings", "subset", "focus", "panel", "whole_run", "camera", ...PRESSES];

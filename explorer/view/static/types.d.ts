@@ -29,6 +29,8 @@ interface Catalog {
   exports?: boolean;
   /** What the model's new inputs are. Null without a model. */
   input_kind: "picture" | "text" | "other" | null;
+  /** In a comparison: the two checkpoints that are compared, which model each checkpoint is of, and their names. */
+  pair: { checkpoints: [string, string]; sides: Record<string, number>; names: [string, string] } | null;
   /** Where the rows are tokens, or patches on a grid of so many cells down and across. */
   tokens: { grid: [number, number] | null; lens: boolean } | null;
   /** Where a live view can go between items and their tokens. It is `on` at the tokens. */
@@ -63,6 +65,9 @@ interface Layer {
   shape: number[];
   main: boolean;
   cached: boolean;
+  /** Which model of a comparison it is in, and what stands for it in the other. */
+  side: number;
+  counterpart: string | null;
 }
 
 interface Camera {
@@ -81,6 +86,7 @@ interface State {
   checkpoint: string | null;
   settings: { pool: string | null; n_components: number } & Record<string, Open>;
   compare: [string, string] | null;
+  compare_checkpoint: string | null;
   filter: string;
   selection: ArrayLike<number> & Iterable<number>;
   subset: { name: string; rows: number[] | string } | null;
@@ -231,6 +237,7 @@ interface Categories {
   colors: Uint8Array;
   originals?: string[] | null;
   members?: string[][] | null;
+  background?: number | null;
   /** Marks a column that edits have added: the original label, or a flag such as a tag. */
   edit?: "label" | "flag";
 }
@@ -294,6 +301,16 @@ interface PaneScene {
   clusters: { levels: { names: string[]; codes: Int16Array }[] } | null;
 }
 
+/** What is known at another checkpoint than the first pane's. */
+interface OtherSide {
+  checkpoint: string;
+  table: Table;
+  correct: Categories | null;
+  /** The second pane's, if it is at this checkpoint. */
+  picture: Picture | null;
+  neighbors: number[] | null;
+}
+
 interface Scene {
   state: State;
   panes: PaneScene[];
@@ -303,6 +320,8 @@ interface Scene {
   places: Places | null;
   /** Whether each prediction is right (0) or wrong (1). */
   correct: Categories | null;
+  /** The second pane's checkpoint if that is another, or else a comparison's other model. */
+  other: OtherSide | null;
   /** The table, and the column of the chosen color. */
   columns: Table;
   scale: Scale | null;

@@ -1,6 +1,7 @@
 // The Compare button, which opens a second pane on the nearest picture that differs.
 
 import { layoutAddress } from "../data/addresses.js";
+import { counterpart, otherModel } from "../data/models.js";
 import { axesOf, LEFT_OUT } from "../plot/motion.js";
 import { textButton } from "./icons.js";
 
@@ -55,13 +56,21 @@ function otherPicture({ state, results, catalog }, names) {
 export function compareButton({ host }, names) {
   /** The panes as the button left them, until their layouts have arrived or the user picks others. */
   let guess = "";
-  const shown = () => JSON.stringify([host.state.layer, host.state.method, host.state.compare]);
+  const shown = () =>
+    JSON.stringify([host.state.layer, host.state.method, host.state.compare, host.state.compare_checkpoint]);
   function open() {
     const compare = otherPicture(host, names());
     if (String(compare) !== String(host.state.compare)) host.set({ compare });
     guess = shown();
   }
-  const onclick = () => (host.state.compare ? host.set({ compare: null }) : open());
+  function onclick() {
+    const { compare, layer, method, checkpoint } = host.state;
+    const other = otherModel(host.catalog, checkpoint);
+    if (compare) host.set({ compare: null, compare_checkpoint: null });
+    else if (other)
+      host.set({ compare: [counterpart(host, layer, checkpoint, other), method], compare_checkpoint: other });
+    else open();
+  }
   const element = textButton("Compare", { icon: "split", title: "Show a second, linked pane", onclick });
   return {
     element,
@@ -74,4 +83,14 @@ export function compareButton({ host }, names) {
       if (guess === before && panes.every((pane) => pane.settled)) guess = "";
     },
   };
+}
+
+/**
+ * Takes one pane from one model of a comparison to the other.
+ * @param {Context} context
+ */
+export function morphButton({ host }) {
+  const onclick = () =>
+    host.set({ compare: null, compare_checkpoint: null, checkpoint: otherModel(host.catalog, host.state.checkpoint) });
+  return textButton("Morph", { icon: "play", title: "In one pane, go to the other model", onclick });
 }

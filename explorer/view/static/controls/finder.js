@@ -1,6 +1,7 @@
 // The searchable list of layers, with each one's type and shape and whether it is cached.
 
 import { div, fill, h } from "../../../web/static/dom.js";
+import { layersAt } from "../data/models.js";
 import { hint } from "../elements.js";
 import { andMore, layerText } from "../format.js";
 import { mainFirst } from "./fields.js";
@@ -23,7 +24,7 @@ export function finder({ host, signal }) {
 
   function show() {
     const words = search.value.toLowerCase().split(/\s+/);
-    const found = mainFirst(host.layers).filter((layer) => {
+    const found = mainFirst(layersAt(host)).filter((layer) => {
       const text = `${layer.name} ${layerText(layer)} ${layer.shape.join("x")}`.toLowerCase();
       return words.every((word) => text.includes(word));
     });

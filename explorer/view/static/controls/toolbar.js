@@ -3,8 +3,9 @@
 import { div, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { unitOf } from "../data/addresses.js";
+import { layersAt } from "../data/models.js";
 import { layerText } from "../format.js";
-import { compareButton } from "./compare.js";
+import { compareButton, morphButton } from "./compare.js";
 import { exportButton } from "./exporting.js";
 import { labelled } from "./fields.js";
 import { finder } from "./finder.js";
@@ -38,7 +39,7 @@ export function toolbar(context, showMessage) {
   filter.addEventListener("input", () => host.set({ filter: filter.value }));
   const filterDiffers = changes();
 
-  const stops = () => host.layers.filter((each) => each.main || each.cached || each.name === host.state.layer);
+  const stops = () => layersAt(host).filter((each) => each.main || each.cached || each.name === host.state.layer);
   const depth = stepper(context, {
     field: "layer",
     labels: { slider: "Depth", back: "Step back (←)", forward: "Step forward (→)", play: "Play" },
@@ -56,7 +57,9 @@ export function toolbar(context, showMessage) {
     stops: () => catalog.checkpoints,
     describe: (name) => name,
   });
-  training.element.prepend(h("span", { class: "xv-name", "aria-hidden": "true" }, "Checkpoint"));
+  training.element.prepend(
+    h("span", { class: "xv-name", "aria-hidden": "true" }, catalog.pair ? "Model" : "Checkpoint"),
+  );
 
   const compare = compareButton(context, () => stops().map(({ name }) => name));
 
@@ -68,7 +71,14 @@ export function toolbar(context, showMessage) {
   const elements = [
     unitField,
     div("xv-actions", labelled("Filter", filter, "xv-field xv-filter"), ...parts.map((part) => part.element)),
-    div("xv-steps xv-row", sides?.element, finder(context), depth.element, training.element, compare.element),
+    div(
+      "xv-steps xv-row",
+      sides?.element,
+      finder(context),
+      depth.element,
+      training.element,
+      div("xv-row xv-pane-buttons", catalog.pair && morphButton(context), compare.element),
+    ),
   ];
 
   return {

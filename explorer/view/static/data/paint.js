@@ -103,6 +103,9 @@ function columnColors({ rows, palette }, column, scale, unknown, secondIsRare) {
   const colors = new Uint32Array(rows).fill(packed(column || unknown ? palette.missing : palette.plain));
   if (column?.kind === "categories") {
     for (let row = 0; row < rows; row++) colors[row] = categoryColor(palette, column, column.codes[row]);
+    const { background } = column;
+    if (background != null)
+      return { colors, rare: Uint8Array.from(column.codes, (code) => Number(code >= 0 && code !== background)) };
     return { colors, rare: secondIsRare ? Uint8Array.from(column.codes, (code) => Number(code === 1)) : null };
   }
   if (!column || !scale) return { colors, rare: null };

@@ -7,6 +7,7 @@ import { memo } from "../../../web/static/memo.js";
 import { editedData, editedPredictions, editsReader } from "../edits/edited_table.js";
 import { addressOf, keyOf, layoutAddress, neighborsAddress, unitOf } from "./addresses.js";
 import { applyFilter } from "./filter.js";
+import { otherModel, secondCheckpoint } from "./models.js";
 import { pointColors, scaleOf } from "./paint.js";
 import { maskOf } from "./rows.js";
 
@@ -16,11 +17,12 @@ const LEFT_OUT = 65535;
 /**
  * The requested layout, or else another of the same rows.
  * @param {Host} host
+ * @param {State} state
  * @param {string} layer
  * @param {string} method
  * @returns {Picture | null}
  */
-function pictureOf({ state, results, live, catalog }, layer, method) {
+function pictureOf({ results, live, catalog }, state, layer, method) {
   const methods = [method, ...(live ? ["pca"] : Object.keys(catalog.methods))];
   for (const each of live ? [state] : [state, { ...state, subset: null }]) {
     for (const address of methods.map((name) => layoutAddress(each, layer, name))) {
@@ -87,6 +89,9 @@ function neighborsOf(result, row) {
   return [...result.rows.subarray(start, start + result.each)].filter((other) => other !== row);
 }
 
+/** @type {(predictions: { columns: [string, Open][] } | null) => Categories | null} */
+const correctOf = (predictions) => predictions?.columns.find(([name]) => name === "correct")?.[1] ?? null;
+
 /**
  * The rows in play: those that pass the filter and, after Project alone, are in the picture.
  * @param {{ passing: Uint8Array | null, count: number }} filter
@@ -131,7 +136,9 @@ export function sceneMaker(host) {
   const [scope, highlighted] = [memo(scopeOf), memo(highlightedOf)];
   const [selected, nearInScope] = [memo(within), memo(within)];
   const [readEdits, data, counted] = [editsReader(host), memo(editedData), memo(countedOf)];
-  const slots = [0, 1].map(() => ({
+  const otherNeighbors = memo(neighborsOf);
+  // The last is for another checkpoint's predictions.
+  const slots = [0, 1, 2].map(() => ({
     predictions: memo(editedPredictions),
     last: /** @type {Picture | null} */ (null),
     finished: /** @type {Picture | null} */ (null),
@@ -143,7 +150,8 @@ export function sceneMaker(host) {
   return (theme) => {
     const { state } = host;
     const edits = readEdits();
-    const [samples, excluded] = [data(results.get({ kind: "samples" }), edits), edits?.excluded ?? null];
+    const samples = data(results.get({ kind: "samples" }), edits);
+    const excluded = edits?.excluded ?? samples?.excluded ?? null;
     /** @type {(pane: number, address: Address) => any} */
     const predictionsAt = (pane, { checkpoint }) => {
       const [own, losses] = ["predictions", "losses"].map((kind) => results.get({ kind, checkpoint }));
@@ -153,11 +161,11 @@ export function sceneMaker(host) {
 
     const asked = [[state.layer, state.method], ...(state.compare ? [state.compare] : [])];
     const drafts = asked.map(([layer, method], i) => {
-      const slot = slots[i];
-      const requested = layoutAddress(state, layer, method);
+      const [slot, at] = [slots[i], i ? { ...state, checkpoint: secondCheckpoint(state) } : state];
+      const requested = layoutAddress(at, layer, method);
       const newSettings =
         !results.get(requested) && slot.finished && differInSettings(slot.finished.address, requested);
-      const found = newSettings ? slot.finished : pictureOf(host, layer, method);
+      const found = newSettings ? slot.finished : pictureOf(host, at, layer, method);
       if (found && !found.layout.forming) slot.finished = found;
       slot.last = found ?? slot.last;
       const address = slot.last?.address ?? requested;
@@ -204,18 +212,35 @@ export function sceneMaker(host) {
     const columns = withColor(own, state.color, panes[0].column);
     const filter = filtered(samples ? state.filter : "", columns, catalog.rows, samples?.items ?? null);
     const { passing, count } = scope(filter, address.subset ? (panes[0].picture?.layout ?? null) : null);
-    const graph = neighborsAddress(state, address);
-    const found = results.get(graph) ?? results.get({ ...graph, number: state.focus });
-    const nearest = state.focus === null ? null : neighbors(found, state.focus);
+    /** @type {(layout: Address, read: typeof neighborsOf) => number[] | null} */
+    const nearestIn = (layout, read) => {
+      const graph = neighborsAddress(state, layout);
+      return state.focus === null
+        ? null
+        : read(results.get(graph) ?? results.get({ ...graph, number: state.focus }), state.focus);
+    };
+    const nearest = nearestIn(address, neighbors);
     const near = nearInScope(nearest, passing);
+
+    /** @returns {OtherSide | null} */
+    function otherSide() {
+      const second = panes[1]?.picture;
+      const picture = second && (second.address.checkpoint ?? null) !== (address.checkpoint ?? null) ? second : null;
+      const checkpoint = picture?.address.checkpoint ?? otherModel(catalog, address.checkpoint);
+      if (!checkpoint) return null;
+      const theirs = predictionsAt(2, { kind: "predictions", checkpoint });
+      const neighbors = picture && nearestIn(picture.address, otherNeighbors);
+      return { checkpoint, table: slots[2].table(samples, theirs), correct: correctOf(theirs), picture, neighbors };
+    }
 
     return {
       state,
+      other: otherSide(),
       panes,
       table: own,
       items: samples?.items ?? null,
       places: results.get({ kind: "samples" })?.places ?? null,
-      correct: predictions?.columns.find((/** @type {[string, Column]} */ [name]) => name === "correct")?.[1] ?? null,
+      correct: correctOf(predictions),
       columns,
       scale: shared,
       colorPending: drafts.some((draft) => draft.unknown && !draft.colorFailure && !draft.failure),

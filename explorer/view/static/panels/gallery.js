@@ -12,7 +12,7 @@ const [NARROWEST_TILE, WIDEST_TILE, LETTER_WIDTH] = [46, 96, 6];
 
 /**
  * A row's label, and what the model said where that is wrong.
- * @param {Scene} scene
+ * @param {Pick<Scene, "table" | "correct">} scene
  * @param {number} row
  */
 export function labelLines({ table, correct }, row) {

@@ -92,7 +92,8 @@ export function heatSection({ host, asks }) {
   const choosable = host.live && host.catalog.input_kind !== null;
   const [figure, caption, note, differs] = [div("xv-heat-figure"), div("xv-flat"), div("xv-flat"), changes()];
   const beside = div("xv-column", choosable && target.element, choosable && way.element, caption);
-  const element = div("xv-item xv-column", h("h4", {}, "What it looked at"), div("xv-heat", figure, beside), note);
+  const [heading, second, secondDiffers] = [h("h4"), div("xv-flat"), changes()];
+  const element = div("xv-item xv-column", heading, div("xv-heat", figure, beside), note, second);
 
   /** @type {(scene: Scene, row: number) => Address} */
   function addressFor(scene, row) {
@@ -119,10 +120,29 @@ export function heatSection({ host, asks }) {
     return { kind: "heat_map", checkpoint, ...(inLayer && { layer }), number: row, options: own };
   }
 
-  /** @type {(scene: Scene, row: number) => HeatMap | undefined} */
-  function inFile({ state: { checkpoint } }, row) {
+  /** @type {(checkpoint: string | null, row: number) => HeatMap | undefined} */
+  function inFile(checkpoint, row) {
     const held = host.results.get({ kind: "heat_maps", checkpoint });
     return held?.maps[held.rows.indexOf(row)];
+  }
+
+  /**
+   * The same question, put to the second pane's checkpoint.
+   * @type {(scene: Scene, row: number, first: Address, wanted: boolean) => Address | null}
+   */
+  function showSecond({ other }, row, first, wanted) {
+    const at = other?.picture?.address;
+    const address = at ? { ...first, checkpoint: at.checkpoint, layer: first.layer && at.layer } : null;
+    const map = address && (wanted ? asks.get(address) : host.live ? null : inFile(address.checkpoint ?? null, row));
+    const waiting = address && wanted && !map && !asks.heldBack(address);
+    if (!secondDiffers(map, waiting, address && keyOf(address), address && host.results.failure(address)))
+      return address;
+    const figure = map && div("xv-heat-figure", heatMapOf(map, `Heat map of row ${row}: ${at?.checkpoint}`));
+    const body = map
+      ? div("xv-heat", figure, div("xv-column", heatCaption(map)))
+      : waiting && missingResult(host, address, "the heat map");
+    fill(second, body && h("h4", {}, `What it looked at: ${at?.checkpoint}`), body);
+    return address;
   }
 
   return {
@@ -133,12 +153,15 @@ export function heatSection({ host, asks }) {
       if (row === null || element.hidden) return;
       const address = addressFor(scene, row);
       const wanted = choosable && chosen.way !== "off";
-      const map = wanted ? asks.get(address) : host.live ? null : inFile(scene, row);
+      const map = wanted ? asks.get(address) : host.live ? null : inFile(scene.state.checkpoint, row);
       const held = wanted && asks.heldBack(address);
-      if (!differs(keyOf(address), wanted, map, held, host.results.failure(address), host.connected())) return;
+      const both = [address, ...[showSecond(scene, row, address, wanted) ?? []].flat()];
+      heading.textContent = `What it looked at${both.length > 1 ? `: ${address.checkpoint}` : ""}`;
+      if (!differs(both.length, keyOf(address), wanted, map, held, host.results.failure(address), host.connected()))
+        return;
       element.dataset.row = map ? String(row) : "";
       element.classList.toggle("xv-heat-of-picture", host.catalog.atlas !== null && (choosable || Boolean(map)));
-      const make = held && textButton("Make it", { title: "They are slow", onclick: () => asks.allow([address]) });
+      const make = held && textButton("Make it", { title: "They are slow", onclick: () => asks.allow(both) });
       fill(figure, map ? heatMapOf(map, `Heat map of row ${row}`) : make);
       fill(caption, map && heatCaption(map));
       if (map) fill(note, map.note && hint(map.note));

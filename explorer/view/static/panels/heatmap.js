@@ -1,4 +1,4 @@
-// A square plotly heat map whose cells can be pointed at and clicked.
+// A plotly heat map whose cells can be pointed at and clicked.
 
 import { div, fill, h, watchSize } from "../../../web/static/dom.js";
 import { PLOTLY_CONFIG, plotlyText } from "../../../web/static/plotly.js";
@@ -6,7 +6,8 @@ import { abridged } from "../format.js";
 
 /**
  * @typedef {object} Cells
- * @property {string[]} names Of the rows, and of the columns.
+ * @property {string[]} names Of the rows, and of the columns unless those have their own.
+ * @property {string[]} [columns]
  * @property {(number | null)[][]} shades
  * @property {string[][] | null} texts
  * @property {[number, string][]} colors
@@ -27,7 +28,8 @@ const [TICK_LETTERS, LETTERED_TICK_LETTERS] = [15, 27];
  * @param {"xaxis" | "yaxis"} axis
  * @param {Record<typeof axis, number[]>} ranges
  */
-function ticksOf({ names, lettered }, axis, ranges) {
+function ticksOf({ names: rowNames, columns, lettered }, axis, ranges) {
+  const names = (axis === "xaxis" && columns) || rowNames;
   const placesOn = (/** @type {typeof axis} */ each) =>
     [...names.keys()].filter((i) => i >= Math.min(...ranges[each]) && i <= Math.max(...ranges[each]));
   const [places, rows] = [placesOn(axis), placesOn("yaxis")];
@@ -73,7 +75,7 @@ export function heatmap({ host, signal }) {
     if (cells !== next || signal.aborted) return;
     const { names, shades, texts, colors, range, titles } = next;
     const many = names.length > MOST_TICKS;
-    const whole = { xaxis: [0, names.length], yaxis: [0, names.length] };
+    const whole = { xaxis: [0, (next.columns ?? names).length], yaxis: [0, names.length] };
     const axis = (/** @type {string | undefined} */ title) => ({
       title: { text: title, standoff: 4 },
       tickmode: "array",

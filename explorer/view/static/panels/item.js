@@ -2,6 +2,7 @@
 
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
+import { bothPredictions, inBoth } from "../both_predictions.js";
 import { textButton } from "../controls/icons.js";
 import { neighborsAddress } from "../data/addresses.js";
 import { editBar } from "../edits/bar.js";
@@ -27,6 +28,7 @@ const LEADING = ["label", "prediction", "confidence", "loss"];
  */
 export function values(catalog, scene, row, columns, edited = []) {
   const lines = columns.flatMap(([name, column]) => {
+    if (inBoth(catalog, scene, name)) return [];
     const own = !catalog.metadata.includes(name);
     const share = own && name === "confidence" && column.kind === "numbers" ? column.values[row] : NaN;
     const text = Number.isNaN(share) ? valueText(column, row) : percent(share, 1);
@@ -34,6 +36,7 @@ export function values(catalog, scene, row, columns, edited = []) {
     const value = h("dd", {}, ...breakable(text), wrong && h("b", { class: "xv-wrong" }, " wrong"));
     return [h("dt", {}, columnTitle(catalog, name)), " ", value, " "];
   });
+  if (columns.some(([name]) => LEADING.includes(name))) lines.push(...bothPredictions(catalog, scene, row));
   for (const [name, text] of edited) lines.push(h("dt", {}, name), " ", h("dd", { class: "xv-edited" }, text), " ");
   return lines.length > 0 && h("dl", { class: "xv-values" }, ...lines);
 }
@@ -48,7 +51,7 @@ function neighborList(context, scene, row, picture) {
   const { host } = context;
   const { neighbors, neighborsOutside, table } = scene;
   const address = neighborsAddress(scene.state, picture.address);
-  const heading = h("h4", {}, "Neighbors");
+  const heading = h("h4", {}, scene.other?.picture ? `Neighbors: ${address.checkpoint}` : "Neighbors");
   if (!neighbors) return [heading, missingResult(host, address, "neighbors")];
   const all = neighbors.length + neighborsOutside;
   const scoped = neighborsOutside ? ` Of the ${all} nearest, ${neighborsOutside} are not ${scopeText(scene)}.` : "";
@@ -64,6 +67,28 @@ function neighborList(context, scene, row, picture) {
     div("xv-heading xv-row", heading, textButton("Select these", { onclick: select })),
     hint(`Nearest first, by ${address.metric} distance in the ${where}.${scoped}${alike}`),
     ...gallery(context, neighbors.length, (i) => tile(context, neighbors[i], labelLines(scene, neighbors[i]))),
+  ];
+}
+
+/**
+ * The list at the second pane's checkpoint, if that is another.
+ * @param {Context} context
+ * @param {Scene} scene
+ */
+function otherNeighbors(context, scene) {
+  const { other, state } = scene;
+  if (!other?.picture) return [];
+  const [address, heading] = [
+    neighborsAddress(state, other.picture.address),
+    h("h4", {}, `Neighbors: ${other.checkpoint}`),
+  ];
+  if (!other.neighbors) return [heading, missingResult(context.host, address, "neighbors")];
+  const rows = other.neighbors.filter((row) => scene.passing?.[row] !== 0);
+  const kept = rows.filter((row) => scene.neighbors?.includes(row)).length;
+  return [
+    heading,
+    hint(`In layer ${address.layer}. ${kept} of ${rows.length} are also in the list above.`),
+    ...gallery(context, rows.length, (i) => tile(context, rows[i], labelLines(other, rows[i]))),
   ];
 }
 
@@ -112,7 +137,21 @@ function itemPanel(context) {
       }
 
       const failure = picture && host.results.failure(neighborsAddress(scene.state, picture.address));
-      if (!restDiffers(row, neighbors, columns, passing, picture?.address.layer, failure, thumbnails)) return;
+      if (
+        !restDiffers(
+          row,
+          neighbors,
+          columns,
+          passing,
+          picture?.address.layer,
+          failure,
+          thumbnails,
+          scene.other?.table,
+          scene.other?.neighbors,
+          scene.other?.picture?.address.layer,
+        )
+      )
+        return;
       if (row === null) return [subject, rest].forEach((part) => void fill(part));
       const listed = [...columns].filter(
         ([, column]) => ![text, paths, scene.correct].includes(column) && !("edit" in column),
@@ -127,7 +166,12 @@ function itemPanel(context) {
         passing?.[row] === 0 && hint(`This row is not ${scopeText(scene)}.`),
         div("xv-subject xv-row", small, values(catalog, scene, row, first, editFacts(scene, row))),
       );
-      fill(rest, ...(picture ? neighborList(context, scene, row, picture) : []), values(catalog, scene, row, others));
+      fill(
+        rest,
+        ...(picture ? neighborList(context, scene, row, picture) : []),
+        ...otherNeighbors(context, scene),
+        values(catalog, scene, row, others),
+      );
     },
   };
 }

@@ -202,6 +202,6 @@ addPanel({
   name: "new_input",
   title: "New input",
   position: 2,
-  applies: ({ catalog }) => !catalog.tokens,
+  applies: ({ catalog }) => !catalog.tokens && !catalog.pair,
   build: newInputPanel,
 });

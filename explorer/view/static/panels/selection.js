@@ -18,7 +18,6 @@ import { meansSection } from "./means.js";
 import { addPanel } from "./tabs.js";
 
 const [NAMED_CLASSES, NAMED_LETTERS] = [8, 100];
-const LINE_TO_TYPE = "session.last_view.selected";
 
 /** @param {Scene} scene */
 function headline({ selected, correct, excluded }) {
@@ -165,7 +164,12 @@ function selectionPanel(context) {
         textButton("Clear", { title: "Select nothing (Escape)", onclick: () => clearSelection(context) }),
       );
       const whole = selected.length < selection.length ? `, all ${count(selection.length)}` : "";
-      const line = host.live && hint(`In Python${whole}: `, h("code", {}, LINE_TO_TYPE));
+      const line =
+        host.live &&
+        hint(
+          `In Python${whole}: `,
+          h("code", {}, `${host.catalog.pair ? "comparison" : "session"}.last_view.selected`),
+        );
       const rows = selected.length ? (litItems(context, scene) ?? selectedRows(context, scene)) : [];
       fill(above, headline(scene), outsideNote(context, scene), ...classCounts(context, scene));
       fill(below, actions, line, ...rows);

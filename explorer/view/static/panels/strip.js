@@ -3,6 +3,7 @@
 import { choice } from "../../../web/static/choice.js";
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
+import { layersAt, sideOf } from "../data/models.js";
 import { count, percent } from "../format.js";
 
 const SHORT_NAME = 13;
@@ -10,6 +11,8 @@ const KEPT_END = 4;
 
 /** @type {Record<string, string>} */
 const SCORES = {
+  activations_moved: "Activations moved",
+  weights_moved: "Weights moved",
   knn_accuracy: "Neighbor accuracy",
   probe_accuracy: "Probe accuracy",
   intrinsic_dimension: "Intrinsic dimension",
@@ -22,6 +25,7 @@ const SCORES = {
  */
 function scoreText(score, value) {
   if (value == null) return "–";
+  if (score.endsWith("moved")) return value ? `${Number((100 * value).toPrecision(2))}%` : "0";
   return score === "intrinsic_dimension" ? value.toFixed(1) : percent(value, 1);
 }
 
@@ -61,8 +65,9 @@ function rangeOf(score, profiles) {
  */
 export function strip(context) {
   const { host } = context;
+  const { applies } = host.catalog;
   const offered = Object.entries(SCORES).filter(
-    ([name]) => host.catalog.applies.knn_accuracy || !name.endsWith("accuracy"),
+    ([name]) => (applies.knn_accuracy || !name.endsWith("accuracy")) && (applies.drift || !name.endsWith("moved")),
   );
   let score = offered[0][0];
   const picker = choice("Score by depth", (name) => {
@@ -75,7 +80,10 @@ export function strip(context) {
 
   /** @param {Scene} scene */
   function update({ state, edits }) {
-    const layers = host.layers.flatMap(({ name, main, cached }) => {
+    const [drift, moved] = [host.results.get({ kind: "drift" }), score.endsWith("moved")];
+    /** @type {Record<string, Record<string, number | null>>} */
+    const drifts = drift?.sides[sideOf(host.catalog, state.checkpoint)] ?? {};
+    const layers = layersAt(host).flatMap(({ name, main, cached }) => {
       if (!main && !cached && name !== state.layer) return [];
       const address = { kind: "profile", checkpoint: state.checkpoint, layer: name };
       const result = host.results.get(address);
@@ -85,26 +93,48 @@ export function strip(context) {
     const names = layers.map(({ name }) => name);
     if (layersDiffer(...names)) {
       const buttons = names.map((name) => {
-        const label = h("small", {}, ...halves(name, host.layers).map((half) => h("bdi", {}, half)));
+        const label = h("small", {}, ...halves(name, layersAt(host)).map((half) => h("bdi", {}, half)));
         const bar = h("span", {}, h("i", {}, h("b")));
         return h("button", { onclick: () => host.set({ layer: name }), "data-name": name }, bar, label);
       });
       fill(bars, ...buttons);
     }
     const inputs = layers.flatMap(({ name, result, failure }) => [name, result, failure]);
-    const [low, high] = rangeOf(score, host.results.all("profile"));
+    const farthest = Math.max(1e-9, ...Object.values(drifts).map((each) => each[score] ?? 0));
+    const [low, high] = moved ? [0, farthest] : rangeOf(score, host.results.all("profile"));
+    const lost = host.results.failure({ kind: "drift" });
     const stale = Boolean(edits?.unscored);
     const computing = host.live && host.connected();
-    if (!valuesDiffer(computing, stale, score, low, high, state.layer, state.settings.pool, ...inputs)) return;
+    if (
+      !valuesDiffer(
+        computing,
+        stale,
+        score,
+        low,
+        high,
+        state.layer,
+        state.settings.pool,
+        drifts === drift?.sides[1],
+        drift,
+        lost,
+        ...inputs,
+      )
+    )
+      return;
 
     layers.forEach(({ name, result, failure }, i) => {
       const button = /** @type {HTMLElement} */ (bars.children[i]);
       const [bar, figure] = /** @type {NodeListOf<HTMLElement>} */ (button.querySelectorAll("i, b"));
-      const value = result?.scores[score];
+      const scores = { ...result?.scores, ...drifts[name] };
+      const value = scores[score];
       bar.style.height = `${(100 * ((value ?? low) - low)) / (high - low)}%`;
-      figure.textContent = result || failure || !computing ? scoreText(score, value) : "…";
-      const lines = result ? offered.map(([each, title]) => `${title}: ${scoreText(each, result.scores[each])}`) : [];
-      button.title = [name, ...lines, result?.note, failure].filter(Boolean).join("\n");
+      figure.textContent = (moved ? drift || lost : result || failure) || !computing ? scoreText(score, value) : "…";
+      const lines = offered.flatMap(([each, title]) =>
+        each in scores ? `${title}: ${scoreText(each, scores[each])}` : [],
+      );
+      button.title = [name, ...lines, ...(moved ? [drift?.note, lost] : [result?.note, failure])]
+        .filter(Boolean)
+        .join("\n");
       button.ariaCurrent = String(name === state.layer);
     });
     const rows = Math.max(0, ...layers.map(({ result }) => result?.scores.rows ?? 0));
@@ -114,7 +144,9 @@ export function strip(context) {
       rows && rows < host.catalog.rows && `on ${count(rows)} of the rows`,
       state.settings.pool && `pooled by ${host.catalog.pool}`,
     ];
-    note.textContent = remarks.filter(Boolean).join(", ") || "click a layer to go there";
+    const first = moved && drift && (drift.first ? `first to differ: ${drift.first}` : "no layer differs");
+    note.title = first ? drift.note : "";
+    note.textContent = first || remarks.filter(Boolean).join(", ") || "click a layer to go there";
   }
 
   return { element: div("xv-strip xv-row", h("div", {}, picker.element, note), bars), update };

@@ -77,11 +77,14 @@ export function sideTabs(context) {
    * @param {Panel[]} panels
    */
   function waysOn(panels) {
-    if (open.tab === "Findings" && open !== panels[0]) {
-      return h("button", { class: "xv-link xv-row", onclick: () => go(panels[0]) }, icon("back"), "All findings");
+    // A comparison has its changes beside the findings, and the findings' lists lie behind their cards.
+    const cards = panels.findIndex(({ name }) => name === "findings");
+    if (cards >= 0 && panels.indexOf(open) > cards) {
+      return h("button", { class: "xv-link xv-row", onclick: () => go(panels[cards]) }, icon("back"), "All findings");
     }
-    if (open.tab === "Findings" || panels.length < 2) return null;
-    const buttons = panels.map((panel) =>
+    const listed = cards < 0 ? panels : panels.slice(0, cards + 1);
+    if (listed.length < 2) return null;
+    const buttons = listed.map((panel) =>
       h("button", { "aria-pressed": String(panel === open), onclick: () => go(panel) }, panel.title),
     );
     return div("xv-switch", ...buttons);

@@ -2,6 +2,7 @@
 
 import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
+import { bothPredictions, inBoth } from "../both_predictions.js";
 import { categoryColor } from "../data/paint.js";
 import { swatch } from "../elements.js";
 import { andMore, columnTitle, editFacts, exact, itemText, percent, valueText } from "../format.js";
@@ -98,7 +99,7 @@ export function hoverCard({ host, root, thumbnails }) {
       const text = scene.table.get("text");
       const shown = [...scene.columns]
         .filter(([, column]) => column !== text && column !== scene.correct && !("edit" in column))
-        .filter(([name]) => name !== "split" || !splits.length)
+        .filter(([name]) => (name !== "split" || !splits.length) && !inBoth(host.catalog, scene, name))
         .map(
           ([name, column]) => /** @type {const} */ ([name, name === scene.state.color && colored ? colored : column]),
         );
@@ -115,7 +116,14 @@ export function hoverCard({ host, root, thumbnails }) {
         scene.places?.sentences
           ? h("blockquote", {}, ...marked(scene.places, [row], 120), " ")
           : text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
-        h("dl", {}, ...fields.slice(0, 1).flat(), ...edited, ...fields.slice(1).flat()),
+        h(
+          "dl",
+          {},
+          ...fields.slice(0, 1).flat(),
+          ...edited,
+          ...bothPredictions(host.catalog, scene, row),
+          ...fields.slice(1).flat(),
+        ),
         rest > 0 && h("footer", { class: "xv-clip" }, `${andMore(rest)} columns`),
       );
       element.dataset.row = String(row);

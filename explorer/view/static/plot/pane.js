@@ -114,6 +114,7 @@ export class Pane {
         scene.passing,
         scene.theme,
         scene.neighbors,
+        scene.other?.neighbors,
         settled,
         marker,
         clusters,
@@ -221,7 +222,8 @@ export class Pane {
     if (marked && focus !== null) {
       const now = [positions.x[focus], positions.y[focus]];
       stops = this.#trail.draw(context, focus, now, morph.to, camera, view);
-      drawNeighbors(context, now, scene.neighbors ?? [], positions, view, focus);
+      const near = scene.other?.picture === own.picture ? scene.other.neighbors : scene.neighbors;
+      drawNeighbors(context, now, near ?? [], positions, view, focus);
     }
     const spot = this.#marker.place(camera, width, height);
     if (marked && spot) drawNeighbors(context, spot, this.#marker.neighbors, positions, view);

@@ -6,6 +6,7 @@ import { changes } from "../../../web/static/memo.js";
 import { mainFirst } from "../controls/fields.js";
 import { iconButton } from "../controls/icons.js";
 import { keyOf } from "../data/addresses.js";
+import { counterpart, layersAt, secondCheckpoint } from "../data/models.js";
 import { clipped } from "../elements.js";
 import { fileName, pictureText, sentence } from "../format.js";
 import { zoomed } from "./gestures.js";
@@ -66,8 +67,17 @@ export function plotArea(context) {
   };
   const otherLayer = choice("Compare with", (layer) => compared(0, layer));
   const otherMethod = choice("Compare by", (method) => compared(1, method));
-  const close = iconButton("close", "Close the second pane", () => host.set({ compare: null }));
-  const other = div("xv-other", otherLayer.element, otherMethod.element, close);
+  const otherCheckpoint = choice("Compare at", (name) => {
+    const { compare, layer, method, checkpoint, compare_checkpoint: was } = host.state;
+    // Two checkpoints are best seen in one layer.
+    const alike = compare && name && !was && { compare: [counterpart(host, layer, checkpoint, name), method] };
+    host.set({ compare_checkpoint: name || null, .../** @type {Partial<State>} */ (alike) });
+  });
+  const close = iconButton("close", "Close the second pane", () =>
+    host.set({ compare: null, compare_checkpoint: null }),
+  );
+  const several = host.catalog.checkpoints.length > 1;
+  const other = div("xv-other", several && otherCheckpoint.element, otherLayer.element, otherMethod.element, close);
 
   const buttons = /** @type {[Tool, string][]} */ (Object.entries(TOOLS)).map(([tool, name]) => ({
     tool,
@@ -91,7 +101,8 @@ export function plotArea(context) {
   const asSvg = iconButton("camera", "Save as SVG", () => save("svg"));
   asSvg.classList.add("xv-lettered");
   fill(asSvg, "SVG");
-  const takesInput = host.live && (host.catalog.input_kind === "picture" || host.catalog.input_kind === "text");
+  const takesInput =
+    host.live && !host.catalog.pair && (host.catalog.input_kind === "picture" || host.catalog.input_kind === "text");
   const tools = h(
     "div",
     { class: "xv-tools xv-column", role: "toolbar", "aria-label": "Tools", "aria-orientation": "vertical" },
@@ -123,7 +134,9 @@ export function plotArea(context) {
       if (compare) {
         frames[1] ??= frame(1);
         if (!frames[1].element.parentNode) panes.appendChild(frames[1].element).append(other);
-        const layers = mainFirst(host.layers).map(({ name }) => name);
+        const layers = mainFirst(layersAt(host, secondCheckpoint(scene.state))).map(({ name }) => name);
+        const same = host.catalog.pair ? "same model" : "same checkpoint";
+        otherCheckpoint.show([["", same], ...host.catalog.checkpoints], scene.state.compare_checkpoint ?? "");
         otherLayer.show(layers, compare[0]);
         otherMethod.show(Object.entries(host.catalog.methods), compare[1]);
       } else frames[1]?.element.remove();

@@ -37,3 +37,13 @@ def write_activations(folder: Path, rows: int, width: int, path: Path) -> None:
     with torch.no_grad():
         passes = [body(images[:rows].roll(shift, (1, 2))) for shift in shifts[: -(-rows // len(images))]]
     np.save(path, torch.cat(passes)[:rows].numpy())
+
+
+def write_sentence_embeddings(folder: Path, rows: int, width: int, path: Path) -> None:
+    """Save all-MiniLM-L6-v2's embeddings of definitions and examples from WordNet's data files."""
+    from sentence_transformers import SentenceTransformer
+
+    lines = [line for file in sorted(folder.glob("data.*")) for line in file.read_text().splitlines()]
+    glosses = sorted({part.strip(' "') for line in lines for part in line.partition(" | ")[2].split(";")})
+    sentences = np.random.default_rng(0).permutation([text for text in glosses if len(text) > 20])[:rows].tolist()
+    np.save(path, SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(sentences, batch_size=128))

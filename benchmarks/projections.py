@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.activations import write_activations
+from benchmarks.activations import write_activations, write_sentence_embeddings
 
 Points = NDArray[np.float32]
 K, QUERIES = 15, 1000
@@ -95,6 +95,7 @@ TSNES = (
 WORKS = (
     Work("umap-10k", ("mnist", "fashion"), (10_000, 512), (UMAP, UMAP_LEARN, *UMAP_PEERS)),
     Work("umap-70k", ("fashion",), (70_000, 512), (UMAP, UMAP_LEARN)),
+    Work("umap-text", ("wordnet",), (40_000, 384), (UMAP, UMAP_LEARN)),
     Work("umap-first", ("fashion",), (10_000, 512), (UMAP, UMAP_LEARN), cold=True),
     Work("tsne-10k", ("mnist", "fashion"), (10_000, 512), TSNES),
     Work("million", ("fashion",), (1_000_000, 64), (UMAP, Contender("explorer PCA", partial(ours, "pca")))),
@@ -174,6 +175,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mnist", type=Path, required=True, help="a folder of MNIST's IDX files")
     parser.add_argument("--fashion", type=Path, required=True, help="a folder of all of Fashion-MNIST's IDX files")
+    parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet"), help="as from Debian's wordnet-base")
     parser.add_argument("--only", nargs="+", choices=[work.name for work in WORKS])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=Path("build/projections"), help="keeps activations and runs")
@@ -187,7 +189,8 @@ def main() -> None:
         for name in work.data if work.name in (args.only or [work.name]) else ():
             data = args.folder / "{}-{}x{}.npy".format(name, *work.shape)
             if not data.exists():
-                in_fresh_process(write_activations, getattr(args, name), *work.shape, data)
+                write = write_sentence_embeddings if name == "wordnet" else write_activations
+                in_fresh_process(write, getattr(args, name), *work.shape, data)
             report(work, name, data, args.repeats, args.resume)
 
 

@@ -59,7 +59,8 @@ class _Trial:
             return []
         earlier, last = self._positions[-2:]
         mixing = self._reached(earlier, 1)
-        return mixing if mixing and mixing[0] not in self._reached(last, 0) else []
+        # One layer alone may round the change away, as a quantized one does. The last few may be a head that mixes.
+        return [] if set(mixing[: (len(mixing) + 1) // 2]) & set(self._reached(last, 0)) else mixing
 
     def output_is_causal(self) -> bool:
         last = self._positions[-1]

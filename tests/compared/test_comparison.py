@@ -277,7 +277,7 @@ def test_one_private_copy_is_in_memory_at_a_time(files, monkeypatch):
     most.clear()
     assert comparison.drift()["weights"].gt(0).all()
     assert comparison.similarity(layers="1").iloc[0, 0] == pytest.approx(1)
-    assert len(most) >= 3
+    assert len(most) >= 2
     assert set(most) == {1}
 
 

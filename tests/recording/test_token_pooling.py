@@ -98,3 +98,10 @@ def test_without_padding_the_mask_is_all_true_and_an_optional_argument_is_left_a
     session, expected = Session(model, ids), model(ids).last_hidden_state.sum(1).detach()
     assert_allclose(session.activations("layer.1", pool=MaskedSum()), expected, atol=1e-4)
     assert_allclose(session.activations("layer.1", pool=lambda x, dim=1: x.sum(dim)), expected, atol=1e-4)
+
+
+def test_a_model_that_looks_ahead_after_its_first_mixing_layer_is_not_causal():
+    model, tokenizer, texts = gpt2(sink=True, layers=3), make_tokenizer(), make_texts(6)
+    model.transformer.h[0].mlp.register_forward_hook(lambda _, __, output: output + output.roll(-1, 1))
+    session = Session(model, texts, tokenizer=tokenizer, batch_size=1)
+    assert session.activations("transformer.h.1") == pytest.approx(session.activations("transformer.h.1", pool="mean"))

@@ -10,7 +10,7 @@ from tests.scores.cases import noise, textbook_cka
 
 def cka(*layers):
     finite = [np.isfinite(layer).all(axis=1) for layer in layers]
-    return similarity.linear_cka([layer.astype(np.float32) for layer in layers], np.arange(len(layers[0])), finite)
+    return similarity.linear_cka([layer.astype(np.float32) for layer in layers], np.arange(len(layers[0])), finite)[0]
 
 
 @pytest.mark.parametrize("tile", [1 << 24, 3000])

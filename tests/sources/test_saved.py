@@ -82,9 +82,9 @@ def test_saving_replaces_a_session_and_nothing_else(tmp_path):
 def test_a_newer_format_is_neither_read_nor_replaced(tmp_path):
     session = Session.from_arrays({"e": X})
     path = session.save(tmp_path / "s") / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 4}))
     for attempt in (Session.open, session.save):
-        with pytest.raises(ExplorerError, match=r"version 3.*Upgrade"):
+        with pytest.raises(ExplorerError, match=r"version 4.*Upgrade"):
             attempt(path.parent)
 
 

@@ -175,7 +175,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mnist", type=Path, required=True, help="a folder of MNIST's IDX files")
     parser.add_argument("--fashion", type=Path, required=True, help="a folder of all of Fashion-MNIST's IDX files")
-    parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet"), help="as from Debian's wordnet-base")
+    parser.add_argument(
+        "--wordnet", type=Path, default=Path("/usr/share/wordnet"), help="as from Debian's wordnet-base"
+    )
     parser.add_argument("--only", nargs="+", choices=[work.name for work in WORKS])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=Path("build/projections"), help="keeps activations and runs")

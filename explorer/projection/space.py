@@ -87,7 +87,7 @@ class Space:
             if not self.finite.any():
                 cause = "every row holds NaN or infinity" if len(self.finite) else "the layer has no rows"
                 raise ProjectionError(f"there is nothing to project: {cause}. Check the data and the earlier layers.")
-            graph = partial(self._distinct_graph, metric=settings.metric, progress=progress)
+            graph = partial(self._distinct_graph, metric=settings.metric, progress=progress, for_layout=True)
             job = LayoutJob(self._points, self.finite, settings, graph, progress, preview)
             return import_module(f"explorer.projection.{settings.module}").layout(job)
 
@@ -127,7 +127,7 @@ class Space:
         coordinates[finite], neighbors[finite], mean[finite] = places, near, distances.mean(axis=1)
         return placing.Placement(coordinates, neighbors, mean / (usual or 1), ~(mean <= most))
 
-    def _distinct_graph(self, k: int, metric: str, progress: Progress) -> DistinctGraph:
+    def _distinct_graph(self, k: int, metric: str, progress: Progress, *, for_layout: bool = False) -> DistinctGraph:
         """A graph at least `k` wide, whose first `k` columns do not depend on what was asked for before."""
         rows = len(self._points)
         k = max(1, min(k, rows - 1))
@@ -135,14 +135,19 @@ class Space:
         width = _width(k)
 
         def search() -> Arrays:
-            from explorer.projection.neighbors import find_neighbors
+            from explorer.projection.neighbors import FOR_LAYOUTS, FOR_SCORES, find_neighbors
 
+            quality = None if rows <= EXACT_ROWS else FOR_LAYOUTS if for_layout else FOR_SCORES
             with thread_pool(progress) as pool:
-                return find_neighbors(self._points, self.finite, width, metric, rows <= EXACT_ROWS, pool).to_arrays()
+                graph, serves_both = find_neighbors(self._points, self.finite, width, metric, quality, pool)
+            return {**graph.to_arrays(), "serves_both": np.array([serves_both])}
 
         key = f"graph-v{_GRAPH_VERSION}-{metric}"
         if rows > EXACT_ROWS:
-            return DistinctGraph.from_arrays(self._compute_once(f"{key}-{width}", search, progress))
+            own, other = (f"{key}-{width}-rough", f"{key}-{width}")[:: 1 if for_layout else -1]
+            if (shared := self._cached(other)) is not None and shared.get("serves_both", False):
+                return DistinctGraph.from_arrays(shared)
+            return DistinctGraph.from_arrays(self._compute_once(own, search, progress))
 
         def wide_enough(kept: Arrays) -> bool:
             nodes, columns = kept["indices"].shape

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import DataError, ProjectionError
 from explorer.projection.rows import Floats, RowNumbers
 from explorer.projection.settings import METRICS, choice, is_whole
+from explorer.projection.space import EXACT_ROWS
 from explorer.scores.distances import between
 from explorer.scores.spaces import OpenLayer
 
@@ -33,7 +34,7 @@ def neighbors(layer: OpenLayer, row: int, k: int, metric: str) -> NDArray[np.int
         raise ProjectionError(
             f"row {row} holds NaN or infinity in {layer.name!r}, so it has no neighbors. Try an earlier layer."
         )
-    if k > _GRAPH_NEIGHBORS:
+    if k > _GRAPH_NEIGHBORS or len(finite) > EXACT_ROWS:  # A large layer's graph may be approximate.
         return nearest_to(layer.points, row, np.flatnonzero(finite), k, metric).astype(np.int64)
     nearest = layer.space.graph(int(k), metric).indices[row]
     return nearest[nearest >= 0].astype(np.int64)

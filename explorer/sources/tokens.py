@@ -62,7 +62,9 @@ class TokenSource:
         # The session's own class names are for these labels only if its items have none.
         classes = first.plan.class_annotations() if self._item_samples.label_kind is None else Annotations()
         names = classes.class_names if options.class_names is None else options.class_names
-        self._annotations = Annotations("auto", names, classes.found_names, model_names=by_model, model_task="multiclass")
+        self._annotations = Annotations(
+            "auto", names, classes.found_names, model_names=by_model, model_task="multiclass"
+        )
         self.title = f"{of_items.title}, {sample.items.noun}"
         self.has_lens = bool(self._tokens.words and lens.blocks_of(first.plan.survey))
         self._start(progress, asked=options.layers is not None)
@@ -84,7 +86,9 @@ class TokenSource:
         tokens, sample = self._tokens, self._sample
         # Without labels, only a model that names its classes is known to predict them.
         named = self._annotations.model_names and self._item_samples.label_kind is None
-        scores = [_LOSS] if tokens.words else [OUTPUT] if tokens.classes and (sample.labels is not None or named) else []
+        scores = (
+            [_LOSS] if tokens.words else [OUTPUT] if tokens.classes and (sample.labels is not None or named) else []
+        )
         failures = self._capture([*tokens.main, *scores], progress)
         main = [name for name in tokens.main if name not in failures]
         if not main or (asked and main != tokens.main):

@@ -6,9 +6,9 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from explorer.base.errors import ProjectionError
-from explorer.projection import Space, neighbors, space
-from explorer.projection.neighbors import gpu, index
-from explorer.projection.neighbors.exact import NeighborLists
+from explorer.base.progress import silent
+from explorer.projection import Settings, Space, faiss_index, neighbors, space
+from explorer.projection.neighbors import gpu
 from tests.projection.reference import overlap, true_distances, true_neighbors, with_spectrum
 
 
@@ -112,7 +112,7 @@ class TestShortcuts:
 
     @pytest.fixture
     def proposals(self, monkeypatch):
-        """Every graph that the GPU or the index came up with."""
+        """Every graph from the GPU or the index that was accepted."""
         made = []
 
         def spy(search):
@@ -123,8 +123,7 @@ class TestShortcuts:
 
             return record
 
-        for module in gpu, index:
-            monkeypatch.setattr(module, "search", spy(module.search))
+        monkeypatch.setattr(neighbors, "_approximate", spy(neighbors._approximate))
         return made
 
     def recall(self, points, graph):
@@ -140,16 +139,22 @@ class TestShortcuts:
         monkeypatch.setenv("OMP_NUM_THREADS", "1")
         assert_array_equal(Space(points).graph(15).indices, graph.indices)
 
+    def test_a_layout_takes_a_rougher_graph_whatever_the_scores_have_cached(self, proposals):
+        points, settings = with_spectrum(3000, 33, 1), Settings.parse("umap")
+        first, second = Space(points), Space(points)
+        picture = first.layout(settings).coordinates
+        assert 0.92 < self.recall(points, proposals[0]) < 0.995
+        assert self.recall(points, second.graph(15)) >= 0.99
+        assert_array_equal(second.layout(settings).coordinates, picture)
+
     def test_a_flat_spectrum_that_defeats_the_index_still_gets_99_percent(self):
         points = with_spectrum(3000, 100, 0)
         assert self.recall(points, Space(points).graph(15)) >= 0.99
 
     def test_a_graph_that_fails_the_sample_is_thrown_away(self, monkeypatch):
         points = with_spectrum(1500, 8, 0)
-        true = true_distances(points)
-        kept = np.argsort(true, axis=1)[:, [*range(14), 15]]
-        flawed = NeighborLists(kept.astype(np.int32), np.take_along_axis(true, kept, axis=1) ** 2 * 0.99999)
-        monkeypatch.setattr(index, "search", lambda *_: flawed)
+        flawed = np.argsort(true_distances(points), axis=1)[:, [*range(12), 15, 16, 17]]
+        monkeypatch.setattr(faiss_index, "propose", lambda *_: flawed)
         assert self.recall(points, Space(points).graph(15)) == 1
 
     def test_the_gpu_code_is_right_on_the_cpu_device(self, proposals, monkeypatch):
@@ -159,3 +164,19 @@ class TestShortcuts:
         graph = Space(points).graph(15)
         assert_array_equal(graph.indices, proposals[0].indices)
         assert self.recall(points, graph) == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("rows", "features", "decay", "indexed"), [(60_000, 256, 1.5, False), (40_000, 384, 0, True)])
+def test_at_real_sizes_only_a_flat_layer_is_laid_out_from_the_index(rows, features, decay, indexed, monkeypatch):
+    """The flat one has 500 topics, as sentence embeddings have."""
+    random, proposed, propose = np.random.default_rng(0), [], faiss_index.propose
+    points = with_spectrum(rows, features, decay)
+    if indexed:
+        points = points + 0.6 * points[random.integers(500, size=rows)]
+    monkeypatch.setattr(gpu, "find_device", lambda: None)
+    monkeypatch.setattr(faiss_index, "propose", lambda *args: proposed.append(propose(*args)) or proposed[-1])
+    graph = Space(points)._distinct_graph(15, "euclidean", silent, for_layout=True)
+    assert [nearest is not None for nearest in proposed] == [True] * indexed
+    some = np.arange(0, rows, 100)
+    assert overlap(graph.indices[some], true_neighbors(points, 15, some)) >= (0.92 if indexed else 1)

@@ -105,12 +105,19 @@ class ExactSearch:
         return found, cost
 
 
-def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray[np.int64], k: int) -> NeighborLists:
+def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray[np.integer], k: int) -> NeighborLists:
     """Each query's `k` nearest among its candidates, which may include itself and -1."""
     found, values = NeighborLists.blank(len(queries), k), values.view(np.ndarray)
     values.flags.writeable = False
     _insert_all(values, queries.astype(np.int32), candidates.astype(np.int32), *found)
     return found
+
+
+def add_reverse_links(values: Floats, found: NeighborLists) -> None:
+    """Offer each row to the lists of its neighbors. Whoever a search missed has often found the one who missed it."""
+    values = values.view(np.ndarray)
+    values.flags.writeable = False
+    _insert_reverse(values, found.indices.copy(), found.squares.copy(), *found)
 
 
 @inlined
@@ -151,6 +158,19 @@ def _insert_all(values: Floats, queries: Indices, candidates: Indices, indices: 
         for slot in range(candidates.shape[1]):
             if 0 <= candidates[query, slot] != queries[query]:
                 _insert(values, queries[query], candidates[query, slot], indices, squares, query)
+
+
+@kernel
+def _insert_reverse(values: Floats, links: Indices, lengths: Squares, indices: Indices, squares: Squares) -> None:
+    for row in range(len(links)):
+        for slot in range(links.shape[1]):
+            other = links[row, slot]
+            if other >= 0 and lengths[row, slot] < squares[other, links.shape[1] - 1]:
+                listed = False
+                for place in range(links.shape[1]):
+                    listed |= indices[other, place] == row
+                if not listed:
+                    _insert(values, other, np.int32(row), indices, squares, other)
 
 
 @kernel

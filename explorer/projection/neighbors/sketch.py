@@ -34,7 +34,7 @@ class Sketch:
     slack: Floats
     """Each row's part of a bound on the rounding error in a squared distance taken from the sketch."""
 
-    def of(self, rows: NDArray[np.int32]) -> Floats:
+    def of(self, rows: NDArray[np.int32] | slice) -> Floats:
         """These rows' sketches, `width` long."""
         if self.width < len(self.center):
             return self.rotated[rows, : self.width]

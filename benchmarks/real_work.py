@@ -49,7 +49,7 @@ def bare_seconds(model: nn.Module, batches: object) -> float:
 
 
 class Photos(Dataset):
-    """Crops of scikit-image's astronaut, normalized for ImageNet. They lie ready, so loading costs only the batching."""
+    """Crops of scikit-image's astronaut, normalized for ImageNet. They lie ready, so loading is only batching."""
 
     def __init__(self, count: int) -> None:
         import skimage.data
@@ -146,8 +146,7 @@ def modules(mnist: Path) -> Figures:
 
     figures, inputs = {}, torch.randn(256, 16)
     for count in (30, 3000, 6000):
-        blocks = (nn.Sequential(nn.Linear(16, 16), nn.LayerNorm(16), nn.Tanh()) for _ in range(count // 4))
-        model = nn.Sequential(*blocks, nn.Linear(16, 10))
+        model = nn.Sequential(*(part for _ in range(count // 2) for part in (nn.Linear(16, 16), nn.Tanh())))
         with tempfile.TemporaryDirectory() as cache:
             for name in (f"{count:,}, seconds", f"{count:,} from the cache"):
                 figures[name] = seconds(lambda model=model: Session(model, inputs, cache=cache).close())

@@ -20,12 +20,20 @@ from explorer.base.progress import Cancelled, Progress
 
 Block = TypeVar("Block")
 
+_own = threading.local()
+
 
 def thread_count() -> int:
     """The cores that this process may use, or fewer if OMP_NUM_THREADS says so."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     wanted = os.environ.get("OMP_NUM_THREADS", "")
-    return int(wanted) if wanted.isdecimal() and 0 < int(wanted) < cores else cores
+    cores = int(wanted) if wanted.isdecimal() and 0 < int(wanted) < cores else cores
+    return max(1, cores // getattr(_own, "sharers", 1))
+
+
+def take_half_the_cores() -> None:
+    """For the rest of this thread's life, since it works beside another."""
+    _own.sharers = 2
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import collate as collate_with
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from explorer.base.hashing import digest
 from explorer.data.batch import Collate, copy_item, item_size
 from explorer.data.token_padding import pad_if_ragged
+from explorer.modules.large_tensors import stack
 from explorer.modules.trees import leaves, own_copy, shape_of
 
 
@@ -23,7 +26,7 @@ def collate(items: Sequence[Any]) -> Any:
         columns = [collate(column) for column in zip(*items, strict=True)]
         return type(first)(*columns) if hasattr(first, "_fields") else columns
     if all(isinstance(item, Tensor | np.ndarray) for item in items) and len({item.shape for item in items}) == 1:
-        return torch.stack(list(items)) if isinstance(first, Tensor) else own_copy(np.stack(items))
+        return _stacked(items) if isinstance(first, Tensor) else own_copy(np.stack(items))
     if all(isinstance(item, int | float | np.number | np.bool_) for item in items):
         return own_copy(np.array(items))
     if all(isinstance(item, list) for item in items) and len(set(map(len, items))) == 1:
@@ -34,7 +37,7 @@ def collate(items: Sequence[Any]) -> Any:
 def collate_and_keep(items: list[Any], function: Collate) -> tuple[Any, list[Any] | None]:
     """The batch, and its items too unless they are all of one size and simply stacked."""
     if function is default_collate:
-        return function(items), None
+        return collate_with(items, collate_fn_map=default_collate_fn_map | {Tensor: _default_stacked}), None
     kept = items if function is collate else [copy_item(item) for item in items]
     content = function(items) if function is collate else own_copy(function(items))
     stacked = all(
@@ -42,6 +45,14 @@ def collate_and_keep(items: list[Any], function: Collate) -> tuple[Any, list[Any
         for leaf in leaves(content)
     )
     return content, None if stacked and len(set(map(item_size, kept))) == 1 else kept
+
+
+def _stacked(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.stack(list(tensors)) if (large := stack(tensors)) is None else large
+
+
+def _default_stacked(tensors: Sequence[Tensor], **options: Any) -> Tensor:
+    return default_collate_fn_map[Tensor](tensors, **options) if (large := stack(tensors)) is None else large
 
 
 def keeps_order(ahead: Any, behind: Any, size: int) -> bool:

@@ -24,6 +24,7 @@ from explorer.data.feed import SAMPLE_SIZE, choose, default_batch_size, empty, p
 from explorer.data.seeding import seeded
 from explorer.data.texts import texts_of_items
 from explorer.data.token_padding import pad_if_ragged
+from explorer.modules.large_tensors import room_for
 from explorer.modules.trees import describe, first_tensor, leaves, map_leaves, own_copy
 
 _PROBE = -1
@@ -52,7 +53,8 @@ class Columns:
     def _cut(self, items: NDArray[np.int64]) -> Any:
         def cut(column: Any) -> Any:
             if isinstance(column, Tensor):
-                return column.detach().index_select(0, torch.from_numpy(items).to(column.device))
+                room = room_for(column := column.detach(), (len(items), *column.shape[1:]))
+                return torch.index_select(column, 0, torch.from_numpy(items).to(column.device), out=room)
             return own_copy(column[items]) if _is_numeric(column) else collate([column[at] for at in items.tolist()])
 
         return pad_if_ragged(map_leaves(cut, self.tree))
@@ -201,7 +203,9 @@ class IndexedFeed:
         """Load the batches in order, in worker processes if the user's loader has some."""
         loader, source = self._loader, self._source
         if loader is None or not loader.num_workers or not jobs:
-            yield from (dataclasses.replace(source.load(*job), collate=source.collate) for job in jobs)
+            batches = (dataclasses.replace(source.load(*job), collate=source.collate) for job in jobs)
+            pins = loader is not None and loader.pin_memory and torch.cuda.is_available()
+            yield from map(Batch.pin_memory, batches) if pins else batches
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The user's own loader has already warned of too many workers.

@@ -1,5 +1,6 @@
 """Reading each batch's labels, thumbnails and text."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from explorer.data.batch_roles import main_input
 from explorer.data.feed import Feed
 from explorer.data.item_paths import paths_in_batch
 from explorer.data.labels import as_array
+from explorer.data.shrinking import can_shrink, shrink
 from explorer.data.texts import texts_of_batch, texts_of_columns, texts_of_tokens
 from explorer.data.thumbnails import ThumbnailMaker
 from explorer.data.user_arrays import image_paths, take
@@ -64,10 +66,28 @@ class DetailReader:
             self._thumbnail_maker = ThumbnailMaker.fit(pooled, hints.find_normalization(feed.origin))
 
     def read(self, batch: Batch) -> RowDetails:
-        thumbnails = None if self._thumbnail_maker is None else self._thumbnail_maker.paint(self._pictures(batch))
+        return dataclasses.replace(self.read_words(batch), thumbnails=self.paint(self.pictures(batch)))
+
+    def read_words(self, batch: Batch) -> RowDetails:
+        """All but the thumbnails."""
         texts = self._texts(batch)
         paths = paths_in_batch(batch) or (image_paths(texts) if callable(self._images) else None)
-        return RowDetails(self._read_labels(batch), thumbnails, texts, paths)
+        return RowDetails(self._read_labels(batch), None, texts, paths)
+
+    def pictures(self, batch: Batch) -> Any:
+        return None if self._thumbnail_maker is None else self._pictures(batch)
+
+    def paint(self, pictures: Any) -> NDArray[np.uint8] | None:
+        """It runs none of the user's code, so any thread may call it."""
+        if (maker := self._thumbnail_maker) is None:
+            return None
+        return shrink(maker, pictures.cpu()).numpy() if can_shrink(maker, pictures) else maker.paint(pictures)
+
+    def paint_on(self, device: torch.device, pictures: Any) -> Tensor | None:
+        """The thumbnails on a GPU, if they are large enough to be worth making there."""
+        if (maker := self._thumbnail_maker) is None or device.type != "cuda" or not can_shrink(maker, pictures):
+            return None
+        return shrink(maker, pictures.to(device, non_blocking=True))
 
     def original(self, batch: Batch, place: int, thumbnail: NDArray[np.uint8]) -> Image.Image | None:
         """The picture at a place in the batch at its own size, or None if it is not the thumbnail's."""

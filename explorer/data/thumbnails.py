@@ -66,7 +66,7 @@ class ThumbnailMaker:
     def original(self, picture: Any, thumbnail: NDArray[np.uint8]) -> Image.Image | None:
         """The picture at its own size, or None if it is not the one that the thumbnail was made of."""
         again = self.paint([picture])[0]
-        same = again.shape == thumbnail.shape and np.abs(again.astype(int) - thumbnail).max() <= 1
+        same = again.shape == thumbnail.shape and np.abs(again.astype(int) - thumbnail).max() <= 2
         return self.full_size(picture) if same else None
 
     def _picture(self, group: NDArray[Any]) -> NDArray[np.uint8]:
@@ -83,14 +83,16 @@ class ThumbnailMaker:
         pixels: NDArray[np.uint8] = np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).astype(np.uint8)
         return pixels
 
+    def size_in_tile(self, size: Sequence[int]) -> tuple[int, int]:
+        """The height and width that a picture of this size is drawn at."""
+        height, width, _ = self.shape
+        scale = min(height / (size[0] - 0.5), width / (size[1] - 0.5))
+        tall, wide = (min(side, max(1, round(own * scale))) for side, own in zip((height, width), size, strict=False))
+        only_rounding = abs(tall - height) <= 1 and width - wide <= max(1, width / height)
+        return (height, width) if only_rounding else (tall, wide)
+
     def _fit_tile(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        height, width, channels = self.shape
-        scale = min(height / (pixels.shape[0] - 0.5), width / (pixels.shape[1] - 0.5))
-        tall, wide = (
-            min(side, max(1, round(size * scale))) for side, size in zip(self.shape[:2], pixels.shape, strict=False)
-        )
-        if abs(tall - height) <= 1 and width - wide <= max(1, width / height):
-            tall, wide = height, width  # Only rounding kept it from filling the tile.
+        (height, width, channels), (tall, wide) = self.shape, self.size_in_tile(pixels.shape)
         small = to_image(pixels).resize((wide, tall), Image.Resampling.BILINEAR)
         tile = np.zeros(self.shape, np.uint8)
         top, left = (height - tall) // 2, (width - wide) // 2

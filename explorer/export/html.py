@@ -1,9 +1,9 @@
 """The view as one HTML file that needs neither a kernel nor a network."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 from explorer import __version__
 from explorer.base.errors import ExplorerError
 from explorer.base.progress import Progress, shown
+from explorer.export.ahead import search_once, working_ahead
 from explorer.export.explained_rows import heat_maps_request
 from explorer.export.export_plan import ExportPlan, check_size, listed, make_plan
 from explorer.export.page_edits import page_edits
@@ -76,7 +77,7 @@ def export_html(
     backend.aligner.landmarks.update(snapshot.landmarks if snapshot else {})
     backend.note_subset(state)
     backend.on_main_thread = lambda job, _: _run_model(job)
-    with closing(backend):
+    with contextlib.closing(backend):
         plan = make_plan(
             backend,
             state,
@@ -141,10 +142,23 @@ def _opening_state(
 
 
 def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_model: RunModel) -> list[dict[str, Any]]:
-    requests = [
-        *plan.requests(backend),
-        *([] if plan.heat_maps == 0 else [Request("heat_maps", checkpoint) for checkpoint in plan.leading]),
-    ]
+    requests = plan.requests(backend)
+    layouts = [request for request in requests if request.kind == "layout" and request.subset is None]
+    # What needs no layout comes early, while the other thread makes those.
+    at = 1 + max(map(requests.index, plan.state.panes))
+    requests[at:at] = [] if plan.heat_maps == 0 else [Request("heat_maps", checkpoint) for checkpoint in plan.leading]
+    with working_ahead(backend, layouts):
+        return _in_turn(requests, layouts, plan, backend, report, run_model)
+
+
+def _in_turn(
+    requests: list[Request],
+    layouts: list[Request],
+    plan: ExportPlan,
+    backend: Backend,
+    report: Progress,
+    run_model: RunModel,
+) -> list[dict[str, Any]]:
     results: list[dict[str, Any]] = []
     backend.compared = plan.layers
     unloadable: dict[str | None, ExplorerError] = {}
@@ -161,7 +175,12 @@ def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_m
             if backend.needs_model(request):
                 run_model(partial(_prepare, backend, request, layers, progress))
             asked = request
+            if request in layouts:
+                search_once(backend, request, layouts, progress)
             if request.kind == "heat_maps" and (study := backend.opened(request.checkpoint)):
+                with contextlib.suppress(ExplorerError):  # The findings choose the rows, and need the layers.
+                    if backend.needs_model(findings := Request("findings", request.checkpoint)):
+                        run_model(partial(backend.prepare, findings, progress))
                 asked = heat_maps_request(study, plan.state, layers, plan.heat_maps)
             results.append({"address": request.address, "result": backend.compute(asked, progress)})
         except ExplorerError as error:

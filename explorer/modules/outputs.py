@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from explorer.modules.trees import Path, leaves_by_path
+from explorer.modules.trees import Path, leaf_at, leaves_by_path
 
 Value = Tensor | PackedSequence
 
@@ -19,6 +19,8 @@ def choose_output(output: Any, made: Callable[[Any], int], started: int) -> Path
     What a call only hands on is passed over. Of a dict that gathers results on its way through the model, the latest
     is taken. `made` tells when a tensor was written, and the call `started` by the same clock.
     """
+    if isinstance(output, Tensor):
+        return () if output.ndim else None
     found = _candidates(output)
     if not any(isinstance(key, str) for path in found for key in path):
         computed = [path for path, value in found.items() if _is_floating(value) or made(value) > started]
@@ -46,7 +48,7 @@ def main_value(output: Any) -> Value | None:
 
 def value_at(tree: Any, path: Path) -> Value | None:
     """What a later pass has there. It may be a scalar, which a batch of one becomes in a model that squeezes."""
-    value = leaves_by_path(tree).get(path)
+    value = leaf_at(tree, path)
     return value if isinstance(value, Value) else None
 
 

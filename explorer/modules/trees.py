@@ -13,9 +13,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from explorer.base.wording import dtype_name
+from explorer.modules.large_tensors import room_for
 
 Path = tuple[Any, ...]
 """The keys and positions that lead to a leaf."""
+_LEAVES, _SEQUENCES = (Tensor, PackedSequence), (list, tuple)
+_IN_A_COLUMN = (str, int, float, np.generic, Image.Image, type(None))
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -32,6 +35,13 @@ def leaves_by_path(tree: Any, path: Path = ()) -> dict[Path, Any]:
     if branches is None:
         return {path: tree}
     return {at: leaf for key, branch in branches.items() for at, leaf in leaves_by_path(branch, (*path, key)).items()}
+
+
+def leaf_at(tree: Any, path: Path) -> Any:
+    """None if the tree has no such place."""
+    for key in path:
+        tree = (_branches(tree) or {}).get(key)
+    return tree
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -99,6 +109,9 @@ def is_readable(tensor: Tensor) -> bool:
 def to_device(batch: Any, device: torch.device, *, copy: bool = False) -> Any:
     def move(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
+            fresh = copy and device.type == "cpu" and is_readable(leaf) and leaf.is_contiguous()
+            if fresh and (room := room_for(leaf, leaf.shape)) is not None:
+                return room.copy_(leaf)
             doubles = device.type == "mps" and leaf.dtype == torch.float64  # MPS has none.
             return (leaf.float() if doubles else leaf).to(device, copy=copy)
         return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
@@ -166,13 +179,13 @@ def describe(tree: Any) -> str:
 
 
 def _branches(tree: Any) -> dict[Any, Any] | None:
-    if isinstance(tree, Tensor | PackedSequence):
+    if isinstance(tree, _LEAVES):
         return None
-    if isinstance(tree, Mapping):
+    if type(tree) is not tuple and isinstance(tree, Mapping):
         return dict(tree.items())
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, _SEQUENCES):
         # A list of strings or numbers is one column of a batch.
-        column = all(isinstance(entry, str | int | float | np.generic | Image.Image | None) for entry in tree)
+        column = all(isinstance(entry, _IN_A_COLUMN) for entry in tree)
         return None if column else dict(enumerate(tree))
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         return {field.name: getattr(tree, field.name, None) for field in dataclasses.fields(tree)}

@@ -1,7 +1,7 @@
 """One layer's rows, and the graphs and layouts computed from them."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
@@ -75,6 +75,14 @@ class Space:
             self._graphs[metric, width] = self._distinct_graph(k, metric, progress).between_rows(width)
         graph = self._graphs[metric, width]
         return Graph(graph.indices[:, :k], graph.distances[:, :k])
+
+    def expect(self, layouts: Sequence[Settings], progress: Progress = silent) -> None:
+        """Search once for all of these, where t-SNE's wide graph would otherwise replace UMAP's narrow one."""
+        from explorer.projection.tsne import neighbors_for
+
+        for settings in layouts if len(self._points) <= EXACT_ROWS and self.finite.any() else ():
+            if settings.method == "tsne" and not self.has_layout(settings):
+                self._distinct_graph(neighbors_for(settings.params["perplexity"]), settings.metric, progress)
 
     def has_layout(self, settings: Settings) -> bool:
         """Whether `layout` would return at once."""

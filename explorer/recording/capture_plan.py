@@ -82,8 +82,9 @@ class CapturePlan:
             self.main = self.in_order(asked)
         if self.default_layer not in self.main:
             self.default_layer = self.main[-1]
+        main = set(self.main)
         self.layers = [
-            Layer(c.name, c.type, self.survey.layouts[c.name].shape, c.name in self.main, self._auto_pooling(c.name))
+            Layer(c.name, c.type, self.survey.layouts[c.name].shape, c.name in main, self._auto_pooling(c.name))
             for c in calls
         ]
 

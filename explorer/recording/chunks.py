@@ -1,5 +1,6 @@
 """What a pass makes of each batch."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.checks.checking import CheckedRecorder
 from explorer.recording.layer_recorder import SCORES, LayerRecorder, Recording
 from explorer.recording.runner import Runner
+
+_NO_DETAILS = RowDetails(None, None, None)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ class ChunkMaker:
             runner, plan.survey, self.layers, pool, ragged=plan.ragged, causal=plan.causal, stop_early=stop_early
         )
         self._checked = CheckedRecorder(runner, plan.survey, self._recorder, plan.splitter, unchecked)
-        self.read_details: Callable[[Batch], RowDetails] = lambda batch: RowDetails(None, None, None)
+        self._reader: DetailReader | None = None
+        self._device, self.is_first = runner.device, not later
         if later:
             return
 
@@ -69,17 +73,41 @@ class ChunkMaker:
 
         entry = None if plan.label_key is None else label_entry
         tokenizer = options.tokenizer or find_tokenizer(plan.feed.origin, options.forward)
-        self.read_details = DetailReader(
+        self._reader = DetailReader(
             plan.feed, entry, plan.survey.used, options.labels, options.images, tokenizer, runner.texts_in
-        ).read
+        )
         self._order = plan.class_annotations().class_order
         given = options.labels is not None and not callable(options.labels) and is_wide(plan)
         self._given_labels = as_array(options.labels) if given else None
+
+    def read_details(self, batch: Batch) -> RowDetails:
+        return _NO_DETAILS if self._reader is None else self._reader.read(batch)
 
     def make(self, batch: Batch, *, trial: bool = False) -> Chunk:
         """A `trial` is not checked, and also has a few unpooled values of each layer."""
         details = self.read_details(batch)
         recording = self._recorder.record(batch, sampled=True) if trial else self._checked.record(batch)
+        return self._chunk(batch, recording, details)
+
+    def begin(self, batch: Batch, meanwhile: Callable[[], None]) -> Callable[[], Chunk]:
+        """As `make`, but what needs neither the model nor the user's code is left to the result, for another thread.
+
+        `meanwhile` is called once the model has been started, and before its rows are awaited.
+        """
+        reader = self._reader
+        details, pictures = (reader.read_words(batch), reader.pictures(batch)) if reader else (_NO_DETAILS, None)
+        fetched: dict[str, NDArray[Any]] = {}
+        small = reader.paint_on(self._device, pictures) if reader else None
+        self._recorder.with_next_batch(meanwhile, {} if small is None else {"thumbnails": small}, fetched)
+        recording = self._checked.record(batch)
+
+        def finish() -> Chunk:
+            thumbnails = fetched["thumbnails"] if fetched else reader.paint(pictures) if reader else None
+            return self._chunk(batch, recording, dataclasses.replace(details, thumbnails=thumbnails))
+
+        return finish
+
+    def _chunk(self, batch: Batch, recording: Recording, details: RowDetails) -> Chunk:
         if (scores := recording.rows.pop(SCORES, None)) is None:
             return Chunk(batch.items, recording, details)
         if (width := scores.shape[1]) <= WIDEST_KEPT:

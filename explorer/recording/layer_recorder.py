@@ -1,7 +1,7 @@
 """Recording chosen layers for one batch, as the model runs it."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from explorer.modules.calls import following, unpack
 from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, Pool, module_of
 from explorer.modules.outputs import value_at
 from explorer.modules.trees import fields
+from explorer.recording.fetching import to_arrays
 from explorer.recording.pooling import items_first, mask_axis, pool_rows
 from explorer.recording.runner import Runner
 from explorer.recording.survey.axes import as_float, sample_values
@@ -68,6 +69,13 @@ class LayerRecorder:
         if INPUT in layers and survey.first_call is not None:
             calls.add(survey.first_call)
         self._modules = {name: runner.layers[name] for name in map(module_of, calls)}
+        self._next: tuple[Callable[[], None], dict[str, Tensor], dict[str, NDArray[Any]]] | None = None
+
+    def with_next_batch(
+        self, meanwhile: Callable[[], None], tensors: dict[str, Tensor], fetched: dict[str, NDArray[Any]]
+    ) -> None:
+        """Have `meanwhile` run while a GPU works on it, and `tensors` come into `fetched` along with its rows."""
+        self._next = meanwhile, tensors, fetched
 
     def record(self, batch: Batch, *, sampled: bool = False) -> Recording:
         self._recording, self._size, self._sampling = Recording(), len(batch), sampled
@@ -84,7 +92,9 @@ class LayerRecorder:
             self._take(OUTPUT, output)
         for name, tensor in self._waiting.items():
             self._pool_layer(name, tensor, None)
-        self._fetch_rows()
+        (meanwhile, along, fetched), self._next = self._next or (lambda: None, {}, {}), None
+        meanwhile()
+        fetched.update(zip(along, self._fetch_rows(*along.values()), strict=True))
         for name in self._unseen:
             self._recording.failures[name] = LayerError(
                 f"layer {name!r} gave no tensor for the batch that starts at item {batch.items[0]}: "
@@ -137,10 +147,12 @@ class LayerRecorder:
     def _by_item(self, name: str, tensor: Tensor) -> Tensor:
         return items_first(name, tensor, self._survey.layouts[name], self._size)
 
-    def _fetch_rows(self) -> None:
+    def _fetch_rows(self, *along: Tensor) -> list[NDArray[Any]]:
         """A copy to the CPU waits for all that a GPU has queued, so it is not made between two layers."""
-        self._recording.rows |= {name: rows.cpu().numpy() for name, rows in self._pooled.items()}
+        arrays, count = to_arrays([*self._pooled.values(), *along]), len(self._pooled)
+        self._recording.rows.update(zip(self._pooled, arrays, strict=False))
         self._pooled, self._held = {}, 0
+        return arrays[count:]
 
     def _mask_for(self, name: str, tensor: Tensor) -> Tensor | None:
         if name not in self._survey.masks or (mask := self._recording.masks.get(self._survey.masks[name])) is None:
@@ -157,7 +169,7 @@ class LayerRecorder:
         value = value_at(output, self._survey.paths[OUTPUT])
         values = None if value is None else layout.items_first(as_float(unpack(value)[0]), self._size)
         if values is not None:
-            self._recording.rows[SCORES] = values.reshape(self._size, -1).cpu().numpy().copy()
+            self._pooled[SCORES] = values.reshape(self._size, -1).clone()
 
 
 def batch_masks(survey: Survey, batch: Batch) -> dict[MaskSite, Tensor]:

@@ -66,6 +66,9 @@ class PassWriter:
             if rows is not None:
                 self.staging.append(name, rows)
         self.count += len(chunk.items)
+
+    def report(self) -> None:
+        """Move the progress bar, which `add` leaves alone so that another thread may call that."""
         total = self._plan.feed.rows
         self._report(
             self._title if total else f"{self._title}, {counted(self.count, 'row')}", self.count / (total or np.inf)

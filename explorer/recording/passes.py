@@ -2,18 +2,24 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
 
 from explorer.base.errors import DataError
 from explorer.base.hashing import digest
 from explorer.base.progress import Progress
 from explorer.data.batch import Batch
 from explorer.data.feed import Feed
+from explorer.data.labels import as_array
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.chunks import Chunk, ChunkMaker
 from explorer.recording.pass_writer import PassWriter
 from explorer.recording.runner import Runner
 from explorer.store import Cache
+
+T = TypeVar("T")
 
 _SHRINK = 'Pass limit= for fewer rows, layers= for fewer layers or pool="mean" for fewer features'
 ONE_PASS_ADVICE = "Make a new session with layers=[...], naming every layer that you need, to capture them in one pass."
@@ -38,14 +44,67 @@ def run_pass(
     cache.reserve(room := trial.bytes_per_row * (plan.feed.rows or 1), "this capture", _SHRINK)
     with cache.staging() as staging:
         writer, digests = PassWriter(staging, plan, maker.layers, asked=asked), []
-        with runner.evaluating(), writer.showing_progress(runner.device, progress):
-            for batch, content in replayed(plan.feed, expected):
+        batches = _ReadAhead(replayed(plan.feed, expected))
+        writing: Future[Chunk] | None = None
+        watching = (plan.options.watcher if maker.is_first and progress is None else None) or _unwatched
+
+        labels = plan.options.labels
+        given = None if watching is _unwatched or labels is None or callable(labels) else as_array(labels)
+
+        def write(finish: Callable[[], Chunk]) -> Chunk:
+            writer.add(chunk := finish())
+            return chunk
+
+        def await_writing() -> None:
+            nonlocal room
+            if writing is not None:
+                chunk = writing.result()
+                if watch is not None and (rows := chunk.recording.rows.get(plan.default_layer)) is not None:
+                    watch(rows, chunk.details.labels if given is None else given.take(chunk.items, 0, mode="clip"))
+                writer.report()
+            if plan.feed.rows is None and staging.size > room:  # A stream's size is not known beforehand.
+                cache.reserve(staging.size, "this capture", _SHRINK, written=staging.size)
+                room = staging.size + staging.size // 20
+
+        # One batch is written on a thread while the model runs the next, and a GPU leaves time to load a third.
+        with (
+            runner.evaluating(),
+            writer.showing_progress(runner.device, progress),
+            watching(plan.default_layer, plan.feed.rows) as watch,
+            ThreadPoolExecutor(1, "explorer-writer") as thread,
+        ):
+            for batch, content in batches:
                 digests.append(content)
-                writer.add(maker.make(batch))
-                if plan.feed.rows is None and staging.size > room:  # A stream's size is not known beforehand.
-                    cache.reserve(staging.size, "this capture", _SHRINK, written=staging.size)
-                    room = staging.size + staging.size // 20
+                finish = maker.begin(batch, batches.read)
+                await_writing()
+                writing = thread.submit(write, finish)
+            await_writing()
         yield writer, digests
+
+
+class _ReadAhead(Generic[T]):
+    """An iterator whose next value can be read early. An error then waits for its turn."""
+
+    def __init__(self, values: Iterator[T]) -> None:
+        self._values, self._read = values, deque[T | Exception]()
+
+    def read(self) -> None:
+        try:
+            self._read.append(next(self._values))
+        except Exception as error:
+            self._read.append(error)
+
+    def __iter__(self) -> "_ReadAhead[T]":
+        return self
+
+    def __next__(self) -> T:
+        if isinstance(value := self._read.popleft() if self._read else next(self._values), Exception):
+            raise value
+        return value
+
+
+def _unwatched(layer: str, total: int | None) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
 
 
 def replayed(feed: Feed, expected: Sequence[str] | None) -> Iterator[tuple[Batch, str]]:

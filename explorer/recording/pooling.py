@@ -171,7 +171,7 @@ def _to_grid(values: Tensor) -> Tensor:
     with torch.autocast(values.device.type, enabled=False):
         if math.prod(space) * math.prod(grid) <= _SMALL_MAP:
             return values.flatten(2) @ _averaging(tuple(space), grid, values.device)
-        if values.device.type != "mps":
+        if values.device.type != "mps" and not values.is_contiguous():
             return getattr(torch.nn.functional, f"adaptive_avg_pool{len(space)}d")(values, grid)
         for side, cells in zip(reversed(space), reversed(grid), strict=True):  # One matrix for all axes would be huge.
             values = (values @ _averaging((side,), (cells,), values.device)).movedim(-1, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral
@@ -129,6 +130,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
             tokenizer,
             metadata_key,
             preprocess=preprocess,
+            watcher=_watcher(),
         )
         start = functools.partial(start_source, model, data, options, checkpoint)
         path = checked_path(edits)
@@ -384,6 +386,15 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
 
     def _close_views(self) -> None:
         _close_all(self._views)
+
+
+def _watcher() -> Any:
+    """What shows a long capture's rows as they come, if someone is looking at a notebook."""
+    if "ipykernel" not in sys.modules:
+        return None
+    from explorer.view import first_picture, kernel
+
+    return first_picture.first_picture if kernel.has_browser() else None
 
 
 def _close_all(views: list[View]) -> None:

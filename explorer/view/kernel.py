@@ -26,6 +26,10 @@ def runs_without_browser() -> bool:
     return kernel.get_parent("shell").get("content", {}).get("allow_stdin") is False
 
 
+def has_browser() -> bool:
+    return _kernel() is not None and not runs_without_browser()
+
+
 def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 

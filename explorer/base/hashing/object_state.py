@@ -48,7 +48,8 @@ def state_of(value: Any) -> dict[str, Any]:
     if is_a(value, "torch.jit", "ScriptModule") or is_a(value, "torch.jit", "ScriptFunction"):
         return {"archive": getattr(value, "_c", value).save_to_buffer()}
     if is_a(value, "torch.nn", "Module"):
-        return {name: part for name, part in vars(value).items() if name not in _module_machinery()}
+        machinery = _module_machinery()
+        return {name: part for name, part in vars(value).items() if name not in machinery}
     return _as_pickled(value) if _has_own_pickling(type(value)) else _attributes(value)  # type: ignore[arg-type]
 
 

@@ -36,6 +36,7 @@ _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, s
 _CALLED_BY_LIBRARIES = ("forward", "on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 _READS_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "get_submodule", "get_buffer", "_modules", "children"})
 _READS_ANY_NAME |= {"modules", "named_children", "named_modules", "buffers", "named_buffers"}
+_NUMBERS = frozenset({type(None), bool, int, float})
 _DEEPEST = 100
 _FEW = 32
 
@@ -83,6 +84,8 @@ class Walk:
         self._left = dict(vars(budget or Budget()))
         self._files, self._folders, self._ignored_hooks = files, folders, ignored_hooks
         self._seen: dict[int, tuple[Any, str]] = {}
+        self._with_parts: set[type] = set()
+        self._is_only_read_by_name: dict[type, bool] = {}
         self._unread: list[tuple[str, dict[str, Any], bool]] = []
         try:
             self._visit(value, "", 0)
@@ -122,6 +125,10 @@ class Walk:
         return found
 
     def _leaf(self, value: Any) -> str | None:
+        if type(value) in _NUMBERS:
+            return repr(value)
+        if type(value) in self._with_parts:
+            return None
         if isinstance(value, str | os.PathLike):
             return repr(value) + self._stamps(os.fspath(value))
         if isinstance(value, _PLAIN) or is_a(value, "torch", "dtype") or is_a(value, "torch._ops", "OpOverloadPacket"):
@@ -143,11 +150,17 @@ class Walk:
             return f"{value.name} {self._held_file(value.file.filename)}"
         if isinstance(value, types.ModuleType) and is_library(value):
             return library_name(value)
-        return type(value).__qualname__ if is_stateless(value) else None
+        if is_stateless(value):
+            return type(value).__qualname__
+        if not isinstance(value, np.ndarray | types.ModuleType):  # For those it depends on the value.
+            self._with_parts.add(type(value))
+        return None
 
     def _open(self, value: Any, path: str) -> tuple[str, Mapping[Any, Any]]:
         """A line on the value itself, and its parts."""
         kind = type(value)
+        if kind is dict and not value:  # Most of what a model's modules hold.
+            return "dict of 0", {}
         if isinstance(value, list | tuple | dict | set | frozenset):
             text, children = self._open_container(value)
             return text, children if is_library(kind) else {**children, "class": kind, **getattr(value, "__dict__", {})}
@@ -164,7 +177,9 @@ class Walk:
         if isinstance(size := getattr(kind, "nbytes", None) and value.nbytes, int):
             self._spend("nbytes", size)
         state = state_of(value)
-        if is_only_read_by_name(value):
+        if kind not in self._is_only_read_by_name:
+            self._is_only_read_by_name[kind] = is_only_read_by_name(value)
+        if self._is_only_read_by_name[kind]:
             members = {**state.pop("_buffers", {}), **state.pop("_modules", {}), **state}
             state = {"_parameters": members.pop("_parameters", None)}
             self._unread.append((path, members, True))

@@ -1,29 +1,36 @@
-"""t-SNE (van der Maaten and Hinton 2008): openTSNE's affinities and optimizer, on the layer's shared graph."""
+"""t-SNE (van der Maaten and Hinton 2008): openTSNE's affinities and schedule, on the layer's shared graph."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, vstack
 
 from explorer.base.threads import ThreadPool, spans
+from explorer.projection.compiled import kernel
 from explorer.projection.layout import LayoutJob, LayoutPreview, lowered_note
 from explorer.projection.rows import Floats
 from explorer.projection.start import starting_places
 from explorer.projection.tsne.gradient import Gradient
 from explorer.store import Arrays
 
+Doubles = NDArray[np.float64]
+
 _STAGE = "t-SNE"
+_MOMENTUM, _LONGEST_STEP = 0.8, 5.0
 _EARLY_STEPS, _LATE_STEPS = 60, 340
 _EXAGGERATION = 12
 _STEPS_BETWEEN_PREVIEWS = 15
 
 
+def neighbors_for(perplexity: float) -> int:
+    """Half of the customary three times the perplexity, where that is at least 45."""
+    return math.ceil(max(1.5 * perplexity, min(3 * perplexity, 45)))
+
+
 def layout(job: LayoutJob) -> Arrays:
     asked = job.settings.params["perplexity"]
-    # Half of the customary three times the perplexity, where that is at least 45.
-    graph = job.graph(math.ceil(max(1.5 * asked, min(3 * asked, 45))))
+    graph = job.graph(neighbors_for(asked))
     # Nearer the number of rows, all pairs are equally alike and the picture is a featureless ball.
     perplexity = min(asked, max(1, (len(graph.indices) - 1) / 3))
 
@@ -37,22 +44,33 @@ def layout(job: LayoutJob) -> Arrays:
 
 
 def _descend(links: csr_matrix, start: Floats, pool: ThreadPool, show: LayoutPreview) -> NDArray[np.float64]:
-    from openTSNE import TSNEEmbedding
-    from openTSNE.affinity import PrecomputedAffinities
+    gradient, places = Gradient(len(start), pool), start.astype(np.float64, order="C")
+    velocities, gains = np.zeros_like(places), np.ones_like(places)
+    for steps, exaggeration in (_EARLY_STEPS, _EXAGGERATION), (_LATE_STEPS, 1):
+        exaggerated = links * np.float32(exaggeration)
+        for _ in range(steps):
+            if gradient.calls % _STEPS_BETWEEN_PREVIEWS == 0:
+                show(places.astype(np.float32))
+            pool.report(_STAGE, gradient.calls / (_EARLY_STEPS + _LATE_STEPS))
+            # The rate is that of Belkina et al. (2019).
+            _step(places, gradient(places, exaggerated), velocities, gains, len(places) / exaggeration)
+    return places - places.mean(axis=0)
 
-    gradient = Gradient(len(start), pool)
 
-    def objective(places: NDArray[np.float64], exaggerated: csr_matrix, **_: Any) -> tuple[float, NDArray[np.float64]]:
-        if gradient.calls % _STEPS_BETWEEN_PREVIEWS == 0:
-            show(np.asarray(places, np.float32))
-        pool.report(_STAGE, min(1, gradient.calls / (_EARLY_STEPS + _LATE_STEPS)))
-        # openTSNE only logs the loss, so it is not computed.
-        return 0.0, gradient(np.asarray(places), exaggerated)
-
-    embedding = TSNEEmbedding(start, PrecomputedAffinities(links, normalize=False), negative_gradient_method=objective)
-    embedding.optimize(_EARLY_STEPS, exaggeration=_EXAGGERATION, inplace=True)
-    embedding.optimize(_LATE_STEPS, inplace=True)
-    return np.asarray(embedding)
+@kernel
+def _step(places: Doubles, slopes: Doubles, velocities: Doubles, gains: Doubles, rate: float) -> None:
+    """Momentum, with a gain for each coordinate that grows while it keeps its direction (Jacobs 1988)."""
+    for row in range(len(places)):
+        square = 0.0
+        for axis in range(places.shape[1]):
+            slope, velocity = slopes[row, axis], velocities[row, axis]
+            gain = gains[row, axis] = 0.8 * gains[row, axis] + 0.01 if slope * velocity > 0 else gains[row, axis] + 0.2
+            velocity = velocities[row, axis] = _MOMENTUM * velocity - rate * gain * slope
+            square += velocity * velocity
+        shortened = _LONGEST_STEP / max(_LONGEST_STEP, math.sqrt(square))
+        for axis in range(places.shape[1]):
+            velocities[row, axis] *= shortened
+            places[row, axis] += velocities[row, axis]
 
 
 def affinities(

@@ -1,4 +1,4 @@
-"""t-SNE's gradient by Barnes-Hut, in the form that openTSNE takes as its `negative_gradient_method`.
+"""t-SNE's gradient by Barnes-Hut.
 
 openTSNE's own gradients hold the GIL for much of each step, and walk the tree once for every row. Here a tile of
 nearby rows walks it together, one row to a SIMD lane.
@@ -45,7 +45,7 @@ class Gradient:
         self._shares = spans(tiles, int(np.clip(tiles // (2 * pool.threads) + 1, 32, 512)))
 
     def __call__(self, places: NDArray[np.float64], links: csr_matrix) -> NDArray[np.float64]:
-        """A quarter of the gradient of the KL divergence, which is the scale that openTSNE's step sizes expect."""
+        """A quarter of the gradient of the KL divergence, which is the scale that the usual step sizes expect."""
         count, dimensions = places.shape
         for axis in range(dimensions):
             self._places[:, axis] = places[:, axis]

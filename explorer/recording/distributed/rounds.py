@@ -65,6 +65,7 @@ class Rounds:
                         if plan.feed.rows is None and done.items[0] != writer.count:
                             raise different_data(f"their streams part ways at item {writer.count}")
                         writer.add(done)
+                        writer.report()
                 batch = next(batches, None)
             if not ranks.any(batch is not None):
                 return

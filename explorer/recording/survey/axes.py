@@ -31,15 +31,23 @@ class ProbedTensor:
     """A figure for each item, under each way in which the first axis could hold several parts of each."""
 
     @classmethod
-    def of(cls, tensor: Tensor, channel: Channel, size: int) -> "ProbedTensor":
+    def of(cls, tensor: Tensor, channel: Channel, size: int, *, sampled: bool = True) -> "ProbedTensor":
         values = as_float(tensor)
         folded = len(values) > size and len(values) % size == 0
-        ways = {fold: _unfold(values, fold, size) for fold in get_args(Fold) if folded}
-        weights = torch.arange(folded * values.numel() // size, device=values.device).cos()
-        by_item = {way: (rows.reshape(size, len(weights)) * weights).sum(1).cpu().numpy() for way, rows in ways.items()}
+        by_item = {}
+        for fold in get_args(Fold) if folded else ():
+            weights = torch.arange(values.numel() // size, device=values.device).cos()
+            by_item[fold] = (_unfold(values, fold, size).reshape(size, len(weights)) * weights).sum(1).cpu().numpy()
         floating = tensor.is_floating_point()
         rounding = torch.finfo(tensor.dtype).eps if floating else 0.0
-        return cls(tuple(tensor.shape), channel, floating, rounding, sample_values(values), by_item)
+        return cls(
+            tuple(tensor.shape),
+            channel,
+            floating,
+            rounding,
+            sample_values(values) if sampled else np.empty(0, np.float32),
+            by_item,
+        )
 
 
 @dataclass(frozen=True)
@@ -101,7 +109,7 @@ def _unfold(tensor: Tensor, fold: Fold, size: int) -> Tensor:
 def sample_values(tensor: Tensor) -> NDArray[np.float32]:
     values = as_float(tensor).reshape(-1)
     few = values[:: max(1, len(values) // _SAMPLED) | 1][:_SAMPLED]
-    return torch.cat([few, values.mean()[None], values.abs().mean()[None]]).cpu().numpy()
+    return torch.cat([few, values.mean(0, keepdim=True), values.abs().mean(0, keepdim=True)]).cpu().numpy()
 
 
 def alike(ours: NDArray[np.float32], theirs: NDArray[np.float32], tolerance: float) -> bool:

@@ -48,16 +48,18 @@ class ChannelTracker(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        outputs = [leaf for leaf in leaves(result) if _is_plain(leaf)]
-        if outputs:
-            name = getattr(func, "__name__", "")
+        with self.paused():
+            self._follow(getattr(func, "__name__", ""), args, kwargs, result)
+        return result
+
+    def _follow(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any] | None, result: Any) -> None:
+        if outputs := [leaf for leaf in leaves(result) if _is_plain(leaf)]:
             inputs = [leaf for leaf in leaves([args, kwargs]) if _is_plain(leaf) and not isinstance(leaf, nn.Parameter)]
             stated = _stated_axis(name, args)
             if stated is not None and inputs and name != "embedding" and args and args[0] is inputs[0]:
                 self._set(inputs[0], stated)
             for output in outputs:
                 self._set(output, stated if stated is not None else self._inherit(name, output, inputs))
-        return result
 
     def _set(self, tensor: Tensor, axis: int | None) -> None:
         channel = self.of(tensor)

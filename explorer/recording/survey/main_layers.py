@@ -1,5 +1,7 @@
 """Choosing about a dozen layers that span the model's depth, and the one to open at."""
 
+import heapq
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -29,12 +31,22 @@ def main_layers(survey: Survey, modules: Mapping[str, nn.Module]) -> tuple[list[
     few = sum(map(len, stacks)) <= _COUNT * 2 // 3
     needed = {calls[at].value: at for at in (*(at for stack in stacks for at in stack[0 if few else -1 :]), default)}
     blocks = sorted({*needed.values(), *(at for at in blocks if calls[at].value not in needed)})
-    while len(blocks) > _COUNT:
-        inner = (at for at in range(1, len(blocks) - 1) if blocks[at] not in needed.values())
-        if not (gaps := {at: blocks[at + 1] - blocks[at - 1] for at in inner}):
-            break
-        del blocks[min(gaps, key=gaps.__getitem__)]
-    return [calls[at].name for at in blocks], calls[default].name
+    return [calls[at].name for at in _thinned(blocks, set(needed.values()))], calls[default].name
+
+
+def _thinned(blocks: list[int], needed: set[int]) -> list[int]:
+    """Drop, again and again, the first of the blocks that leave the smallest gap. The ends and the needed stay."""
+    before, after = dict(zip(blocks[1:], blocks, strict=False)), dict(itertools.pairwise(blocks))
+    free, kept = set(blocks[1:-1]) - needed, set(blocks)
+    gaps = sorted((after[at] - before[at], at) for at in free)
+    while len(kept) > _COUNT and gaps:
+        gap, at = heapq.heappop(gaps)
+        if at in kept and gap == after[at] - before[at]:
+            kept.remove(at)
+            before[after[at]], after[before[at]] = before[at], after[at]
+            for other in free & {before[at], after[at]}:
+                heapq.heappush(gaps, (after[other] - before[other], other))
+    return sorted(kept)
 
 
 def ends_in_head(survey: Survey) -> bool:
@@ -64,11 +76,12 @@ def stacks_of(survey: Survey) -> list[list[int]]:
         for prefix, own in members.items()
         if len({calls[at].type for at in own}) == 1 and calls[own[-1]].inside
     }
-    return [
-        own
-        for prefix, own in stacks.items()
-        if not any(prefix != outer and prefix.startswith(outer) for outer in stacks)
-    ]
+    return [own for prefix, own in stacks.items() if stacks.keys().isdisjoint(_outer(prefix))]
+
+
+def _outer(prefix: str) -> list[str]:
+    """For "a.b.", that is "" and "a."."""
+    return [prefix[:at] for at in range(len(prefix)) if at == 0 or prefix[at - 1] == "."]
 
 
 def _blocks(survey: Survey, largest: float, too_wide: int | None) -> list[int]:
@@ -152,7 +165,7 @@ def _holding(survey: Survey, blocks: list[int], name: str) -> int | None:
     same = [at for at, call in enumerate(calls) if call.name in survey.layouts and survey.probed[call.name] is seen]
     if not same or calls[same[0]].name == INPUT:
         return None
-    return next((at for at in same if at in blocks), same[0])
+    return min(set(same) & set(blocks), default=same[0])
 
 
 def _without_dropout(survey: Survey, at: int) -> int:

@@ -71,12 +71,12 @@ def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
     passes = [first, *(_Pass(runner, probe, first.paths) for probe in probes[1:])]
     if len(first.calls) <= 2 and len(runner.layers) > 1 and first.first_call is None and runner.forward is not None:
         raise DataError("forward= never called the model that it was given. Use its first argument, not a global.")
-    layouts, absent = {}, {}
+    layouts, absent, items = {}, {}, [probe.items.tolist() for probe in probes]
     for call in first.calls:
         for name in (call.name, *([call.name + RECEIVED] if call.name not in (INPUT, OUTPUT) else [])):
             found: ItemAxes | str = "gives a scalar, or no tensor." if name == call.name else "is no tensor."
             if all(name in one.probed for one in passes):
-                found = find_item_axes([one.probed[name] for one in passes], [probe.items.tolist() for probe in probes])
+                found = find_item_axes([one.probed[name] for one in passes], items)
             elif name in first.probed:
                 found = "runs for some batches only."
             if isinstance(found, ItemAxes):
@@ -84,9 +84,10 @@ def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
             else:
                 absent[name] = f"{found} Pick a layer near it."
     called = {module_of(call.name) for call in first.calls}
+    first_children = {name.rpartition(".")[0]: name for name in sorted(called, reverse=True)}
     for name, module in runner.layers.items():
         if name and name not in called:
-            absent[name] = _why_not_called(name, module, called)
+            absent[name] = _why_not_called(module, first_children.get(name))
     tokens = {
         name: (origin, layouts[name].shape[axis])
         for name, origin in first.origins.items()
@@ -188,23 +189,22 @@ class _Pass:
             if path is None or (value := value_at(tree, path)) is None or not (tensor := unpack(value)[0]).ndim:
                 return None
             self.paths[name] = path
-            self.origins[name] = self._origins.of(value if isinstance(value, Tensor) else value.data)
+            if self._is_first:
+                self.origins[name] = self._origins.of(value if isinstance(value, Tensor) else value.data)
             version = 0 if tensor.is_inference() else tensor._version
-            if tensor not in self._known or self._known[tensor][0] != version:
+            if (known := self._known.get(tensor)) is None or known[0] != version:
                 channel = self._tracker.of(tensor) if isinstance(value, Tensor) else Channel(tensor.ndim - 1)
-                self._known[tensor] = version, next(self._numbers), ProbedTensor.of(tensor, channel, self._size)
-        _, number, self.probed[name] = self._known[tensor]
+                probed = ProbedTensor.of(tensor, channel, self._size, sampled=self._is_first or self._size == 1)
+                known = self._known[tensor] = version, next(self._numbers), probed
+        _, number, self.probed[name] = known
         return number
 
 
-def _why_not_called(name: str, module: nn.Module, called: set[str]) -> str:
+def _why_not_called(module: nn.Module, child: str | None) -> str:
     if isinstance(module, torch.jit.ScriptModule):
         return "is TorchScript, which takes no hooks. Pass the model as it was before scripting or tracing."
-    children = [other for other in called if other.rpartition(".")[0] == name]
-    if children:
-        return (
-            f"is a {type(module).__name__} that is never called itself. Pick a layer in it, such as {min(children)!r}."
-        )
+    if child is not None:
+        return f"is a {type(module).__name__} that is never called itself. Pick a layer in it, such as {child!r}."
     return (
         "is never called in this forward pass: it is unused in eval mode, or its parent uses its weights directly. "
         "Pick its parent, or pass a forward= that calls it."

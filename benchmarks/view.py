@@ -167,7 +167,7 @@ def _answer(page: Any, what: str, seconds: float) -> list[float]:
     return page.evaluate(f"probe.{what}")
 
 
-def _hovers(notebook: Notebook, *, busy: bool) -> str:
+def hovers(notebook: Notebook, *, busy: bool) -> str:
     page, random, times = notebook.page, np.random.default_rng(int(busy)), []
     box = page.locator(".jp-OutputArea canvas").first.bounding_box()
     for _ in range(HOVERS):
@@ -202,7 +202,7 @@ def speed(folder: Path, tools: list[str], sizes: list[int]) -> None:
     print("| Work | Rows | Tool | Idle kernel | Busy kernel |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as home, jupyterlab(Path(home)) as lab:
         for rows in sizes:
-            work, measure = ("Switch", _switches) if rows == 70_000 else ("Hover", _hovers)
+            work, measure = ("Switch", _switches) if rows == 70_000 else ("Hover", hovers)
             for tool in tools:
                 # Without a GPU, WebGL is emulated, and that slows the whole page. Only the peers need it.
                 graphics = SOFTWARE_WEBGL if tool in PEERS else NO_WEBGL

@@ -127,7 +127,8 @@ class Item:
             with self._explainer.differentiating(), contextlib.suppress(DataError):
                 found = methods.integrated_gradients(score, item, blank, steps, self._per_pass)
             if found is not None:
-                gain, total = float(score(item[None]) - score(blank[None])), float(found.sum())
+                ends = torch.cat([score(part) for part in torch.stack([item, blank]).split(self._per_pass)])
+                gain, total = float(ends[0] - ends[1]), float(found.sum())
                 if abs(total - gain) > _UNACCOUNTED * max(abs(gain), float(self._places.total(found).abs().max())):
                     notes.append(
                         f"The map adds up to {total:.3g}, where the score gains {gain:.3g} over a blank input, so it "

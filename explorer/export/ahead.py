@@ -2,7 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+
+from threadpoolctl import threadpool_limits
 
 from explorer.base.errors import ExplorerError
 from explorer.base.progress import Cancelled, Progress
@@ -25,7 +27,12 @@ def search_once(backend: Backend, request: Request, layouts: Sequence[Request], 
 @contextlib.contextmanager
 def working_ahead(backend: Backend, layouts: Sequence[Request]) -> Iterator[None]:
     """Meanwhile, fill the cache with those of the layouts whose layers are captured, from the last to the first."""
-    stopped = threading.Event()
+    stopped, on_main_thread = threading.Event(), backend.on_main_thread
+
+    def beside(job: Callable[[], None]) -> None:
+        """torch's threads spin while they wait for one that has no core."""
+        with threadpool_limits(max(1, thread_count() // 2) if thread.is_alive() else None, "openmp"):
+            job()
 
     def progress(stage: str, done: float) -> None:
         if stopped.is_set():
@@ -51,6 +58,7 @@ def working_ahead(backend: Backend, layouts: Sequence[Request]) -> Iterator[None
 
     thread = threading.Thread(target=work, name="explorer-export")
     if thread_count() > 1 and len(backend.study.source.samples.table) <= _MOST_ROWS:
+        backend.on_main_thread = lambda job, report: on_main_thread(lambda: beside(job), report)
         thread.start()
     try:
         yield

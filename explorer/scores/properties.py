@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.hashing import digest
+from explorer.base.progress import silent
+from explorer.base.threads import thread_pool
 from explorer.data.column_types import Coded, Measured
 from explorer.data.thumbnails import are_charts
 from explorer.projection.rows import row_blocks
@@ -50,7 +52,10 @@ def item_properties(source: Source) -> dict[str, Coded | Measured]:
 
 
 def _measure_all(pictures: NDArray[np.uint8]) -> Arrays:
-    parts = [measure(pictures[span]) for span in row_blocks(len(pictures), pictures[0].size)]
+    blocks = row_blocks(len(pictures), pictures[0].size, 1 << 20)
+    parts: list[dict[str, NDArray[np.generic]]] = [{}] * len(blocks)
+    with thread_pool(silent) as pool:
+        pool.each(lambda at: parts.__setitem__(at, measure(pictures[blocks[at]])), range(len(blocks)))
     found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if np.isnan(found["size"]).mean() > 0.5:  # Photos have no plain background to tell an object from.
         del found["size"]
@@ -59,8 +64,8 @@ def _measure_all(pictures: NDArray[np.uint8]) -> Arrays:
 
 def measure(pictures: NDArray[np.uint8]) -> dict[str, NDArray[np.generic]]:
     """Of (items, height, width, 1 or 3), where black is 0 and white is 1."""
-    pixels = pictures / np.float32(255)
-    grey = pixels.mean(axis=3)
+    planes = np.ascontiguousarray(np.moveaxis(pictures, 3, 0))
+    grey = planes.sum(axis=0, dtype=np.uint16) / np.float32(255 * len(planes))
     contrast = grey.std(axis=(1, 2))
     steps = sum(np.square(np.diff(grey, axis=axis)).sum(axis=(1, 2)) for axis in (1, 2)) / grey[0].size
     border = np.hstack([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]])
@@ -76,8 +81,8 @@ def measure(pictures: NDArray[np.uint8]) -> dict[str, NDArray[np.generic]]:
     }
     if pictures.shape[3] == 1:
         return {name: values.astype(np.float32).round(3) for name, values in found.items()}
-    found["saturation"] = (np.maximum.reduce(each := np.moveaxis(pixels, 3, 0)) - np.minimum.reduce(each)).mean((1, 2))
-    red, green, blue = mean = each.mean(axis=(2, 3))
+    found["saturation"] = (planes.max(axis=0) - planes.min(axis=0)).sum((1, 2), np.uint32) / (255 * grey[0].size)
+    red, green, blue = mean = planes.sum((2, 3), np.uint32) / (255 * grey[0].size)
     hues = np.round(np.arctan2(np.sqrt(3) * (green - blue), 2 * red - green - blue) * 3 / np.pi) % 6
     tinted = np.ptp(mean, axis=0) > _LEAST_TINT * np.maximum(2 * mean.max(axis=0), 0.2)
     numbers = {name: values.astype(np.float32).round(3) for name, values in found.items()}

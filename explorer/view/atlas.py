@@ -16,6 +16,8 @@ from explorer.sources.source import Source
 _PAGE_SIDE = 448
 # Too many pixels to keep decoded mean a decode for each hover. A file takes large pages anyway, which pack tighter.
 _SMALL_PAGE_SIDE, _KEPT_PIXELS = 160, 16_000_000
+MOST_SENT_AHEAD = 1_000_000_000
+"""In bytes before compression, which makes them five to ten times fewer."""
 _PART_BYTES = 16 << 20
 _LOSSLESS_BYTES = {"live": 16 << 20, "file": 2 << 20}
 _LOSSLESS_TILE = 16 * 16
@@ -40,6 +42,8 @@ class Atlas:
     format: str
     reduced: bool
     """Whether the data's own pictures may be larger than the tiles."""
+    on_demand: bool
+    """Whether the browser asks the kernel for each page that it needs. Then there are no parts."""
 
     @classmethod
     def of(cls, thumbnails: NDArray[np.uint8], *, for_file: bool) -> "Atlas":
@@ -54,11 +58,12 @@ class Atlas:
         )
         format = "png" if lossless else "webp" if for_file else "jpeg"
         pages = math.ceil(rows / per_page)
-        return cls(width, height, across, per_page, pages, per_part, format, was_reduced((height, width)))
+        on_demand = not for_file and thumbnails.size > MOST_SENT_AHEAD
+        return cls(width, height, across, per_page, pages, per_part, format, was_reduced((height, width)), on_demand)
 
     @property
     def parts(self) -> int:
-        return math.ceil(self.pages / self.per_part)
+        return 0 if self.on_demand else math.ceil(self.pages / self.per_part)
 
     def pages_of(self, part: int) -> range:
         return range(part * self.per_part, min(self.pages, (part + 1) * self.per_part))

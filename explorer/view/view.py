@@ -25,6 +25,7 @@ from explorer.sources.compared import layer_at, model_at, models_of, side_of
 from explorer.sources.source import Source
 from explorer.view import catalog, colors, fallback, kernel, schedule
 from explorer.view.asks import asked_requests, named_rows
+from explorer.view.atlas import pictures_of
 from explorer.view.backend import Backend
 from explorer.view.carrying_over import carried_over, same_items
 from explorer.view.cells import replace_earlier_views
@@ -136,6 +137,7 @@ class View(ipywidgets.Box):
         self._open_backend: Backend | None = self._prepared_backend(study, state, options.get("pool"))
         super().__init__(**{trait: getattr(state, name) for name, trait in _TRAITS.items()}, _dom_classes=["xv"])
         self._start()
+        self.on_msg(self._send_page)
         self.observe(self._note_press, "_export")
         self.observe(self._change_sides, "_switching")
         self.observe(self._keep_layers, ["checkpoint", "compare_checkpoint"])
@@ -378,6 +380,12 @@ class View(ipywidgets.Box):
         """Rows selected from Python replace the neighbors of a point that was clicked before."""
         if "selection" not in self._property_lock and self._focus is not None:
             self._focus, self._panel = None, "selection"
+
+    def _send_page(self, _: object, message: dict[str, int], __: object) -> None:
+        """Answered here, since the worker would drop a layout that it is in the middle of."""
+        backend = self._backend
+        if backend.atlas and (pictures := pictures_of(backend.study.source)) is not None:
+            self.send(message, [backend.atlas.encode(pictures, message["page"])])
 
     def _note_press(self, _: object) -> None:
         """A busy kernel gets later changes together with the press, so the press brings the state that it saw."""

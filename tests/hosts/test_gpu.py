@@ -148,3 +148,14 @@ def test_the_monitor_sees_the_whole_batch_and_its_guard_stops_every_rank(device)
         for layer, tensor in expected:
             if tensor != "weight_grad":  # DDP averages those.
                 loops.assert_describes(loops.row(table, layer, tensor), expected[layer, tensor], rtol=1e-3)
+
+
+def test_photos_are_shrunk_on_the_models_device(device):
+    photos, model = pictures(9, (3, 120, 160)), nn.Sequential(nn.Conv2d(3, 4, 8, 8))
+    here, there = (
+        Session(model, photos),
+        Session(copy.deepcopy(model).to(device), DataLoader(photos, 4, pin_memory=True)),
+    )
+    for row in range(9):
+        assert np.abs(np.asarray(there.thumbnail(row), int) - np.asarray(here.thumbnail(row))).max() <= 2
+    assert_rows(there.activations("0"), here.activations("0"), ROUNDING)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import textwrap
 
 import numpy as np
 import pytest
@@ -277,3 +278,36 @@ def test_compare_sets_two_checkpoints_side_by_side(notebook, screen, session):
     wanted = [*session.neighbors("second", row), *session.at(first).neighbors("second", row)]
     expect(screen.panel.locator(".xv-gallery [data-row]")).to_have_count(20)
     assert screen.gallery() == wanted
+
+
+def test_past_a_size_thumbnails_are_fetched_as_they_are_needed(notebook, screen, session):
+    notebook.run(
+        "from unittest import mock\nview.close()\nwith mock.patch('explorer.view.atlas.MOST_SENT_AHEAD', 0):\n"
+        "    show(view := session.view('first', 'pca'))"
+    )
+    screen.settle("first")
+    notebook.start("import time; time.sleep(2)")
+    row, _ = screen.hover_any()
+    assert not screen.thumbnail().any()
+    notebook.finish()
+    drawn = "canvas => canvas.getContext('2d').getImageData(0, 0, 1, 1).data[3]"
+    screen.page.wait_for_function(drawn, arg=screen.card.get_by_test_id("thumbnail").element_handle())
+    assert np.array_equal(screen.thumbnail()[..., 0], session.thumbnail(row))
+
+
+SLOW = """
+import time
+def slowly(model, batch):
+    time.sleep(0.2 * (len(batch[0]) == 10))
+    return model(batch[0])
+data = torch.randn(250, 8), torch.arange(250) % 3
+slow = explorer.Session(torch.nn.Linear(8, 3), data, forward=slowly, batch_size=10)
+"""
+
+
+def test_a_long_capture_shows_its_rows_so_far_and_then_takes_the_picture_away(notebook):
+    notebook.start("with output:\n" + textwrap.indent(SLOW, "    "))
+    picture = notebook.page.locator(".jp-OutputArea-output img[src^='data:image/png']:visible")
+    expect(picture).to_have_count(1)
+    notebook.finish()
+    expect(picture).to_have_count(0)

@@ -51,7 +51,7 @@ export function mount({ root, into, host, signal, pickers }) {
     host,
     root,
     signal,
-    thumbnails: new Thumbnails(host.catalog, host.results),
+    thumbnails: new Thumbnails(host),
     asks: new Asks(host),
     scene: () => scene,
     hover(row, x = 0, y = 0, pane = 0) {

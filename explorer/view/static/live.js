@@ -60,6 +60,8 @@ async function liveHost(view, channel, plotly, listen, signal) {
     return field === "selection" ? rowsFromWire(view.get(field)) : view.get(traitOf(field));
   };
   let kernelIsGone = false;
+  /** @type {Map<number, ((bytes: BlobPart) => void)[]>} */
+  const awaitedPages = new Map();
   /** @type {Host} */
   const host = {
     live: true,
@@ -84,7 +86,15 @@ async function liveHost(view, channel, plotly, listen, signal) {
     changed() {},
     connected: () => view.comm_live !== false && !kernelIsGone && !signal.aborted,
     plotly: () => fetchPlotly(view, plotly),
+    thumbnailPage(page) {
+      if (host.connected()) view.send({ page });
+      return new Promise((resolve) => awaitedPages.set(page, [...(awaitedPages.get(page) ?? []), resolve]));
+    },
   };
+  listen(view, "msg:custom", ({ page }, [bytes]) => {
+    for (const resolve of awaitedPages.get(page) ?? []) resolve(bytes);
+    awaitedPages.delete(page);
+  });
   for (const field of FIELDS) {
     listen(view, `change:${traitOf(field)}`, () => {
       host.state = { ...host.state, [field]: read(field) };

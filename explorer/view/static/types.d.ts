@@ -57,6 +57,7 @@ interface Atlas {
   per_part: number;
   format: string;
   reduced: boolean;
+  on_demand: boolean;
 }
 
 interface Layer {
@@ -227,6 +228,8 @@ interface Host {
   changed(): void;
   connected(): boolean;
   plotly(): Promise<Open>;
+  /** A page of an atlas that is not sent ahead. */
+  thumbnailPage?(page: number): Promise<BlobPart>;
 }
 
 /** See columns.py. */

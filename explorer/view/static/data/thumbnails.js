@@ -1,5 +1,3 @@
-/** @import { ResultStore } from "./results.js" */
-
 const DECODED_PIXELS = 16e6;
 const CUT_TILES = 3000;
 const SMALLEST_CUT = 10;
@@ -26,16 +24,15 @@ export class Thumbnails {
   /** @type {Map<number, ImageBitmap>} */
   #tiles = new Map();
   #results;
+  #fetch;
   #cutting = 0;
   #mostPages;
   #grid;
   #byItem;
 
-  /**
-   * @param {Catalog} catalog
-   * @param {ResultStore} results
-   */
-  constructor({ atlas, tokens }, results) {
+  /** @param {Host} host */
+  constructor({ catalog: { atlas, tokens }, results, thumbnailPage }) {
+    this.#fetch = atlas?.on_demand ? thumbnailPage : undefined;
     this.atlas = atlas;
     this.#results = results;
     this.#mostPages = atlas ? DECODED_PIXELS / (atlas.per_page * atlas.width * atlas.height) : 0;
@@ -51,7 +48,7 @@ export class Thumbnails {
   /** Decode every page ahead of the pointer, if they all fit in memory. */
   async preload() {
     const { pages = 0, per_page = 0 } = this.atlas ?? {};
-    for (let page = 0; page < pages && pages <= this.#mostPages; page++) await this.#page(page * per_page);
+    for (let page = 0; page < pages && pages <= this.#mostPages && !this.#fetch; page++) await this.#page(page * per_page);
   }
 
   /** A canvas of one thumbnail's size, which CSS enlarges. */
@@ -120,6 +117,8 @@ export class Thumbnails {
   async cut(rows) {
     const turn = ++this.#cutting;
     let any = false;
+    // All are asked for at once, or each would wait for the one before.
+    for (const row of this.#fetch ? rows : []) if (!this.#tiles.has(row)) this.#page(this.#tileOf(row));
     for (const row of rows.toSorted((a, b) => a - b)) {
       let tile = this.#tiles.get(row);
       const page = tile ? null : await this.#page(this.#tileOf(row));
@@ -157,10 +156,12 @@ export class Thumbnails {
     const { per_page, per_part, format } = this.atlas;
     const number = Math.floor(tile / per_page);
     let page = this.#pages.get(number);
+    const decode = (/** @type {BlobPart} */ bytes) => createImageBitmap(new Blob([bytes], { type: `image/${format}` }));
+    page ??= this.#fetch?.(number).then(decode);
     if (!page) {
       const part = this.#results.get({ kind: "thumbnails", number: Math.floor(number / per_part) });
       if (!part) return null;
-      page = createImageBitmap(new Blob([part.pages[number % per_part]], { type: `image/${format}` }));
+      page = decode(part.pages[number % per_part]);
     }
     remember(this.#pages, number, page, this.#mostPages);
     return page;

@@ -10,6 +10,7 @@ import { marked } from "../sentences.js";
 import { wrapping } from "./wrapping.js";
 
 const [PICTURE_SIDE, PICTURE_SIDE_OF_A_PATCH] = [112, 168];
+const PATIENCE_MS = 100;
 const GAP = 14;
 const EDGE = 4;
 const MOST_FIELDS = 14;
@@ -93,7 +94,11 @@ export function hoverCard({ host, root, thumbnails }) {
       if (!differs(scene, row, x, y, pane)) return;
       const mine = ++turn;
       // The words wait for the picture, so the two never belong to different rows.
-      await thumbnails.paint(canvas, row, () => mine === turn);
+      const painting = thumbnails.paint(canvas, row, () => mine === turn).then(() => true);
+      // One that a busy kernel has yet to send leaves a blank.
+      const patience = atlas?.on_demand ? [new Promise((resolve) => setTimeout(resolve, PATIENCE_MS))] : [];
+      const painted = await Promise.race([painting, ...patience]);
+      if (!painted && mine === turn) canvas.getContext("2d")?.clearRect(0, 0, canvas.width, canvas.height);
       if (mine !== turn || !element.isConnected) return;
       const colored = scene.panes[pane]?.column;
       const text = scene.table.get("text");

@@ -48,7 +48,8 @@ export class Thumbnails {
   /** Decode every page ahead of the pointer, if they all fit in memory. */
   async preload() {
     const { pages = 0, per_page = 0 } = this.atlas ?? {};
-    for (let page = 0; page < pages && pages <= this.#mostPages && !this.#fetch; page++) await this.#page(page * per_page);
+    for (let page = 0; page < pages && pages <= this.#mostPages && !this.#fetch; page++)
+      await this.#page(page * per_page);
   }
 
   /** A canvas of one thumbnail's size, which CSS enlarges. */

@@ -1,5 +1,6 @@
 """Reading each batch's labels, thumbnails and text."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -87,7 +88,9 @@ class DetailReader:
         """The thumbnails on a GPU, if they are large enough to be worth making there."""
         if (maker := self._thumbnail_maker) is None or device.type != "cuda" or not can_shrink(maker, pictures):
             return None
-        return shrink(maker, pictures.to(device, non_blocking=True))
+        with contextlib.suppress(RuntimeError):  # The GPU has no room for it, and `paint` takes over.
+            return shrink(maker, pictures.to(device, non_blocking=True))
+        return None
 
     def original(self, batch: Batch, place: int, thumbnail: NDArray[np.uint8]) -> Image.Image | None:
         """The picture at a place in the batch at its own size, or None if it is not the thumbnail's."""

@@ -34,12 +34,18 @@ def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def run_between_cells(job: Callable[[], None], progress: Progress) -> None:
-    """Have the main thread run `job` when it is free, and wait. `progress` can cancel it until it has begun."""
+def start_between_cells(job: Callable[[], None]) -> Future[None]:
+    """Have the main thread run `job` when it is free."""
     future: Future[None] = Future()
     _jobs.append((job, future))
     if loop := getattr(_kernel(), "io_loop", None):
         loop.add_callback(run_waiting_jobs)
+    return future
+
+
+def run_between_cells(job: Callable[[], None], progress: Progress) -> None:
+    """The same, and wait for it. `progress` can cancel it until it has begun."""
+    future = start_between_cells(job)
     try:
         while wait([future], 0.1).not_done:
             if not future.running():

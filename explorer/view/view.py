@@ -139,7 +139,8 @@ class View(ipywidgets.Box):
         self._start()
         self.on_msg(self._send_page)
         self.observe(self._note_press, "_export")
-        self.observe(self._change_sides, "_switching")
+        # A kernel with subshells hands the browser's changes to another thread, which must not run the model.
+        self.observe(lambda _: kernel.start_between_cells(self._change_sides), "_switching")
         self.observe(self._keep_layers, ["checkpoint", "compare_checkpoint"])
         self.observe(self._update, _NEED_COMPUTING)
         self.observe(self._show_selection, "selection")
@@ -299,8 +300,8 @@ class View(ipywidgets.Box):
         self._start()
         close_all(parts)
 
-    def _change_sides(self, _: object) -> None:
-        if not (press := self._switching):
+    def _change_sides(self) -> None:
+        if not (press := self._switching) or self._worker is None:
             return
         channel, backend = self._channel, self._backend
 

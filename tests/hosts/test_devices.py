@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from explorer import ExplorerError, Monitor, Session, load_checkpoint
 from explorer.modules.ranks import Ranks
 from explorer.projection.neighbors import gpu
-from explorer.recording import layer_recorder, pooling
+from explorer.recording import fetching, layer_recorder, pooling
 from explorer.recording.runner import Runner
 from tests.checkpoints.imitations import save_deepspeed
 from tests.hosts.test_gpu import Recurrent
@@ -108,6 +108,7 @@ def test_a_batch_waits_for_the_gpu_once_unless_its_rows_would_fill_it(room, expe
             return record(self, batch, **options)
 
     monkeypatch.setattr(layer_recorder, "_MOST_HELD", room)
+    monkeypatch.setattr(layer_recorder, "to_arrays", lambda all: all and [one.numpy() for one in fetching.fetched(all)])
     monkeypatch.setattr(layer_recorder.LayerRecorder, "record", watched)
     model, x = mlp(seed=room), vectors(64)[0]
     assert_rows(Session(model, x, layers=["0", "1", "2"], batch_size=8).activations("0"), model[0](x))

@@ -158,4 +158,4 @@ def test_photos_are_shrunk_on_the_models_device(device):
     )
     for row in range(9):
         assert np.abs(np.asarray(there.thumbnail(row), int) - np.asarray(here.thumbnail(row))).max() <= 2
-    assert_rows(there.activations("0"), here.activations("0"), ROUNDING)
+    assert_rows(there.activations("0"), torch.from_numpy(here.activations("0")), ROUNDING)

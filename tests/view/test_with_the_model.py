@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import textwrap
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from explorer.data.new_inputs import Drawing
 from tests.view import digits
 from tests.view.strokes import DIGITS, draw
 from tests.web.chromium import new_page
-from tests.web.jupyterlab import Notebook, jupyterlab
+from tests.web.jupyterlab import PANEL, Notebook, jupyterlab
 
 pytestmark = pytest.mark.browser
 
@@ -240,8 +239,12 @@ show(view)
 
 def test_the_switch_goes_to_the_tokens_of_the_selection_with_their_lens_and_back(notebook, screen):
     notebook.run("view.close()" + LANGUAGE)
+    notebook.run("import threading; threads = set(); watch = lambda *_: threads.add(threading.current_thread().name)")
+    notebook.run("from explorer.recording.runner import Runner")
+    notebook.run("Runner.run = lambda *args, run=Runner.run: watch() or run(*args)")
     screen.settle("transformer.h.0").press("Tokens")
     expect(screen.root.get_by_role("button", name="Tokens", exact=True)).to_have_attribute("aria-pressed", "true")
+    assert notebook.run("print(*threads)") == "MainThread"
     screen.settle("transformer.h.0")
     assert notebook.run("print(view.visible['token'].tolist() == (texts[2] + ' ' + texts[5]).split())") == "True"
 
@@ -280,16 +283,23 @@ def test_compare_sets_two_checkpoints_side_by_side(notebook, screen, session):
     assert screen.gallery() == wanted
 
 
-def test_past_a_size_thumbnails_are_fetched_as_they_are_needed(notebook, screen, session):
-    notebook.run(
-        "from unittest import mock\nview.close()\nwith mock.patch('explorer.view.atlas.MOST_SENT_AHEAD', 0):\n"
-        "    show(view := session.view('first', 'pca'))"
-    )
+WITHHELD = """
+from unittest import mock
+view.close()
+with mock.patch("explorer.view.atlas.MOST_SENT_AHEAD", 0):
+    view, asked = session.view("first", "pca"), []
+view.on_msg(view._send_page, remove=True)
+view.on_msg(lambda *sent: asked.append(sent))
+show(view)
+"""
+
+
+def test_past_a_size_thumbnails_are_fetched_and_a_card_does_not_wait_for_them(notebook, screen, session):
+    notebook.run(WITHHELD)
     screen.settle("first")
-    notebook.start("import time; time.sleep(2)")
     row, _ = screen.hover_any()
     assert not screen.thumbnail().any()
-    notebook.finish()
+    notebook.run("for sent in asked: view._send_page(*sent)")
     drawn = "canvas => canvas.getContext('2d').getImageData(0, 0, 1, 1).data[3]"
     screen.page.wait_for_function(drawn, arg=screen.card.get_by_test_id("thumbnail").element_handle())
     assert np.array_equal(screen.thumbnail()[..., 0], session.thumbnail(row))
@@ -306,8 +316,10 @@ slow = explorer.Session(torch.nn.Linear(8, 3), data, forward=slowly, batch_size=
 
 
 def test_a_long_capture_shows_its_rows_so_far_and_then_takes_the_picture_away(notebook):
-    notebook.start("with output:\n" + textwrap.indent(SLOW, "    "))
+    notebook.page.evaluate(f"source => void {PANEL}.model.sharedModel.addCell({{ cell_type: 'code', source }})", SLOW)
+    notebook.page.evaluate(
+        f"{PANEL}.content.activeCellIndex = 1; void jupyterapp.commands.execute('notebook:run-cell')"
+    )
     picture = notebook.page.locator(".jp-OutputArea-output img[src^='data:image/png']:visible")
     expect(picture).to_have_count(1)
-    notebook.finish()
     expect(picture).to_have_count(0)

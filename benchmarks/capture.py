@@ -57,7 +57,7 @@ def speed(model: torch.nn.Module, folder: str, repeats: int) -> None:
             times.append((seconds(bare), seconds(capture, cache), seconds(capture, cache)))
     forward, first, again = (statistics.median(column) for column in zip(*times[1:], strict=True))
     print(f"bare forward pass  {forward:.2f} s")
-    print(f"first pass         {first:.2f} s   {first / forward:.2f} times the bare pass (target: at most 1.3)")
+    print(f"first pass         {first:.2f} s   {first / forward:.2f} times the bare pass")
     print(f"reopening          {again:.2f} s   {again / first:.3f} of the first pass (target: under 0.1)")
 
 

@@ -166,7 +166,9 @@ def test_splits_checkpoints_and_a_saved_session_keep_the_same_tokens(tmp_path):
     for epoch, model in enumerate(models):
         torch.save(model.state_dict(), tmp_path / f"epoch={epoch}.pt")
     data = {"train": TEXTS[:12], "val": TEXTS[12:]}
-    session = Session(bert(), data, tokenizer=tokenizer, checkpoint=tmp_path / "epoch=*.pt")
+    session = Session(
+        bert(), data, tokenizer=tokenizer, checkpoint=tmp_path / "epoch=*.pt", edits=tmp_path / "edits.csv"
+    )
     session.exclude([1])
     tokens = session.tokens(limit=90)
     saved = Session.open(tokens.save(tmp_path / "saved"))

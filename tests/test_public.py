@@ -80,3 +80,10 @@ def test_a_version_1_session_opens_whole(tmp_path):
     np.testing.assert_allclose(np.asarray(session.thumbnail(5)).ravel(), (x[5] + 4) / (x.max() + 4) * 255, atol=0.51)
     assert session.summary().loc["0", "params"] == 64 * 64
     assert session.export_html(tmp_path / "view.html", methods=["pca"]).stat().st_size > 0
+
+
+def test_a_session_of_patches_of_version_3_opens():
+    session = explorer.Session.open(SAMPLES / "session-v3")
+    assert session.activations("e").tolist() == np.arange(1, 25).reshape(8, 3).tolist()
+    assert session.samples.loc[6, ["source_row", "grid_y", "grid_x", "label"]].tolist() == [1, 1, 0, "b"]
+    assert session.thumbnail(6).size == (8, 8)

@@ -21,6 +21,7 @@ from tests.monitor import loops
 from tests.projection.reference import overlap, true_neighbors, with_spectrum
 from tests.ranks import run_ranks
 from tests.recording.distributed import models
+from tests.recording.text_models import gpt2, make_texts, make_tokenizer
 
 IMAGES = pictures(23)
 ROUNDING = 5e-3
@@ -159,3 +160,42 @@ def test_photos_are_shrunk_on_the_models_device(device):
     for row in range(9):
         assert np.abs(np.asarray(there.thumbnail(row), int) - np.asarray(here.thumbnail(row))).max() <= 2
     assert_rows(there.activations("0"), torch.from_numpy(here.activations("0")), ROUNDING)
+
+
+def test_tokens_their_losses_and_the_lens(device):
+    model, texts, tokenizer = gpt2(layers=2, initializer_range=0.3), make_texts(9), make_tokenizer()
+    tokens = Session(copy.deepcopy(model).to(device), texts, tokenizer=tokenizer, batch_size=4).tokens()
+    ids = [torch.tensor([tokenizer(text)["input_ids"]]) for text in texts]
+    rows = torch.cat([plain(model, "transformer.h.1", own)[0][0] for own in ids])
+    assert_rows(tokens.activations("transformer.h.1"), rows, ROUNDING)
+    losses = nn.functional.cross_entropy(model(ids[0]).logits[0, :-1], ids[0][0, 1:], reduction="none").detach()
+    assert_allclose(tokens.samples["loss"][1 : len(losses) + 1], losses, rtol=ROUNDING)
+    assert_allclose(tokens.logit_lens(0)["next_probability"].iloc[-1], (-losses[0]).exp(), rtol=ROUNDING)
+
+
+def test_patches_are_the_cells_of_a_feature_map(device):
+    model = ConvNet()
+    tokens = Session(copy.deepcopy(model).to(device), IMAGES, layers=["conv2"], batch_size=5).tokens()
+    assert_rows(tokens.activations("conv2"), plain(model, "conv2", IMAGES)[0].movedim(1, -1).flatten(0, 2), ROUNDING)
+
+
+def test_two_checkpoints_are_compared(device, tmp_path):
+    first = ConvNet().eval()
+    second = copy.deepcopy(first)
+    second.fc.weight.data *= 3
+    second.fc.bias.data *= 3
+    paths = {"before": tmp_path / "before.pt", "after": tmp_path / "after.pt"}
+    for model, path in zip((first, second), paths.values(), strict=True):
+        torch.save(model.state_dict(), path)
+    session = Session(ConvNet(), IMAGES, checkpoint=paths, layers=["conv2", "fc"], device=device)
+    drift = session.at("before").compare(session.at("after")).drift()
+    assert_allclose(drift.loc[["conv2", "fc"], ["activations", "weights"]], [[0, 0], [2, 2]], atol=ROUNDING)
+
+
+def test_a_heat_map_and_a_new_input(device):
+    """On a black ground, a linear model's map is each pixel times its weight."""
+    model, images = nn.Sequential(nn.Flatten(), nn.Linear(64, 3)), IMAGES * (IMAGES > 0.7)
+    session = Session(copy.deepcopy(model).to(device), (images, torch.arange(len(images)) % 3))
+    assert_allclose(session.explain(4, target=2).values, images[4, 0] * model[1].weight.data[2].view(8, 8), atol=1e-5)
+    found = session.locate(images[4:5], "1", "pca")
+    assert_allclose(found[["x", "y"]], session.project("1", "pca")[4:5], atol=ROUNDING)

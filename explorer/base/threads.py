@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from explorer.base.progress import Cancelled, Progress
 
 Block = TypeVar("Block")
+Result = TypeVar("Result")
 
 _own = threading.local()
 
@@ -91,15 +92,19 @@ class ThreadPool:
             self._stopped = True
             raise
 
+    def map(self, work: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
+        """What `work` gives for each block, in their order."""
+        results: dict[int, Result] = {}
+        self.each(lambda number: results.__setitem__(number, work(blocks[number])), range(len(blocks)))
+        return [results[number] for number in range(len(blocks))]
+
     def total(self, work: Callable[[Block], NDArray[Any]], blocks: Sequence[Block]) -> NDArray[Any]:
         """The sum of `work` over the blocks, added in their order, holding one result a thread at a time."""
-        parts: dict[int, NDArray[Any]] = {}
         total: Any = 0
         for wave in spans(len(blocks), self.threads):
-            numbers = range(wave.start, wave.stop)
-            self.each(lambda number: parts.__setitem__(number, work(blocks[number])), numbers)
-            for number in numbers:
-                total += parts.pop(number)
+            parts = self.map(work, blocks[wave])
+            while parts:
+                total += parts.pop(0)
         return total
 
 

@@ -1,6 +1,5 @@
 """Telling what the user passed as data, and opening it as a feed."""
 
-import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -13,6 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from tqdm import tqdm
 
 from explorer.base.errors import DataError
+from explorer.base.integers import is_whole
 from explorer.data.collating import is_batch
 from explorer.data.feed import Feed, empty
 from explorer.data.indexed import Columns, IndexedFeed, Items
@@ -30,7 +30,7 @@ _PLAIN_LOADERS = ("torch.", "accelerate.", "lightning", "pytorch_lightning", "to
 
 def open_feed(data: Any, *, limit: int | None = None, batch_size: int | None = None) -> Feed:
     for name, value in (("limit", limit), ("batch_size", batch_size)):
-        if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1):
+        if value is not None and (not is_whole(value) or value < 1):
             raise DataError(f"{name}={value!r} is not a whole number of 1 or more. Leave it out for the default.")
     if isinstance(data, tqdm):
         data = data.iterable

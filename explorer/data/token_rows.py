@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.errors import DataError
+from explorer.base.integers import is_whole
 
 PLACE_COLUMNS = {"tokens": ("position", "token"), "patches": ("grid_y", "grid_x")}
 FEWEST_ITEMS = 32
@@ -28,7 +28,7 @@ class TokenOptions:
     class_names: Any = None
 
     def __post_init__(self) -> None:
-        if self.limit is not None and not _is_count(self.limit):
+        if self.limit is not None and not (is_whole(self.limit) and self.limit > 0):
             raise DataError(f"limit= takes a number of tokens, 1 or more, or None for all, not {self.limit!r}.")
         if self.where is not None:
             words = list(self.where) if isinstance(self.where, list | tuple | set | frozenset) else [self.where]
@@ -37,7 +37,7 @@ class TokenOptions:
             object.__setattr__(self, "where", tuple(sorted(word.strip() for word in words)))
         if self.grid is not None:
             grid = tuple(self.grid) if isinstance(self.grid, list | tuple) else (self.grid, self.grid)
-            if len(grid) != 2 or not all(map(_is_count, grid)):
+            if len(grid) != 2 or not all(is_whole(side) and side > 0 for side in grid):
                 raise DataError(f"grid= takes the numbers of cells down and across, as (14, 14), not {self.grid!r}.")
             object.__setattr__(self, "grid", tuple(map(int, grid)))
 
@@ -84,7 +84,3 @@ def choose_tokens(counts: NDArray[np.int64], limit: int | None) -> tuple[NDArray
     spare = np.flatnonzero(owners == order[whole - 1]) if whole >= len(items) else np.arange(len(owners))
     dropped = random.choice(spare, len(owners) - limit, replace=False)
     return np.delete(owners, dropped), np.delete(numbers, dropped)
-
-
-def _is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0

@@ -55,6 +55,11 @@ def distances(first: Fingerprints, second: Fingerprints) -> NDArray[np.int_]:
     return counts
 
 
+def share_nearer(prints: Fingerprints, others: Fingerprints, own: NDArray[np.int_]) -> NDArray[np.float64]:
+    """For each, the share of the `others` that are nearer than its `own` distance."""
+    return (distances(prints[:, None], others) < own[:, None]).mean(1)
+
+
 def _packed(bits: NDArray[np.bool_]) -> Fingerprints:
     return np.packbits(bits, axis=1).copy().view(">u4")[:, 0].astype(np.uint32)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.edits.csv_format import Line, whole_number
-from explorer.edits.fingerprints import distances
+from explorer.edits.fingerprints import distances, share_nearer
 from explorer.edits.row_keys import RowKeys, short_hash
 
 _WITNESS = re.compile(r"(\d{1,18}):(\w*):(\w*)")
@@ -102,7 +102,7 @@ def _check_witnesses(
     was, now = _bits(list(noted.values())), keys.fingerprints(np.array(list(noted)))
     own, others = distances(was, now), keys.rows_in(split)
     others = others[:: math.ceil(len(others) / _COMPARED_ROWS)]
-    better = (distances(was[:, None], keys.fingerprints(others)) < own[:, None]).mean(1)
+    better = share_nearer(was, keys.fingerprints(others), own)
     fixed = check.startswith("fixed") and keys.is_fixed(split)
     if np.median(better) > (RECOGNIZED_BY_FILE if by_file else _RECOGNIZED):
         if fixed:

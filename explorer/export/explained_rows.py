@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from explorer.base.errors import ExplorerError, StoreError
-from explorer.projection.settings import is_whole
+from explorer.base.integers import is_whole
 from explorer.scores import Study
 from explorer.scores.compared import PairStudy
 from explorer.sources.compared import pair_of

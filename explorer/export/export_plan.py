@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from explorer.base.errors import CheckpointError, ExplorerError, LayerError, ProjectionError, StoreError
+from explorer.base.integers import is_whole
 from explorer.base.progress import silent
 from explorer.export.explained_rows import most_rows
 from explorer.modules.layers import find_checkpoint
 from explorer.projection import METHODS
-from explorer.projection.settings import is_whole
 from explorer.scores.training_run import spread
 from explorer.sources.channels import channel_pool
 from explorer.sources.compared import layer_at, model_at, models_of, pair_of, side_of

@@ -40,6 +40,11 @@ def module_of(call: str) -> str:
     return name if mark and number.isdigit() else call
 
 
+def prefixes(name: str) -> list[str]:
+    """What the modules around a dotted name put before it: for "a.b.c", that is "", "a." and "a.b."."""
+    return ["", *(name[: at + 1] for at, letter in enumerate(name) if letter == ".")]
+
+
 def resolve(name: str, names: Collection[str], absent: Mapping[str, str] | None = None) -> str:
     """The one of `names` that is `name` or ends in it. `absent` says why other known names cannot be had."""
     if not isinstance(name, str):

@@ -1,12 +1,13 @@
 """Checks on what the user passes to the monitor."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from torch import Tensor, nn
 
 from explorer.base.errors import ExplorerError, LayerError
+from explorer.base.integers import is_whole
 from explorer.base.wording import did_you_mean, some
 from explorer.modules.fsdp import local
 from explorer.modules.selectors import Selectors, list_types, select_layers
@@ -45,7 +46,7 @@ def check_layers(layers: Selectors | None, modules: Mapping[str, nn.Module]) -> 
 
 
 def check_count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+    if not is_whole(value) or value < least:
         raise ExplorerError(f"{name} is {value!r}. Give a whole number, {least} or more.")
     return int(value)
 

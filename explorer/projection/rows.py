@@ -52,10 +52,14 @@ def distinct_rows(
     nodes = np.full(len(points), -1, np.int32)
     nodes[finite] = (np.cumsum(kept) - 1)[firsts][groups]
 
-    values = values.view() if kept.all() else values[kept]
-    # numba compiles anew for writable arrays, and layers mapped from disk are read-only.
-    values.flags.writeable = False
-    return values, nodes, unit
+    return read_only(values if kept.all() else values[kept]), nodes, unit
+
+
+def read_only(values: Floats) -> Floats:
+    """A plain view. numba compiles anew for writable arrays, and layers mapped from disk are read-only."""
+    view = values.view(np.ndarray)
+    view.flags.writeable = False
+    return view
 
 
 def _in_range(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], float]:

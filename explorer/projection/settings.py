@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from explorer.base.errors import ProjectionError
+from explorer.base.integers import is_whole
 from explorer.base.wording import did_you_mean, some
 
 METRICS = ("euclidean", "cosine")
@@ -89,10 +90,6 @@ def choice(name: str, value: Any, options: tuple[str, ...]) -> str:
             f"no {name} {value!r}.{did_you_mean(str(value), options)} Choose from {some(map(repr, options), 12)}."
         )
     return value
-
-
-def is_whole(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:

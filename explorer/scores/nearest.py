@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, ProjectionError
+from explorer.base.integers import is_whole
 from explorer.projection.rows import Floats, RowNumbers
-from explorer.projection.settings import METRICS, choice, is_whole
+from explorer.projection.settings import METRICS, choice
 from explorer.projection.space import EXACT_ROWS
 from explorer.scores.distances import between
 from explorer.scores.spaces import OpenLayer

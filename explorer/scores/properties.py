@@ -52,10 +52,8 @@ def item_properties(source: Source) -> dict[str, Coded | Measured]:
 
 
 def _measure_all(pictures: NDArray[np.uint8]) -> Arrays:
-    blocks = row_blocks(len(pictures), pictures[0].size, 1 << 20)
-    parts: list[dict[str, NDArray[np.generic]]] = [{}] * len(blocks)
     with thread_pool(silent) as pool:
-        pool.each(lambda at: parts.__setitem__(at, measure(pictures[blocks[at]])), range(len(blocks)))
+        parts = pool.map(lambda span: measure(pictures[span]), row_blocks(len(pictures), pictures[0].size, 1 << 20))
     found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if np.isnan(found["size"]).mean() > 0.5:  # Photos have no plain background to tell an object from.
         del found["size"]

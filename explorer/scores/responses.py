@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from explorer.base.errors import DataError, LayerError
+from explorer.base.integers import is_whole
 from explorer.base.threads import spans
 from explorer.data.samples import Samples
 from explorer.projection.rows import Floats, RowNumbers, row_blocks
-from explorer.projection.settings import is_whole
 from explorer.scores.spaces import sample
 from explorer.scores.tables import described, excluded_note, items_last, noted
 from explorer.scores.units import measure_units

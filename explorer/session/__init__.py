@@ -17,7 +17,7 @@ from explorer.data.thumbnails import text_card, to_image
 from explorer.edits.file import checked_path
 from explorer.projection import Settings
 from explorer.session.comparison import Comparing
-from explorer.session.core import PathLike, closed
+from explorer.session.core import PathLike, closed, still_open
 from explorer.session.editing import Editing
 from explorer.session.explaining import Explaining
 from explorer.session.locating import Locating
@@ -346,13 +346,12 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
         fresh = self._reload(source.checkpoint if stay else None)
         self._use(with_same_edits(fresh, edits_of(source)))
         _close_all(self._dependents)
-        for view in self._views:
-            if view.comm is not None:
-                try:
-                    view.redraw(self._study)
-                except ExplorerError as error:  # It must not go on showing the rows from before.
-                    view.close()
-                    warnings.warn(f"A view could not be redrawn, and is closed: {error}", stacklevel=2)
+        for view in still_open(self._views):
+            try:
+                view.redraw(self._study)
+            except ExplorerError as error:  # It must not go on showing the rows from before.
+                view.close()
+                warnings.warn(f"A view could not be redrawn, and is closed: {error}", stacklevel=2)
 
     def close(self) -> None:
         """Close the views, and let go of the model, the data and the mapped files."""

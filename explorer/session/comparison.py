@@ -11,7 +11,7 @@ from explorer.base.errors import DataError, LayerError
 from explorer.base.notes import announce
 from explorer.base.progress import shown
 from explorer.scores.compared import PairStudy, drift
-from explorer.session.core import PathLike, SessionCore, listed
+from explorer.session.core import PathLike, SessionCore, listed, still_open
 from explorer.sources.compared import Pair
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Comparison:
     @property
     def last_view(self) -> View | None:
         """The latest view of this comparison that is still open, or None."""
-        return next((view for view in reversed(self._views) if view.comm is not None), None)
+        return next(reversed(still_open(self._views)), None)
 
     def view(self, layer: str | None = None, method: str = "umap", *, color: Any = None, **options: Any) -> View:
         """Make the live view, with a linked pane for each model.
@@ -146,7 +146,7 @@ class Comparison:
         view = View(
             study, layer, method, color=colors.usual(study) if color is None else color, exporter=export_html, **options
         )
-        self._views = [*(other for other in self._views if other.comm is not None), view]
+        self._views = [*still_open(self._views), view]
         for session in self._sessions:
             session._dependents.append(view)
         return view

@@ -99,6 +99,10 @@ class SessionCore:
         return self._source.captured() if layers is None else names
 
 
+def still_open(views: Iterable[View]) -> list[View]:
+    return [view for view in views if view.comm is not None]
+
+
 def listed(names: Any) -> list[Any]:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 

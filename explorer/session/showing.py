@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.export.saving import save_source
 from explorer.modules.layers import find_checkpoint
-from explorer.session.core import PathLike, SessionCore, listed
+from explorer.session.core import PathLike, SessionCore, listed, still_open
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -27,7 +27,7 @@ class Showing(SessionCore):
 
         session.last_view.selected      # the rows that you have drawn a lasso around
         """
-        return next((view for view in reversed(self._views) if view.comm is not None), None)
+        return next(reversed(still_open(self._views)), None)
 
     def view(self, layer: str | None = None, method: str = "umap", *, color: Any = "label", **options: Any) -> View:
         """Make the live view for a notebook.
@@ -52,7 +52,7 @@ class Showing(SessionCore):
         view = View(
             self._study, layer, method, color=color, exporter=export_html, on_unseen_read=self._redirect, **options
         )
-        self._views = [*(other for other in self._views if other.comm is not None), view]
+        self._views = [*still_open(self._views), view]
         return view
 
     def figure(self, layer: str, method: str = "umap", **options: Any) -> Figure:
@@ -132,7 +132,7 @@ class Showing(SessionCore):
 
     def _redirect(self, unseen: View) -> None:
         """`session.view().selection` makes a new view, though the user means the one on screen."""
-        shown = [view for view in self._views if view is not unseen and view.comm is not None]
+        shown = [view for view in still_open(self._views) if view is not unseen]
         if any(view.snapshot().state.selection for view in shown):
             self._views = [unseen, *shown]
             warnings.warn(

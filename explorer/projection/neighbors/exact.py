@@ -14,7 +14,7 @@ from explorer.base.threads import ThreadPool, spans
 from explorer.projection.compiled import inlined, kernel
 from explorer.projection.kdtree import tree_order
 from explorer.projection.neighbors.sketch import LEAD, MEASURE_COST, PAIR_COST, Sketch
-from explorer.projection.rows import BLOCK, Floats
+from explorer.projection.rows import BLOCK, Floats, read_only
 
 Indices = NDArray[np.int32]
 Squares = NDArray[np.float64]
@@ -107,17 +107,14 @@ class ExactSearch:
 
 def nearest_of(values: Floats, queries: NDArray[np.integer], candidates: NDArray[np.integer], k: int) -> NeighborLists:
     """Each query's `k` nearest among its candidates, which may include itself and -1."""
-    found, values = NeighborLists.blank(len(queries), k), values.view(np.ndarray)
-    values.flags.writeable = False
-    _insert_all(values, queries.astype(np.int32), candidates.astype(np.int32), *found)
+    found = NeighborLists.blank(len(queries), k)
+    _insert_all(read_only(values), queries.astype(np.int32), candidates.astype(np.int32), *found)
     return found
 
 
 def add_reverse_links(values: Floats, found: NeighborLists) -> None:
     """Offer each row to the lists of its neighbors. Whoever a search missed has often found the one who missed it."""
-    values = values.view(np.ndarray)
-    values.flags.writeable = False
-    _insert_reverse(values, found.indices.copy(), found.squares.copy(), *found)
+    _insert_reverse(read_only(values), found.indices.copy(), found.squares.copy(), *found)
 
 
 @inlined

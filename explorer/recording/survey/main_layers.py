@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from torch import nn
 
 from explorer.data.wide_scores import WIDEST_KEPT
-from explorer.modules.layers import INPUT, OUTPUT, RECEIVED
+from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, prefixes
 from explorer.recording.survey.probing import LayerCall, Survey
 
 _COUNT = 12
@@ -76,12 +76,7 @@ def stacks_of(survey: Survey) -> list[list[int]]:
         for prefix, own in members.items()
         if len({calls[at].type for at in own}) == 1 and calls[own[-1]].inside
     }
-    return [own for prefix, own in stacks.items() if stacks.keys().isdisjoint(_outer(prefix))]
-
-
-def _outer(prefix: str) -> list[str]:
-    """For "a.b.", that is "" and "a."."""
-    return [prefix[:at] for at in range(len(prefix)) if at == 0 or prefix[at - 1] == "."]
+    return [own for prefix, own in stacks.items() if stacks.keys().isdisjoint(prefixes(prefix)[:-1])]
 
 
 def _blocks(survey: Survey, largest: float, too_wide: int | None) -> list[int]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from explorer.modules.layers import Layer
+from explorer.modules.layers import Layer, prefixes
 from explorer.sources.source import Source
 
 
@@ -15,7 +15,7 @@ def same_layers(ours: Sequence[Layer], theirs: Sequence[Layer]) -> dict[str, str
     best: dict[str, str] = {}
     for inner, outer, turned in ((ours, theirs, False), (theirs, ours, True)):
         names, known = {layer.name for layer in inner}, {layer.name: layer for layer in outer}
-        splits = ((name[:at], name[at:]) for name in known for at in _starts(name))
+        splits = ((prefix, name.removeprefix(prefix)) for name in known for prefix in prefixes(name))
         for prefix, _ in Counter(prefix for prefix, rest in splits if rest in names).most_common(1):
             found = {
                 layer.name: other.name
@@ -34,10 +34,6 @@ def counterparts(ours: Source, theirs: Source) -> dict[str, str]:
         found[layer.name] = main[round(min(passed, steps) / steps * (len(main) - 1))]
         passed += layer.main
     return found | {ours.default_layer: theirs.default_layer} | same_layers(ours.layers, theirs.layers)
-
-
-def _starts(name: str) -> list[int]:
-    return [0, *(at + 1 for at, letter in enumerate(name) if letter == ".")]
 
 
 def _alike(one: Layer, other: Layer) -> bool:

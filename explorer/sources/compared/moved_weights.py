@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, StoreError
-from explorer.modules.layers import module_of
+from explorer.modules.layers import module_of, prefixes
 from explorer.sources.compared import Pair, to_run
 from explorer.sources.edited import live_parts
 from explorer.sources.source import Source
@@ -26,7 +26,7 @@ def moved_weights(pair: Pair, layers: Sequence[str]) -> NDArray[np.float64]:
     firsts: dict[str, int] = {}
     for name, at in reversed(order.items()):
         firsts |= dict.fromkeys(_owners(module_of(name)), at)
-    our_prefix, their_prefix = _prefixes(*next(iter(pair.same_layers.items())))
+    our_prefix, their_prefix = _wrapper_prefixes(*next(iter(pair.same_layers.items())))
     try:
         with tempfile.TemporaryFile() as file:
             kept = {}
@@ -63,11 +63,10 @@ def _parameters(source: Source) -> Iterator[tuple[str, NDArray[np.float32]]]:
 
 def _owners(name: str) -> list[str]:
     """The name, and those of the modules around it out to the model."""
-    parts = name.split(".")
-    return [".".join(parts[:length]) for length in range(len(parts), -1, -1)]
+    return [name, *(prefix[:-1] for prefix in reversed(prefixes(name)))]
 
 
-def _prefixes(own: str, theirs: str) -> tuple[str, str]:
+def _wrapper_prefixes(own: str, theirs: str) -> tuple[str, str]:
     """What each model has before the name that they share."""
     shared = min(own, theirs, key=len)
     return own.removesuffix(shared), theirs.removesuffix(shared)

@@ -1,16 +1,16 @@
 """Whether two sessions' rows are the same items in the same order, whatever the models and their preprocessing."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from explorer.base.errors import DataError
 from explorer.base.hashing import digest
 from explorer.edits import RowKeys
-from explorer.edits.fingerprints import Fingerprints, distances
+from explorer.edits.fingerprints import distances, share_nearer
 from explorer.edits.same_data import OTHER_BITS, RECOGNIZED_BY_FILE, SAME_BITS
 from explorer.sources.arrays import ArraySource
 from explorer.sources.compared.shared_labels import class_keys
@@ -95,13 +95,10 @@ def _recognized(ours: RowKeys, theirs: RowKeys) -> bool | None:
     prepared_alike = max(shared / len(rows), float(np.mean(apart <= SAME_BITS))) > 0.9
     if prepared_alike and len(moved := np.flatnonzero(apart > OTHER_BITS)):
         raise _refusal(f"row {moved[0]} has another {thing} in each, and so have {len(moved) - 1:,} more")
-    return bool(prepared_alike or np.quantile(_better_fits(one, other, apart), 0.75) <= RECOGNIZED_BY_FILE)
-
-
-def _better_fits(one: Fingerprints, other: Fingerprints, apart: NDArray[np.int_]) -> NDArray[np.float64]:
-    """For some rows, the share of the other session's rows that look more like them than their own."""
-    some = slice(None, None, -(-len(one) // _COMPARED_ROWS))
-    return (distances(one[some, None], other[some]) < apart[some, None]).mean(1)
+    if prepared_alike:
+        return True
+    some = slice(None, None, math.ceil(len(one) / _COMPARED_ROWS))
+    return bool(np.quantile(share_nearer(one[some], other[some], apart[some]), 0.75) <= RECOGNIZED_BY_FILE)
 
 
 def _labels_agree(ours: RowKeys, theirs: RowKeys) -> bool:

@@ -152,7 +152,8 @@ class Space:
 
         key = f"graph-v{_GRAPH_VERSION}-{metric}"
         if rows > EXACT_ROWS:
-            own, other = (f"{key}-{width}-rough", f"{key}-{width}")[:: 1 if for_layout else -1]
+            rough, fine = f"{key}-{width}-rough", f"{key}-{width}"
+            own, other = (rough, fine) if for_layout else (fine, rough)
             if (shared := self._cached(other)) is not None and shared.get("serves_both", False):
                 return DistinctGraph.from_arrays(shared)
             return DistinctGraph.from_arrays(self._compute_once(own, search, progress))

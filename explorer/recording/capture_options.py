@@ -26,7 +26,7 @@ from explorer.recording.pooling import check_pool
 from explorer.recording.runner import Forward
 from explorer.recording.text_input import check_tokenizer
 
-Watch = Callable[[Any, Any], None]
+AddRows = Callable[[Any, Any], None]
 """Is shown each batch's rows in one layer, and their labels or None."""
 
 
@@ -52,16 +52,14 @@ class CaptureOptions:
     """Whether other splits have the same `metadata`. It is not the user's to give."""
     preprocess: Callable[[Any], Any] | None = None
     """For new inputs, which only a live session takes."""
-    watcher: Callable[[str, int | None], AbstractContextManager[Watch]] | None = None
+    preview: Callable[[str, int | None], AbstractContextManager[AddRows]] | None = None
     """Is entered for a first pass, with its default layer and its number of rows. It is not the user's to give."""
 
     @classmethod
     def parse(cls, layers: Selectors | None, given: Mapping[str, Any]) -> Self:
         """From the keywords of `capture` or a callback."""
-        options, known = (
-            dict(given),
-            sorted({field.name for field in fields(cls)} - {"shares_metadata", "preprocess", "watcher"}),
-        )
+        options = dict(given)
+        known = sorted({field.name for field in fields(cls)} - {"shares_metadata", "preprocess", "preview"})
         if options.pop("checkpoint", None) is not None:
             raise ExplorerError(
                 "a live model is captured with the weights that it has, so checkpoint= does not apply. "

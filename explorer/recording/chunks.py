@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,7 @@ class ChunkMaker:
             plan.feed, entry, plan.survey.used, options.labels, options.images, tokenizer, runner.texts_in
         )
         self._order = plan.class_annotations().class_order
-        given = options.labels is not None and not callable(options.labels) and is_wide(plan)
-        self._given_labels = as_array(options.labels) if given else None
+        self._labels = options.labels
 
     def read_details(self, batch: Batch) -> RowDetails:
         return _NO_DETAILS if self._reader is None else self._reader.read(batch)
@@ -107,13 +107,20 @@ class ChunkMaker:
 
         return finish
 
+    def labels_of(self, items: NDArray[np.int64], details: RowDetails) -> NDArray[Any] | None:
+        """From the user's array, whose length is checked at the end, or else from the batch."""
+        return details.labels if self._given_labels is None else self._given_labels.take(items, 0, mode="clip")
+
+    @cached_property
+    def _given_labels(self) -> NDArray[Any] | None:
+        return None if self._labels is None or callable(self._labels) else as_array(self._labels)
+
     def _chunk(self, batch: Batch, recording: Recording, details: RowDetails) -> Chunk:
         if (scores := recording.rows.pop(SCORES, None)) is None:
             return Chunk(batch.items, recording, details)
         if (width := scores.shape[1]) <= WIDEST_KEPT:
             return Chunk(batch.items, recording, details, scores, width)
-        given = self._given_labels
-        labels = details.labels if given is None else given.take(batch.items, 0, mode="clip")  # Counted at the end.
+        labels = self.labels_of(batch.items, details)
         figures = summarize_scores(scores, label_outputs(labels, len(batch), width, self._order))
         return Chunk(batch.items, recording, details, figures, width)
 

@@ -12,7 +12,6 @@ from explorer.base.hashing import digest
 from explorer.base.progress import Progress
 from explorer.data.batch import Batch
 from explorer.data.feed import Feed
-from explorer.data.labels import as_array
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.chunks import Chunk, ChunkMaker
 from explorer.recording.pass_writer import PassWriter
@@ -46,10 +45,6 @@ def run_pass(
         writer, digests = PassWriter(staging, plan, maker.layers, asked=asked), []
         batches = _ReadAhead(replayed(plan.feed, expected))
         writing: Future[Chunk] | None = None
-        watching = (plan.options.watcher if maker.is_first and progress is None else None) or _unwatched
-
-        labels = plan.options.labels
-        given = None if watching is _unwatched or labels is None or callable(labels) else as_array(labels)
 
         def write(finish: Callable[[], Chunk]) -> Chunk:
             writer.add(chunk := finish())
@@ -58,9 +53,7 @@ def run_pass(
         def await_writing() -> None:
             nonlocal room
             if writing is not None:
-                chunk = writing.result()
-                if watch is not None and (rows := chunk.recording.rows.get(plan.default_layer)) is not None:
-                    watch(rows, chunk.details.labels if given is None else given.take(chunk.items, 0, mode="clip"))
+                preview(writing.result())
                 writer.report()
             if plan.feed.rows is None and staging.size > room:  # A stream's size is not known beforehand.
                 cache.reserve(staging.size, "this capture", _SHRINK, written=staging.size)
@@ -70,7 +63,7 @@ def run_pass(
         with (
             runner.evaluating(),
             writer.showing_progress(runner.device, progress),
-            watching(plan.default_layer, plan.feed.rows) as watch,
+            _previewing(plan, maker, progress) as preview,
             ThreadPoolExecutor(1, "explorer-writer") as thread,
         ):
             for batch, content in batches:
@@ -103,8 +96,19 @@ class _ReadAhead(Generic[T]):
         return value
 
 
-def _unwatched(layer: str, total: int | None) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext()
+@contextlib.contextmanager
+def _previewing(plan: CapturePlan, maker: ChunkMaker, progress: Progress | None) -> Iterator[Callable[[Chunk], None]]:
+    """Gives the function that shows a first pass's rows as they come. A caller with a `progress` shows its own."""
+    if plan.options.preview is None or not maker.is_first or progress is not None:
+        yield lambda chunk: None
+        return
+
+    def show(chunk: Chunk) -> None:
+        if (rows := chunk.recording.rows.get(plan.default_layer)) is not None:
+            add(rows, maker.labels_of(chunk.items, chunk.details))
+
+    with plan.options.preview(plan.default_layer, plan.feed.rows) as add:
+        yield show
 
 
 def replayed(feed: Feed, expected: Sequence[str] | None) -> Iterator[tuple[Batch, str]]:

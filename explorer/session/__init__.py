@@ -130,7 +130,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
             tokenizer,
             metadata_key,
             preprocess=preprocess,
-            watcher=_watcher(),
+            preview=_preview(),
         )
         start = functools.partial(start_source, model, data, options, checkpoint)
         path = checked_path(edits)
@@ -387,7 +387,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
         _close_all(self._views)
 
 
-def _watcher() -> Any:
+def _preview() -> Any:
     """What shows a long capture's rows as they come, if someone is looking at a notebook."""
     if "ipykernel" not in sys.modules:
         return None

@@ -27,7 +27,7 @@ class Cache:
             raise StoreError(f"cache= takes a folder, not {folder!r}. Leave it out to use the default one.")
         chosen = folder or os.environ.get("EXPLORER_CACHE") or platformdirs.user_cache_dir("layer-explorer")
         self.folder = Path(chosen).expanduser().absolute()
-        self._records = self.folder / "records-v2"
+        self._records = self.folder / "records-v2"  # Not the record format's version, which rises for saved sessions.
         self.cap = _parse_cap(os.environ.get("EXPLORER_CACHE_SIZE") or _DEFAULT_CAP)
         self._room = 0
 

@@ -62,9 +62,8 @@ def find_neighbors(
         principal_axes = axes.astype(np.float32)
     # Between unit vectors, half the squared distance is one minus the cosine.
     distances = (found.squares / 2 if metric == "cosine" else np.sqrt(found.squares)).astype(np.float32)
-    return DistinctGraph(
-        nodes, found.indices, distances, np.array([unit]), principal_axes
-    ), cost < FOR_LAYOUTS.least_cost
+    graph = DistinctGraph(nodes, found.indices, distances, np.array([unit]), principal_axes)
+    return graph, cost < FOR_LAYOUTS.least_cost
 
 
 def _approximate(

@@ -30,8 +30,12 @@ class PairStudy:
         ]
         return changed_rows.neighbors_lost(*graphs)
 
+    def changed(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
+        """`changes` without its note, which takes the accuracies and a search for what the broken rows share."""
+        return changed_rows.table(self.pair, self.neighbors_lost(layers, progress))
+
     def changes(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
-        frame = changed_rows.table(self.pair, self.neighbors_lost(layers, progress))
+        frame = self.changed(layers, progress)
         where = f"Neighbors are the {changed_rows.NEIGHBORS} nearest in {' and in '.join(dict.fromkeys(layers))}."
         return noted(frame, [self.summary(), self._shared(), where, *(note.text for note in self.pair.notes)])
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from explorer.scores.compared import PairStudy, drift, paired_accuracy
+from explorer.scores.compared import PairStudy, changed_rows, drift
 from explorer.sources.compared import pair_of
 from explorer.view.kinds.kind import Job, RequestKind, Result, compact
 from explorer.view.layer_lists import main_layers
@@ -19,7 +19,8 @@ def _study(job: Job) -> PairStudy:
 def _changes(job: Job) -> Result:
     """The `Changes` of static/panels/changes.js."""
     study = _study(job)
-    table, judged = study.changes(study.pair.default_layers, job.progress), not paired_accuracy.why_not(study.pair)
+    table = study.changed(study.pair.default_layers, job.progress)
+    judged = changed_rows.is_judged(study.pair)
     groups = [
         {
             "change": change,
@@ -36,7 +37,8 @@ def _changes(job: Job) -> Result:
 
 def _neighbors_lost(job: Job) -> Result:
     study = _study(job)
-    return {"values": study.neighbors_lost(study.pair.default_layers, job.progress), "range": [0, 10]}
+    lost = study.neighbors_lost(study.pair.default_layers, job.progress)
+    return {"values": lost, "range": [0, changed_rows.NEIGHBORS]}
 
 
 def _between_models(job: Job) -> Result:

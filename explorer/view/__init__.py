@@ -5,6 +5,7 @@ A `State` says what is being looked at. `schedule` turns it into `Request`s, who
 computes them in a worker thread; an export computes them all beforehand.
 """
 
-from explorer.view.view import View, ViewSnapshot
+from explorer.view.snapshot import ViewSnapshot
+from explorer.view.view import View
 
 __all__ = ["View", "ViewSnapshot"]

@@ -14,10 +14,10 @@ from explorer.sources.compared import model_at, models_of, side_of
 from explorer.view import kernel
 from explorer.view.aligner import Aligner
 from explorer.view.atlas import Atlas, pictures_of
-from explorer.view.catalog import CUSTOM_POOL
+from explorer.view.catalog import CUSTOM_POOL, describe_layers
 from explorer.view.kinds import KINDS, kind_named
 from explorer.view.kinds.kind import Job, OnMainThread, Preview, Result
-from explorer.view.layer_lists import main_layers
+from explorer.view.layer_lists import known_layers, main_layers
 from explorer.view.new_input import Markers
 from explorer.view.request import Request
 from explorer.view.state import State, rows_from_wire
@@ -89,6 +89,16 @@ class Backend:
     def captured(self, checkpoint: str | None, pool: str | None) -> list[str]:
         study = self.opened(checkpoint)
         return [] if study is None else study.source.captured(self.pool(pool))
+
+    def listed_layers(self, state: State) -> list[dict[str, Any]]:
+        """Each model's layers for a live view's pickers, with those marked that its pane has captured."""
+        source, listed = self.study.source, list[dict[str, Any]]()
+        for side, model in enumerate(models_of(source)):
+            own = [pane for pane in state.panes if side_of(source, pane.checkpoint) == side]
+            cached = self.captured(own[0].checkpoint if own else model.checkpoint, state.settings["pool"])
+            layers = known_layers(model, [*cached, *(pane.layer or "" for pane in own)])
+            listed += describe_layers(source, side, layers, cached)
+        return listed
 
     def pool(self, name: str | None) -> Pool | None:
         return self.custom_pool if name == CUSTOM_POOL else name

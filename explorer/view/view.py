@@ -1,27 +1,24 @@
 """The live view: traits that say what to look at, and a worker that sends the browser what they need."""
 
-import tempfile
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets
-import numpy as np
 import pandas as pd
 import traitlets
 from IPython import get_ipython
 from IPython.display import display
-from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, ExplorerError, LayerError
 from explorer.base.progress import Progress
 from explorer.data.row_choice import checked_rows
 from explorer.modules.layers import Pool, find_checkpoint
 from explorer.scores import Study
-from explorer.sources.compared import layer_at, model_at, models_of, side_of
+from explorer.sources.compared import layer_at, model_at, side_of
 from explorer.sources.source import Source
 from explorer.view import catalog, colors, fallback, kernel, schedule
 from explorer.view.asks import asked_requests, named_rows
@@ -34,11 +31,11 @@ from explorer.view.editing import link_edits
 from explorer.view.frontend import Frontend, close_all
 from explorer.view.given_color import given_values, with_color
 from explorer.view.kinds.kind import Result
-from explorer.view.layer_lists import known_layers
 from explorer.view.pickers import color_options, layer_options, make_pickers
 from explorer.view.request import Request
 from explorer.view.scope import rows_in_play
-from explorer.view.state import TITLES, State, method_name, rows_from_wire, rows_to_wire
+from explorer.view.snapshot import ViewSnapshot, as_pressed, exported
+from explorer.view.state import State, method_name, rows_from_wire, rows_to_wire
 from explorer.view.token_switch import TokenSwitch, describe_switch
 from explorer.view.traits import Checked, Color, Selection
 from explorer.view.worker import Worker, failure_message
@@ -49,18 +46,6 @@ _PUBLIC = ("layer", "method", "color", "checkpoint", "compare", "compare_checkpo
 _TRAITS = {field.name: field.name if field.name in _PUBLIC else f"_{field.name}" for field in fields(State)}
 _FROM_THE_BROWSER = ("_shown", "_export", "_new_input", "_asks")
 _NEED_COMPUTING = sorted({*_TRAITS.values(), *_FROM_THE_BROWSER} - {"filter", "selection", "_camera"})
-
-
-@dataclass(frozen=True)
-class ViewSnapshot:
-    """A view at one moment: all that an export needs in order to open the same way."""
-
-    study: Study
-    state: State
-    custom_pool: Pool | None
-    """The function that the view was given as `pool=`, if any."""
-    landmarks: Mapping[Request, NDArray[np.float32]]
-    """Where a sample of the rows lies in each layout so far, to align new layouts with."""
 
 
 class View(ipywidgets.Box):
@@ -389,38 +374,15 @@ class View(ipywidgets.Box):
             self.send(message, [backend.atlas.encode(pictures, message["page"])])
 
     def _note_press(self, _: object) -> None:
-        """A busy kernel gets later changes together with the press, so the press brings the state that it saw."""
-        seen = {name: value for name, value in self._export_state.items() if name in _TRAITS}
-        if "selection" in seen:
-            seen |= {"selection": rows_from_wire(seen["selection"]), "compare": seen["compare"] and (*seen["compare"],)}
-        now = self.snapshot()
-        self._pressed = replace(now, state=replace(now.state, **seen)) if self._export else None
-
-    def _list_layers(self) -> None:
-        state, backend = self._state(), self._backend
-        source, listed = backend.study.source, list[dict[str, Any]]()
-        for side, model in enumerate(models_of(source)):
-            own = [pane for pane in state.panes if side_of(source, pane.checkpoint) == side]
-            cached = backend.captured(own[0].checkpoint if own else model.checkpoint, state.settings["pool"])
-            layers = known_layers(model, [*cached, *(pane.layer or "" for pane in own)])
-            listed += catalog.describe_layers(source, side, layers, cached)
-        self._channel.list_layers(listed, backend.notes)
+        self._pressed = as_pressed(self.snapshot(), self._export_state) if self._export else None
 
     def _make_export(self, progress: Progress) -> Result:
         assert self._exporter is not None
-        snapshot, left_out = self._pressed or self.snapshot(), list[str]()
-        used = {*self._methods_seen, *(pane.method for pane in snapshot.state.panes)}
-        with tempfile.TemporaryDirectory() as folder:
-            path = self._exporter(
-                snapshot.study,
-                Path(folder, "view.html"),
-                view=snapshot,
-                methods=[method for method in TITLES if method in used],
-                progress=progress,
-                _run_model=lambda job: kernel.run_between_cells(job, progress),
-                _report=left_out.append,
-            )
-            return {"file": path.read_bytes(), "note": " ".join(left_out)}
+        return exported(self._pressed or self.snapshot(), self._exporter, self._methods_seen, progress)
+
+    def _list_layers(self) -> None:
+        backend = self._backend
+        self._channel.list_layers(backend.listed_layers(self._state()), backend.notes)
 
     @traitlets.validate("layer")
     def _check_layer(self, proposal: Any) -> str:

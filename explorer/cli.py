@@ -1,6 +1,8 @@
 """The `explorer` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import runpy
@@ -19,6 +21,7 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
     options = _parser().parse_args(arguments)
+    atexit.register(gc.freeze)  # Python's last collections would spend a second on torch's modules.
     try:
         options.run(options)
         sys.stdout.flush()

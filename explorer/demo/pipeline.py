@@ -11,7 +11,6 @@ from explorer.checkpoints import find_series, load_checkpoint
 from explorer.demo.digits import Digits, load_digits
 from explorer.demo.launch import GATHERED, train
 from explorer.demo.model import build_model
-from explorer.session import Session
 
 _PAGE = "explorer.html"
 
@@ -22,6 +21,8 @@ _LAYERS = ("(input)", "layer1", "layer2", "layer3", "global_pool", "fc")
 
 def run(data: str, out: Path, epochs: int | None) -> Path:
     """Train, check the shards against the gathered weights, capture, project and export. Returns the page's path."""
+    from explorer.session import Session  # Not at the top, where each rank would spend a second on it.
+
     digits = load_digits(data)
     out = Path(out).expanduser()
     print(f"Training a ResNet under FSDP on two CPU ranks, on {np.sum(~digits.held_out):,} of {len(digits):,} images")

@@ -1,6 +1,7 @@
 """One rank of the demo's training run: `python -m explorer.demo.rank FOLDER RANK RANKS EPOCHS`."""
 
 import contextlib
+import gc
 import os
 import sys
 from datetime import timedelta
@@ -74,3 +75,4 @@ def _shift(images: Tensor) -> Tensor:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    gc.freeze()  # As in `explorer.cli`, to exit a second sooner.

@@ -1,4 +1,4 @@
-"""Computing an export's layouts on a second thread. Every step has serial parts, during which cores would idle."""
+"""An export's layouts and scores on a second thread, since every step has serial parts that leave cores idle."""
 
 import contextlib
 import threading
@@ -9,25 +9,34 @@ from threadpoolctl import threadpool_limits
 from explorer.base.errors import ExplorerError
 from explorer.base.progress import Cancelled, Progress
 from explorer.base.threads import take_half_the_cores, thread_count
+from explorer.projection import Space
 from explorer.view.backend import Backend
+from explorer.view.kinds.score_colors import PREDICTION_DEPTH, TRUST
+from explorer.view.kinds.score_panels import PROFILE, SIMILARITY
 from explorer.view.request import Request
 
 _MOST_ROWS = 50_000
 """Larger layers keep all cores busy by themselves, and two at once would double the memory."""
-
-
-def search_once(backend: Backend, request: Request, layouts: Sequence[Request], progress: Progress) -> None:
-    """Have one neighbor search serve all the `layouts` of this request's layer, which must be captured."""
-    if request.layer and (study := backend.opened(request.checkpoint)):
-        rows = (request.checkpoint, request.layer, request.pool)
-        own = [each.settings for each in layouts if (each.checkpoint, each.layer, each.pool) == rows]
-        study.space(request.layer, backend.pool(request.pool)).expect(own, progress)
+_SCORES = {kind.name for kind in (TRUST, PREDICTION_DEPTH, PROFILE, SIMILARITY)}
+"""The slow ones that stay in the cache, and never run the model."""
 
 
 @contextlib.contextmanager
-def working_ahead(backend: Backend, layouts: Sequence[Request]) -> Iterator[None]:
-    """Meanwhile, fill the cache with those of the layouts whose layers are captured, from the last to the first."""
+def working_ahead(backend: Backend, requests: Sequence[Request]) -> Iterator[Callable[[Request, Progress], None]]:
+    """Meanwhile, fill the cache with what needs no further capture: layouts before scores, from the last to the first.
+
+    Gives the function to call before computing a request, once its layers are captured.
+    """
+    layouts = [request for request in requests if request.kind == "layout" and request.subset is None]
+    waiting = dict.fromkeys([*(request for request in requests if request.kind in _SCORES), *layouts])
     stopped, on_main_thread = threading.Event(), backend.on_main_thread
+
+    def take(request: Request, progress: Progress) -> None:
+        waiting.pop(request, None)
+        if request in layouts:  # One neighbor search serves all of a layer's.
+            rows = (request.checkpoint, request.layer, request.pool)
+            own = [each.settings for each in layouts if (each.checkpoint, each.layer, each.pool) == rows]
+            _space(backend, request).expect(own, progress)
 
     def beside(job: Callable[[], None]) -> None:
         """torch's threads spin while they wait for one that has no core."""
@@ -40,19 +49,16 @@ def working_ahead(backend: Backend, layouts: Sequence[Request]) -> Iterator[None
 
     def work() -> None:
         take_half_the_cores()
-        waiting = list(layouts)
         while waiting and not stopped.is_set():
-            opened = {name: study for name in {each.checkpoint for each in waiting} if (study := backend.opened(name))}
             # The export itself will meet any error, and report it.
             with contextlib.suppress(ExplorerError, Cancelled):
-                ready = (
-                    each for each in reversed(waiting) if each.checkpoint in opened and not backend.needs_model(each)
-                )
+                ready = (each for each in reversed(list(waiting)) if not backend.needs_model(each))
                 if (request := next(ready, None)) is not None:
-                    waiting.remove(request)
-                    search_once(backend, request, layouts, progress)
-                    space = opened[request.checkpoint].space(request.layer or "", backend.pool(request.pool))
-                    space.layout(request.settings, progress)
+                    take(request, progress)
+                    if request in layouts:  # Not `compute`, which aligns each with those that came before it.
+                        _space(backend, request).layout(request.settings, progress)
+                    else:
+                        backend.compute(request, progress)
                     continue
             stopped.wait(0.1)
 
@@ -61,8 +67,14 @@ def working_ahead(backend: Backend, layouts: Sequence[Request]) -> Iterator[None
         backend.on_main_thread = lambda job, report: on_main_thread(lambda: beside(job), report)
         thread.start()
     try:
-        yield
+        yield take
     finally:
         stopped.set()
         if thread.is_alive():
             thread.join()
+
+
+def _space(backend: Backend, request: Request) -> Space:
+    study = backend.opened(request.checkpoint)
+    assert study is not None, "its layers are captured"
+    return study.space(request.layer or "", backend.pool(request.pool))

@@ -12,7 +12,7 @@ from typing import Any
 from explorer import __version__
 from explorer.base.errors import ExplorerError
 from explorer.base.progress import Progress, shown
-from explorer.export.ahead import search_once, working_ahead
+from explorer.export.ahead import working_ahead
 from explorer.export.explained_rows import heat_maps_request
 from explorer.export.export_plan import ExportPlan, check_size, listed, make_plan
 from explorer.export.page_edits import page_edits
@@ -143,24 +143,23 @@ def _opening_state(
 
 def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_model: RunModel) -> list[dict[str, Any]]:
     requests = plan.requests(backend)
-    layouts = [request for request in requests if request.kind == "layout" and request.subset is None]
     # What needs no layout comes early, while the other thread makes those.
     at = 1 + max(map(requests.index, plan.state.panes))
     requests[at:at] = [] if plan.heat_maps == 0 else [Request("heat_maps", checkpoint) for checkpoint in plan.leading]
-    with working_ahead(backend, layouts):
-        return _in_turn(requests, layouts, plan, backend, report, run_model)
+    backend.compared = plan.layers
+    with working_ahead(backend, requests) as take:
+        return _in_turn(requests, take, plan, backend, report, run_model)
 
 
 def _in_turn(
     requests: list[Request],
-    layouts: list[Request],
+    take: Callable[[Request, Progress], None],
     plan: ExportPlan,
     backend: Backend,
     report: Progress,
     run_model: RunModel,
 ) -> list[dict[str, Any]]:
     results: list[dict[str, Any]] = []
-    backend.compared = plan.layers
     unloadable: dict[str | None, ExplorerError] = {}
     for place, request in enumerate(requests):
 
@@ -174,9 +173,8 @@ def _in_turn(
                 raise unloadable[request.checkpoint]
             if backend.needs_model(request):
                 run_model(partial(_prepare, backend, request, layers, progress))
+            take(request, progress)
             asked = request
-            if request in layouts:
-                search_once(backend, request, layouts, progress)
             if request.kind == "heat_maps" and (study := backend.opened(request.checkpoint)):
                 with contextlib.suppress(ExplorerError):  # The findings choose the rows, and need the layers.
                     if backend.needs_model(findings := Request("findings", request.checkpoint)):

@@ -359,14 +359,9 @@ class LiveSource:
 
     def _find(self, name: str, pool: Pool | None) -> Record | None:
         key = self._first.layer_key(name, self._pool_key(name, pool))
-        # The second look finds a damaged record that another kernel has rebuilt.
-        for look in (self._records.get, self._cache.get):
-            if (record := look(key)) is not None:
-                with contextlib.suppress(Damaged):
-                    record.array("rows")
-                    self._records[key] = record
-                    return record
-        return None
+        if (record := self._cache.with_rows(key, self._records.get(key))) is not None:
+            self._records[key] = record
+        return record
 
     def _pool_key(self, name: str, pool: Pool | None, *, anew: bool = False) -> str:
         """A pooling's name. A function is known by its code and by what it makes of a fixed tensor."""

@@ -1,6 +1,5 @@
 """The source behind `Session(model, {"train": ..., "val": ...})`: a live source for each split, read as one."""
 
-import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,7 +28,7 @@ from explorer.recording.splits import (
     stack_thumbnails,
 )
 from explorer.sources.live import LiveSource
-from explorer.store import Cache, CacheMemo, Damaged, Record, Staging
+from explorer.store import Cache, CacheMemo, Record, Staging
 
 _Stacker = Callable[[Staging, str, Sequence[NDArray[Any]]], None]
 
@@ -147,12 +146,7 @@ class SplitSource:
         """A cached file of the arrays end to end, so that memory does not grow with the rows."""
         key = digest("splits", identity)
         with self._lock:
-            for look in (self._records.get, self._cache.get):
-                if (record := look(key)) is not None:
-                    with contextlib.suppress(Damaged):
-                        record.array("rows")
-                        break
-            else:
+            if (record := self._cache.with_rows(key, self._records.get(key))) is None:
                 size = sum(array.nbytes for array in arrays)
                 self._cache.reserve(size, "joining the splits", "Pass limit= for fewer rows")
                 with self._cache.staging() as staging:

@@ -1,6 +1,5 @@
 """The source behind `session.tokens()`: a live source's tokens or patches as rows."""
 
-import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -26,7 +25,7 @@ from explorer.recording.reuse.first_pass import notes_of
 from explorer.sources.edited import live_parts
 from explorer.sources.fixed import not_for_tokens
 from explorer.sources.source import Source
-from explorer.store import CacheMemo, Damaged, Record
+from explorer.store import CacheMemo, Record
 from explorer.tokens import lens
 from explorer.tokens.sampling import Sampler, Split
 from explorer.tokens.sequences import Sequences
@@ -198,13 +197,9 @@ class TokenSource:
         return digest(self._digest, self._first_passes, name)
 
     def _find(self, name: str) -> Record | None:
-        for record in (self._records.get(name), None):
-            with contextlib.suppress(Damaged):
-                if (record := record or self._cache.get(self._key(name))) is not None:
-                    record.array("rows")
-                    self._records[name] = record
-                    return record
-        return None
+        if (record := self._cache.with_rows(self._key(name), self._records.get(name))) is not None:
+            self._records[name] = record
+        return record
 
     def _record(self, layer: str, pool: Pool | None) -> Record:
         _check_pool(pool)

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from explorer.base.errors import StoreError
 from explorer.base.wording import size as format_size
-from explorer.store.record import MANIFEST, Record, own_files, remove_record
+from explorer.store.record import MANIFEST, Damaged, Record, own_files, remove_record
 from explorer.store.staging import Staging
 
 _DEFAULT_CAP = "20GB"
@@ -38,6 +38,14 @@ class Cache:
             return None
         self.touch(record)
         return record
+
+    def with_rows(self, key: str, kept: Record | None) -> Record | None:
+        """`kept` or else the cache's record, if its rows are whole. Another kernel may have rebuilt a damaged one."""
+        with contextlib.suppress(Damaged):
+            if (record := kept or self.get(key)) is not None:
+                record.array("rows")
+                return record
+        return None if kept is None else self.with_rows(key, None)
 
     def touch(self, record: Record) -> None:
         """Mark a record as just used."""

@@ -53,6 +53,7 @@ def test_the_strip_shows_how_far_the_layers_moved(open_file, session, tmp_path):
     screen = open_file(comparison.export_html(tmp_path / "two.html", methods="pca", heat_maps=0))
     moved = comparison.drift()
     expect(screen.root).to_contain_text(f"first to differ: {moved.attrs['first_to_differ']}")
+    expect(screen.root.locator(".xv-header")).to_contain_text(f"rows · {len(moved)} layers")
     screen.pick("Score by depth", "Weights moved")
     layer = moved["weights"].idxmax()
     expect(screen.root.locator(f".xv-bars [data-name='{layer}'] b")).to_have_text(

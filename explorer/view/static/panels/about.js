@@ -3,13 +3,17 @@
 import { div, h } from "../../../web/static/dom.js";
 import { textButton } from "../controls/icons.js";
 import { menu } from "../controls/menu.js";
+import { secondCheckpoint } from "../data/models.js";
 import { count, counted, sentence } from "../format.js";
+
+/** Two compared models may have the same. */
+const namesOf = (/** @type {Layer[]} */ layers) => [...new Set(layers.map(({ name }) => name))];
 
 /** @param {Host} host */
 export function summary({ catalog, layers }) {
   const { rows, methods, checkpoints } = catalog;
   const epochs = checkpoints.length > 1 ? [counted(checkpoints.length, "checkpoint")] : checkpoints;
-  const counts = [counted(rows, "row"), counted(layers.length, "layer")];
+  const counts = [counted(rows, "row"), counted(namesOf(layers).length, "layer")];
   return [...counts, Object.values(methods).join(", "), ...epochs].join(" · ");
 }
 
@@ -27,15 +31,18 @@ export function about({ catalog, layers, results, state }, version, signal) {
     return own.length ? `${title} (${own.join(", ")})` : title;
   });
   const withNeighbors = results.all("neighbors").flatMap(({ address, result }) => (result ? [address.layer] : []));
+  const whole = [...new Set([state.checkpoint, secondCheckpoint(state), ...(catalog.pair?.checkpoints ?? [])])];
   const others =
-    checkpoints.length > 1 ? `. Those other than ${state.checkpoint} have ${methods[state.method]} only` : "";
+    checkpoints.length > whole.length
+      ? `. Those other than ${whole.join(" and ")} have ${methods[state.method]} only`
+      : "";
   const failures = new Set(results.all("layout").flatMap(({ failure }) => (failure ? [sentence(failure)] : [])));
   const facts = {
     Rows: `${count(rows)}${total !== null && total > rows ? `, sampled from ${count(total)}` : ""}`,
-    Layers: `${layers.map(({ name }) => name).join(", ")}; pooled by ${state.settings.pool ?? catalog.pool}`,
+    Layers: `${namesOf(layers).join(", ")}; pooled by ${state.settings.pool ?? catalog.pool}`,
     Methods: `${settings.join("; ")}; in ${state.settings.n_components} dimensions`,
     Checkpoints: checkpoints.length ? `${checkpoints.join(", ")}${others}` : "",
-    Neighbors: withNeighbors.join(", ") || "none",
+    Neighbors: [...new Set(withNeighbors)].join(", ") || "none",
     Thumbnails: atlas
       ? `${atlas.width}×${atlas.height}, ${atlas.format === "png" ? "exact" : "compressed with some loss"}`
       : "",

@@ -37,7 +37,7 @@ class Positions:
 
 
 def has_positions(layout: ItemAxes) -> bool:
-    known = layout.channel is not None and not layout.fold and len(layout.shape) in (2, 3)
+    known = layout.channel is not None and not layout.fold and not layout.transposed and len(layout.shape) in (2, 3)
     return known and math.prod(layout.shape) > layout.shape[layout.channel or 0]
 
 

@@ -54,6 +54,8 @@ class Sequences:
             return no_positions(self._survey.layouts[layer].shape)
         if self._has_decoder and "encoder" not in layer.split(".") and layer != self.reference:
             return "is not in the encoder, so its positions are not the input's."
+        if self._survey.layouts[layer].transposed != self._survey.layouts[self.reference].transposed:
+            return "works across the positions, so it has no row for each."
         if length != (wanted := self._length(self.reference)):
             return f"has {length:,} positions where the input has {wanted:,}."
         return None

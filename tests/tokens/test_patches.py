@@ -123,3 +123,37 @@ def test_a_sample_has_as_many_distinct_tokens_as_the_limit_allows(counts, limit)
 def test_norms_that_merely_vary_set_next_to_nothing_aside():
     rows = np.random.default_rng(0).lognormal(sigma=1, size=(5000, 1)).astype(np.float32)
     assert outsized_rows(rows, np.ones(5000, bool), 0.1).sum() <= 5
+
+
+def test_token_mixing_has_no_patches_though_it_has_as_many_channels():
+    sizes = {"img_size": (32, 64), "patch_size": 16, "embed_dim": 8, "num_blocks": 2}
+    model = timm.models.MlpMixer(3, **sizes).eval()
+    session = Session(model, PICTURES)
+    tokens = session.tokens()
+    item, y, x = cells(tokens)
+    for layer in ("blocks.0", "blocks.1.mlp_channels", "blocks.1"):
+        assert_allclose(tokens.activations(layer), hooked(model, layer)[item, y * 4 + x], atol=1e-6)
+    assert not [name for name in tokens.layers if "mlp_tokens" in name]
+    with pytest.raises(ExplorerError, match="positions in the input cannot be told"):
+        tokens.activations("blocks.1.mlp_tokens")
+    with pytest.raises(ExplorerError, match=r"blocks\.1\.mlp_tokens"):
+        session.explain(0, target=0, layer="blocks.1.mlp_tokens")
+
+
+class TimeMixer(nn.Module):
+    """As many steps as features, and no residual to show which are which."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.across, self.along = nn.Linear(3, 6), nn.Linear(6, 6), nn.Linear(6, 6)
+
+    def forward(self, x):
+        return self.along(self.across(self.embed(x).mT.contiguous()).relu().mT).mean(1)
+
+
+def test_a_layer_across_the_steps_of_a_sequence_has_no_row_for_each():
+    model, series = TimeMixer(), PICTURES[:, 0, :6, :3]
+    tokens = Session(model, series).tokens()
+    assert_allclose(tokens.activations("along"), hooked(model, "along", series).reshape(-1, 6), atol=1e-6)
+    with pytest.raises(ExplorerError, match="works across the positions"):
+        tokens.activations("across")

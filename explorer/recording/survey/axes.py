@@ -59,6 +59,8 @@ class ItemAxes:
     """The channel axis in `shape`, where it is known."""
     fold: Fold | None = None
     """How windows, frames or tokens share the batch axis with the items. They are the first axis of `shape`."""
+    transposed: bool = False
+    """See `Channel`."""
 
     def items_first(self, tensor: Tensor, size: int) -> Tensor | None:
         """The tensor as (items, *shape), or None if it does not hold `size` items."""
@@ -89,7 +91,7 @@ def find_item_axes(probed: Sequence[ProbedTensor], items: Sequence[list[int]]) -
     if len(axes) == 1:
         axis = axes[0]
         within = None if channel in (None, axis) else channel - (channel > axis)
-        return ItemAxes(axis, shape[:axis] + shape[axis + 1 :], within)
+        return ItemAxes(axis, shape[:axis] + shape[axis + 1 :], within, transposed=first.channel.transposed)
     if axes:
         return f"gives {list(shape)} for {sizes[0]} items, and more than one of those axes could be the items."
     if single and (shape != last.shape or not np.array_equal(first.sample_values, last.sample_values)):

@@ -4,12 +4,13 @@ It lies outside `neighbors` so that the process that runs it need not import num
 """
 
 import math
+import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from explorer.base.threads import ThreadPool, spans, thread_count
 from explorer.projection.isolated import ReportShare, run_isolated
@@ -22,6 +23,21 @@ _WIDE = 128
 """From so many axes on, two share a code."""
 # In multiply-adds of a matrix product, as measured: for each query, each code that it scans, and each candidate.
 _QUERY_COST, _CODE_COST, _CANDIDATE_COST, _FEATURE_COST = 3e5, 2, 3000, 8
+
+
+def load_faiss() -> Any:
+    """For a child process. faiss runs on one thread, since its own would make the rounding depend on their number.
+
+    Its wheels bring an old OpenBLAS, which takes a newer processor for a Pentium 4 and then multiplies four times
+    slower. So it is told which kernels NumPy's OpenBLAS has chosen. It ignores a name that it does not know.
+    """
+    for library in threadpool_info():
+        if library["internal_api"] == "openblas" and library.get("architecture"):
+            os.environ.setdefault("OPENBLAS_CORETYPE", library["architecture"])
+    import faiss
+
+    faiss.omp_set_num_threads(1)
+    return faiss
 
 
 def propose(
@@ -55,11 +71,7 @@ def _search(
     budget: float,
     aim: float,
 ) -> Arrays:
-    import faiss
-
-    count, k = len(values), truth.shape[1]
-    # faiss's own threads would make its rounding depend on their number.
-    faiss.omp_set_num_threads(1)
+    faiss, count, k = load_faiss(), len(values), truth.shape[1]
     codes /= np.quantile(np.abs(codes[:, 0]), 0.9) or 1
     if codes.shape[1] >= _WIDE and codes.shape[1] % 2:
         codes = np.pad(codes, [(0, 0), (0, 1)])
@@ -72,7 +84,7 @@ def _search(
         queries, found = values[rows], index.search(codes[rows], width)[1]
         squares = np.empty(found.shape, np.float32)
         pointers = map(faiss.swig_ptr, (squares, queries, values, found))
-        faiss.fvec_L2sqr_by_idx(*pointers, values.shape[1], *found.shape)  # type: ignore[attr-defined]
+        faiss.fvec_L2sqr_by_idx(*pointers, values.shape[1], *found.shape)
         best = np.argsort(np.where(found < 0, np.inf, squares), axis=1, kind="stable")[:, : k + 3]
         nearest[rows, : best.shape[1]] = np.take_along_axis(found, best, axis=1)
 

@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -180,3 +184,18 @@ def test_at_real_sizes_only_a_flat_layer_is_laid_out_from_the_index(rows, featur
     assert [nearest is not None for nearest in proposed] == [True] * indexed
     some = np.arange(0, rows, 100)
     assert overlap(graph.indices[some], true_neighbors(points, 15, some)) >= (0.92 if indexed else 1)
+
+
+def test_faiss_multiplies_with_the_kernels_that_numpy_chose():
+    script = """
+import json, threadpoolctl
+from explorer.projection.faiss_index import load_faiss
+kernels = lambda: [each["architecture"] for each in threadpoolctl.threadpool_info() if each.get("architecture")]
+before = kernels()
+load_faiss()
+print(json.dumps([before, kernels()]))
+"""
+    numpys, both = json.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
+    if numpys not in (["Haswell"], ["SkylakeX"]) or len(both) < 2:
+        pytest.skip("needs an x86 processor, and an OpenBLAS each in NumPy and faiss")
+    assert both == numpys * 2

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.projection.faiss_index import load_faiss
 from explorer.projection.isolated import ReportShare, run_isolated
 from explorer.projection.rows import Floats
 from explorer.store import Arrays
@@ -37,10 +37,7 @@ def nearest(earlier: Floats, later: NDArray[np.floating], report: ReportShare) -
 
 def _by_index(report: ReportShare, earlier: Floats, later: NDArray[np.floating]) -> Arrays:
     """An inverted file: a query meets the centers of about √n clusters, and the members of a few."""
-    import faiss
-
-    faiss.omp_set_num_threads(1)  # Its threads would make the rounding depend on their number.
-    index: Any = faiss.index_factory(earlier.shape[1], f"IVF{math.isqrt(len(earlier))},Flat")
+    index = load_faiss().index_factory(earlier.shape[1], f"IVF{math.isqrt(len(earlier))},Flat")
     index.cp.niter, index.cp.max_points_per_centroid = 8, 40
     index.train(earlier)
     index.add(earlier)

@@ -36,7 +36,7 @@ def heat_maps_request(study: Study, state: State, layers: Sequence[str], asked: 
     if (pair := pair_of(study.source)) is None:
         lists += _of_one_model(study, state, layers, most)
     else:  # Both models get the same rows, and half as many each.
-        changes, most = PairStudy(pair).changed(pair.default_layers), math.ceil(most / 2)
+        changes, most = PairStudy(pair).changes_without_note(pair.default_layers), math.ceil(most / 2)
         lists += [rows.index.tolist() for _, rows in changes.groupby("change")]
     in_turns = (row for rows in itertools.zip_longest(*lists) for row in rows if row is not None)
     rows = list(dict.fromkeys(in_turns))[:most]

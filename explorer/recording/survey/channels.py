@@ -58,10 +58,11 @@ class ChannelTracker(TorchFunctionMode):
         if outputs := [leaf for leaf in leaves(result) if _is_plain(leaf)]:
             inputs = [leaf for leaf in leaves([args, kwargs]) if _is_plain(leaf) and not isinstance(leaf, nn.Parameter)]
             stated = _stated_axis(name, args)
-            transposed = {known.transposed for known in map(self._channels.get, inputs) if known} == {True}
             if stated is not None and inputs and name != "embedding" and args and args[0] is inputs[0]:
                 transposed = self._transposed_after(inputs[0], stated)
                 self._set(inputs[0], stated)
+            else:
+                transposed = {known.transposed for known in map(self._channels.get, inputs) if known} == {True}
             for output in outputs:
                 self._set(output, stated if stated is not None else self._inherit(name, output, inputs), transposed)
 
@@ -71,13 +72,13 @@ class ChannelTracker(TorchFunctionMode):
             channel.axis, channel.transposed = axis % tensor.ndim, transposed
 
     def _transposed_after(self, tensor: Tensor, axis: int) -> bool:
-        """Once an operation has taken this axis of the tensor for its channels."""
+        """Whether the result is `transposed`, for an operation that takes this axis of the tensor as its channels."""
         known = self.of(tensor)
         if tensor.ndim != 3 or known.axis in (None, axis % 3):
             return known.transposed
-        # Otherwise the known axis may be a guess from its size, as where attention joins its heads.
-        turned_view = not tensor.is_contiguous() or (tensor._base is not None and tensor._base.ndim == 3)
-        certain = turned_view or tensor.shape[1] == tensor.shape[2]
+        # The known axis may be a guess from its size, as where attention joins its heads. Here it cannot be one.
+        transposed_view = not tensor.is_contiguous() or (tensor._base is not None and tensor._base.ndim == 3)
+        certain = transposed_view or tensor.shape[1] == tensor.shape[2]
         return certain and not known.transposed
 
     def _inherit(self, name: str, output: Tensor, inputs: list[Tensor]) -> int | None:

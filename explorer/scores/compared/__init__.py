@@ -30,12 +30,12 @@ class PairStudy:
         ]
         return changed_rows.neighbors_lost(*graphs)
 
-    def changed(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
-        """`changes` without its note, which takes the accuracies and a search for what the broken rows share."""
+    def changes_without_note(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
+        """The note takes the accuracies and a search for what the broken rows share."""
         return changed_rows.table(self.pair, self.neighbors_lost(layers, progress))
 
     def changes(self, layers: Sequence[str], progress: Progress = silent) -> pd.DataFrame:
-        frame = self.changed(layers, progress)
+        frame = self.changes_without_note(layers, progress)
         where = f"Neighbors are the {changed_rows.NEIGHBORS} nearest in {' and in '.join(dict.fromkeys(layers))}."
         return noted(frame, [self.summary(), self._shared(), where, *(note.text for note in self.pair.notes)])
 

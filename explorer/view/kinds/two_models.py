@@ -19,7 +19,7 @@ def _study(job: Job) -> PairStudy:
 def _changes(job: Job) -> Result:
     """The `Changes` of static/panels/changes.js."""
     study = _study(job)
-    table = study.changed(study.pair.default_layers, job.progress)
+    table = study.changes_without_note(study.pair.default_layers, job.progress)
     judged = changed_rows.is_judged(study.pair)
     groups = [
         {

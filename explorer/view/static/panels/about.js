@@ -6,7 +6,7 @@ import { menu } from "../controls/menu.js";
 import { secondCheckpoint } from "../data/models.js";
 import { count, counted, sentence } from "../format.js";
 
-/** Two compared models may have the same. */
+/** Each name once, since two compared models may share it. */
 const namesOf = (/** @type {Layer[]} */ layers) => [...new Set(layers.map(({ name }) => name))];
 
 /** @param {Host} host */

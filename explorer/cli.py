@@ -158,11 +158,8 @@ def _export(options: argparse.Namespace) -> None:
 
     if options.edits is not None and not options.edits.exists():
         raise ExplorerError(f"there is no file {options.edits}. Check the path, or leave --edits out.")
-    session = Session.open(options.folder, edits=options.edits)
-    try:
+    with Session.open(options.folder, edits=options.edits) as session:
         written = session.export_html(options.out, layers=options.layers, methods=options.methods)
-    finally:
-        session.close()
     print(f"Wrote {written}")
 
 

@@ -355,7 +355,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
 
     def close(self) -> None:
         """Close the views, and let go of the model, the data and the mapped files."""
-        self._close_views()
+        _close_all(self._views)
         _close_all(self._dependents)
         if self._open is not None:
             self._open[1].close()
@@ -382,9 +382,6 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
         shown_in, self._shown_in = self._shown_in, None
         if shown_in is None or shown_in != getattr(get_ipython(), "execution_count", None):
             display(self.view())
-
-    def _close_views(self) -> None:
-        _close_all(self._views)
 
 
 def _preview() -> Any:

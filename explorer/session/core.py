@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from explorer.base.errors import CheckpointError, ExplorerError
+from explorer.base.errors import CheckpointError, DataError, ExplorerError
 from explorer.base.progress import shown
+from explorer.data.row_choice import checked_rows
 from explorer.edits import Edits
 from explorer.modules.layers import find_checkpoint
 from explorer.scores import Study
@@ -67,8 +68,14 @@ class SessionCore:
         self._source.capture(names, pool)
         return names
 
-    def _default_or(self, layer: str | None) -> str:
-        return self._capture([self._source.default_layer if layer is None else layer])[0]
+    def _default_or(self, layer: str | None, pool: Pool | None = None) -> str:
+        return self._capture([self._source.default_layer if layer is None else layer], pool)[0]
+
+    def _one_row(self, row: int, call: str) -> int:
+        count = len(self._source.samples.table)
+        if len(rows := checked_rows(row, count)) != 1:
+            raise DataError(f"{call} takes one row, from 0 to {count - 1}.")
+        return rows[0]
 
     def _main_or(self, layers: Selectors | None) -> list[str]:
         main = [layer.name for layer in self._source.layers if layer.main] or self._source.captured()

@@ -98,11 +98,9 @@ class Explaining(SessionCore):
             A table of layers by checkpoints, with the class that the row's 10 nearest rows vote for there.
             `attrs["prediction"]` has the model's own class by checkpoint.
         """
-        samples = self._source.samples
-        if len(rows := checked_rows(row, len(samples.table))) != 1:
-            raise DataError(f"history takes one row, from 0 to {len(samples.table) - 1}.")
+        samples, row = self._source.samples, self._one_row(row, "history")
         require("history", samples)
         names = self._in_running_order(self._main_or(layers))
         run = self._run(checkpoints, names)
-        found = {study.source.checkpoint or "(model)": study.votes(names, rows[0])[:, 0] for study in run}
-        return history.table(found, names, samples, rows[0], spread_note(run, self._source.checkpoints))
+        found = {study.source.checkpoint or "(model)": study.votes(names, row)[:, 0] for study in run}
+        return history.table(found, names, samples, row, spread_note(run, self._source.checkpoints))

@@ -51,6 +51,6 @@ class Locating(SessionCore):
         if (inputs is None) == (vectors is None):
             raise DataError("locate takes either the new inputs, or their activations as vectors=. Pass one of them.")
         settings = Settings.parse(method, **options)
-        name = self._capture([self._source.default_layer if layer is None else layer], pool)[0]
+        name = self._default_or(layer, pool)
         results = locations.given(vectors, name) if inputs is None else self._source.run(inputs, [name], pool)
         return locations.table(self._study.space(name, pool), name, settings, results)

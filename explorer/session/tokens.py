@@ -76,7 +76,4 @@ class Tokens(SessionCore):
             A table by layer, of `tokens` and their `probabilities`. If the text goes on, it also has its `next_token`,
             with `next_probability` and `next_rank`.
         """
-        count = len(self._source.samples.table)
-        if len(rows := checked_rows(row, count)) != 1:
-            raise DataError(f"logit_lens takes one row, from 0 to {count - 1}.")
-        return logit_lens(self._source, rows[0], whole("k", k, 1))
+        return logit_lens(self._source, self._one_row(row, "logit_lens"), whole("k", k, 1))

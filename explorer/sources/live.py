@@ -68,9 +68,10 @@ class LiveSource:
     """See `Source`. Making one captures the main layers, unless the cache has them."""
 
     pools = POOLS
+    plan: CapturePlan
 
     def __init__(self, shared: SharedInputs, checkpoint: str | None, progress: Progress | None = None) -> None:
-        self._shared, self._cache = shared, shared.cache
+        self._shared, self.cache, self.weights = shared, shared.cache, shared.weights
         self._records: dict[str, Record] = {}
         # Each function is kept, so that no later one can take its id.
         self._function_keys: dict[tuple[str, int], tuple[Any, str]] = {}
@@ -84,10 +85,11 @@ class LiveSource:
         self.load_report = shared.weights.reports.get(checkpoint)
         self.was_cached = self._find_or_make_first_pass(runner, progress)
         shared.captured.add(checkpoint)
-        shared.data.digests = self._first.digests
+        self.batch_digests = shared.data.digests = self._first.digests
+        """Of the batches that gave the rows."""
         self.augmented = shared.feed.augmented
 
-        plan = self._plan
+        plan = self.plan
         self.title = plan.title
         ready = self._ready(plan.main, None)
         self.layers = [dataclasses.replace(layer, main=layer.main and layer.name in ready) for layer in plan.layers]
@@ -96,7 +98,7 @@ class LiveSource:
         self.token: str = self._first.record.facts["token"]
         """Names the first pass, and so its outputs and thumbnails."""
         self.annotated_rows = plan.annotated(self._first.rows, shared.annotations)
-        self.samples = make_samples(*self.annotated_rows)
+        self.samples, self.class_order = make_samples(*self.annotated_rows), self.annotated_rows[1].class_order
         self._notes += [*load_note(checkpoint, self.load_report), *plan.notes(self.samples)]
         self._announce(captured=not self.was_cached and progress is None)
 
@@ -110,27 +112,6 @@ class LiveSource:
         return self._first.thumbnails
 
     @property
-    def plan(self) -> CapturePlan:
-        return self._plan
-
-    @property
-    def weights(self) -> Weights:
-        return self._shared.weights
-
-    @property
-    def cache(self) -> Cache:
-        return self._cache
-
-    @property
-    def batch_digests(self) -> Sequence[str]:
-        """Of the batches that gave the rows."""
-        return self._first.digests
-
-    @property
-    def class_order(self) -> ClassOrder:
-        return self.annotated_rows[1].class_order
-
-    @property
     def input_kind(self) -> InputKind:
         if self.thumbnails is not None and not are_charts(self.thumbnails) and not self._shared.options.tokenizer:
             return "picture"
@@ -140,7 +121,7 @@ class LiveSource:
         feed, thumbnails = self._shared.feed, self.thumbnails
         if feed.items is None or thumbnails is None:
             raise DataError("A stream cannot be read again at one item.")
-        reader = DetailReader(feed, None, self._plan.survey.used, None, self._shared.options.images, None, lambda _: {})
+        reader = DetailReader(feed, None, self.plan.survey.used, None, self._shared.options.images, None, lambda _: {})
         # Whole batches, since random transforms are seeded by the batch.
         size = feed.batch_size
         batches = feed.batches(rows[0] // size, step=1 if len(rows) > 1 else len(feed.items))
@@ -151,16 +132,16 @@ class LiveSource:
             yield reader.original(batch, row % size, thumbnails[row])
 
     def resolve(self, name: str) -> str:
-        return self._plan.resolve(name)
+        return self.plan.resolve(name)
 
     def select(self, layers: Selectors) -> list[str]:
-        return self._plan.select(layers)
+        return self.plan.select(layers)
 
     def captured(self, pool: Pool | None = None) -> list[str]:
-        return self._ready(self._plan.in_order([*(layer.name for layer in self.layers), *self._asked]), pool)
+        return self._ready(self.plan.in_order([*(layer.name for layer in self.layers), *self._asked]), pool)
 
     def capture(self, layers: Sequence[str], pool: Pool | None = None, progress: Progress | None = None) -> None:
-        names = self._plan.in_order([self.resolve(name) for name in layers])
+        names = self.plan.in_order([self.resolve(name) for name in layers])
         for name in names:
             self._pool_key(name, pool, anew=pool is not None or name not in self._asked)
         captured = self._capture(names, pool, progress, asked=True)
@@ -171,7 +152,7 @@ class LiveSource:
         return self._record(layer, pool).array("rows")
 
     def memo(self, layer: str, pool: Pool | None = None) -> CacheMemo:
-        return CacheMemo(self._cache, self._record(layer, pool).digest("rows"))
+        return CacheMemo(self.cache, self._record(layer, pool).digest("rows"))
 
     def at(self, checkpoint: str, progress: Progress | None = None) -> "LiveSource":
         name = find_checkpoint(checkpoint, self.checkpoints)
@@ -184,15 +165,14 @@ class LiveSource:
     @contextlib.contextmanager
     def running(self) -> Iterator[Runner]:
         """The model at this checkpoint, in eval mode, or an error if it is not what gave the rows. Main thread only."""
-        runner = self._shared.weights.runner(self.checkpoint)
-        runner.calling = self._plan.calling
+        runner = self._runner()
         try:
             self._model.check_weights(runner)
             with runner.evaluating():
                 if self.checkpoint is None:  # The user may have changed more than the weights of a model of her own.
-                    maker = ChunkMaker(self._plan, runner, ([self.default_layer], self._shared.options.pool))
+                    maker = ChunkMaker(self.plan, runner, ([self.default_layer], self._shared.options.pool))
                     trial = maker.make(self._shared.feed.probes()[0], trial=True)
-                    check_same_values(self._plan.survey, trial.recording)
+                    check_same_values(self.plan.survey, trial.recording)
                 yield runner
         finally:
             self._model.release_tensors()
@@ -211,7 +191,7 @@ class LiveSource:
             maker = self._input_batches(runner)
             batches = maker.batches(inputs, notes)
             first = list(itertools.islice(batches, 1))
-            rows = record_alone(self._plan, runner, itertools.chain(first, batches), layers, how, also)
+            rows = record_alone(self.plan, runner, itertools.chain(first, batches), layers, how, also)
         samples, order = classes or (self.samples, self.class_order)
         scores, count = rows.pop(SCORES, None), len(rows[layers[0]])
         predictions = predictions_table(scores, count, samples, self._first.rows.outputs, order)
@@ -220,7 +200,7 @@ class LiveSource:
     def _input_batches(self, runner: Runner) -> InputBatches:
         shared, feed, options, table = self._shared, self._shared.feed, self._shared.options, self.samples.table
         if shared.input_batches is None:
-            used = {*self._plan.survey.used, *runner.texts_in(feed.sample()[0].content)}
+            used = {*self.plan.survey.used, *runner.texts_in(feed.sample()[0].content)}
             tokenizer = options.tokenizer or find_tokenizer(feed.origin, options.forward)
             files = set(table["path"]) if "path" in table else set()
             shared.input_batches = InputBatches(feed, used, self.input_kind, tokenizer, options.preprocess, files)
@@ -231,15 +211,18 @@ class LiveSource:
 
     @functools.cached_property
     def _summary(self) -> pd.DataFrame:
-        runner = self._shared.weights.runner(self.checkpoint)
-        runner.calling = self._plan.calling
-        return summarize(runner, self._plan.survey, self._shared.feed.probes()[0])
+        return summarize(self._runner(), self.plan.survey, self._shared.feed.probes()[0])
+
+    def _runner(self) -> Runner:
+        runner = self.weights.runner(self.checkpoint)
+        runner.calling = self.plan.calling
+        return runner
 
     def _find_or_make_first_pass(self, runner: Runner, progress: Progress | None) -> bool:
         """Returns whether the cache had it."""
         shared, feed = self._shared, self._shared.feed
         with (watcher := HookWatcher(runner.model)).watching():
-            plan = self._plan = CapturePlan(runner, feed, shared.options, shared.causal)
+            plan = self.plan = CapturePlan(runner, feed, shared.options, shared.causal)
         shared.causal = plan.causal
         maker, trials = ChunkMaker(plan, runner), []
 
@@ -258,17 +241,17 @@ class LiveSource:
             return True
         data, asked = shared.data, shared.options.layers is not None
         running = run_pass(
-            plan, runner, maker, self._cache, progress, trial=trials[0], expected=data.digests, asked=asked
+            plan, runner, maker, self.cache, progress, trial=trials[0], expected=data.digests, asked=asked
         )
         with running as (writer, digests):
-            self._first = FirstPass.publish(self._cache, key, writer, digests, plan.survey, data.fingerprint)
-            self._records = self._first.publish_layers(self._cache, writer, main_keys)
+            self._first = FirstPass.publish(self.cache, key, writer, digests, plan.survey, data.fingerprint)
+            self._records = self._first.publish_layers(self.cache, writer, main_keys)
         self._model.end_pass(runner)
         return False
 
     def _first_pass_key(self, runner: Runner, maker: ChunkMaker) -> str:
         """Of all that a first pass depends on and that can be known exactly beforehand."""
-        plan, feed, options = self._plan, self._shared.feed, self._shared.options
+        plan, feed, options = self.plan, self._shared.feed, self._shared.options
         wide = is_wide(plan)  # Then only the score of each row's label is kept.
         readers = {
             "labels": rows_used(options.labels, feed) if wide or callable(options.labels) else options.labels is None,
@@ -294,24 +277,24 @@ class LiveSource:
         return key
 
     def _cached(self, key: str, progress: Progress | None) -> FirstPass | None:
-        if (record := self._cache.get(key)) is None:
+        if (record := self.cache.get(key)) is None:
             return None
         try:
             first = FirstPass.read(record)
         except Damaged:
             return None
-        same = first.matches_probe(self._plan.survey) and self._shared.data.matches(first, progress)
+        same = first.matches_probe(self.plan.survey) and self._shared.data.matches(first, progress)
         return first if same else None
 
     def _announce(self, *, captured: bool) -> None:
         """Each warning once. Notes on how rows were made are printed only if they just were. Metadata always is."""
         new = [note for note in self.notes if note not in self._shared.announced]
         self._shared.announced.update(new)
-        announce(note for note in new if note.warning or captured or note in self._plan.metadata_notes)
+        announce(note for note in new if note.warning or captured or note in self.plan.metadata_notes)
 
     def _complete_main_layers(self, progress: Progress | None) -> None:
         """Capture the main layers that the cache lacks. One that we chose may be one that cannot be pooled."""
-        main, asked = self._plan.main, self._shared.options.layers is not None
+        main, asked = self.plan.main, self._shared.options.layers is not None
         try:
             self._capture(main, None, progress, asked=asked)
         except LayerError:
@@ -328,10 +311,10 @@ class LiveSource:
             raise DataError(
                 f"this data can be read only once, and {next(iter(missing))!r} was not captured then. {ONE_PASS_ADVICE}"
             )
-        runner = self._shared.weights.runner(self.checkpoint)
+        runner = self.weights.runner(self.checkpoint)
         how = self._shared.options.pool if pool is None else pool
-        self._cache.touch(self._first.record)
-        plan, probe, digests = self._plan, self._shared.feed.probes()[0], self._first.digests
+        self.cache.touch(self._first.record)
+        plan, probe, digests = self.plan, self._shared.feed.probes()[0], self._first.digests
         try:
             self._model.check_weights(runner)
             maker = ChunkMaker(plan, runner, (list(missing), how))
@@ -339,9 +322,9 @@ class LiveSource:
                 trial = maker.make(probe, trial=True)
             self._model.check_other_state(runner, probe)
             check_same_values(plan.survey, trial.recording)
-            running = run_pass(plan, runner, maker, self._cache, progress, trial=trial, expected=digests, asked=asked)
+            running = run_pass(plan, runner, maker, self.cache, progress, trial=trial, expected=digests, asked=asked)
             with running as (writer, _):
-                self._records |= self._first.publish_layers(self._cache, writer, missing)
+                self._records |= self._first.publish_layers(self.cache, writer, missing)
             self._model.end_pass(runner)
         finally:
             self._model.release_tensors()
@@ -354,12 +337,12 @@ class LiveSource:
         name = self.resolve(layer)
         if (record := self._find(name, pool)) is None:
             raise LayerError(f"layer {name!r} is not captured, or its file is damaged. Pick it again to capture it.")
-        self._cache.touch(record)
+        self.cache.touch(record)
         return record
 
     def _find(self, name: str, pool: Pool | None) -> Record | None:
         key = self._first.layer_key(name, self._pool_key(name, pool))
-        if (record := self._cache.with_rows(key, self._records.get(key))) is not None:
+        if (record := self.cache.with_rows(key, self._records.get(key))) is not None:
             self._records[key] = record
         return record
 
@@ -370,7 +353,7 @@ class LiveSource:
         if isinstance(how, str):
             return how
         if anew:  # Only on the main thread, as it runs the user's code under seeded generators.
-            survey = self._plan.survey
+            survey = self.plan.survey
             shape = survey.probed[name].shape
             mask = survey.mask_sites[survey.masks[name]] if name in survey.masks else None
             found = function_fingerprint(

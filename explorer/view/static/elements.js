@@ -1,6 +1,7 @@
 // The small elements that panels and the legend are made of.
 
 import { h } from "../../web/static/dom.js";
+import { icon } from "./controls/icons.js";
 import { cssOf } from "./data/paint.js";
 import { counted, sentence } from "./format.js";
 
@@ -9,8 +10,17 @@ export function hint(...content) {
   return h("p", { class: "xv-hint" }, ...content);
 }
 
+/** A hint with a spinner before it. */
+export const waitingHint = (/** @type {string} */ text) => h("p", { class: "xv-hint xv-waiting" }, text);
+
 /** @type {(text: string, onclick: () => void) => HTMLElement} */
 export const link = (text, onclick) => h("button", { class: "xv-link", onclick }, text);
+
+/** @type {typeof link} */
+export const backLink = (text, onclick) => h("button", { class: "xv-link xv-row", onclick }, icon("back"), text);
+
+/** @type {(content: Node, text: string) => HTMLElement} */
+export const captioned = (content, text) => h("figure", {}, content, h("figcaption", {}, text));
 
 /** Text that is cut with an ellipsis where there is no room. */
 export const clipped = (/** @type {string} */ text) => h("span", { class: "xv-clip" }, text);
@@ -18,6 +28,8 @@ export const clipped = (/** @type {string} */ text) => h("span", { class: "xv-cl
 /** A name such as `012.Red_winged_Blackbird`, which may go on to the next line between its words. */
 export const breakable = (/** @type {string} */ text) =>
   text.split(/(?<=[_/])/).flatMap((part, i) => (i ? [h("wbr"), part] : part));
+
+export const wrapping = (/** @type {string} */ text) => h("span", {}, ...breakable(text));
 
 /** What sets the rows in the scope apart, to follow "the rows" or "are not". */
 export const scopeText = (/** @type {Scene} */ { filtered, panes }) =>
@@ -46,7 +58,7 @@ export function missingResult(host, address, what) {
   const failure = host.results.failure(address);
   if (failure) return hint(sentence(failure));
   if (!host.connected()) return hint(`Finding ${what} needs the kernel. Run the cell again.`);
-  if (host.live) return h("p", { class: "xv-hint xv-waiting" }, `Finding ${what}…`);
+  if (host.live) return waitingHint(`Finding ${what}…`);
   const held = host.results.all(address.kind).filter(({ result }) => result);
   const other = (held.find((each) => each.address.checkpoint === (address.checkpoint ?? undefined)) ?? held[0])
     ?.address;

@@ -336,6 +336,8 @@ interface Scene {
   /** Null where the rows cannot be edited. */
   edits: RowEdits | null;
   excluded: Uint8Array | null;
+  /** The rows that have no color: the excluded ones, unless the color is their exclusion. */
+  grayed: Uint8Array | null;
   /** The scope less the excluded rows, which no score counts. Null if that is all. */
   counted: Uint8Array | null;
   /** Whether a term of the filter applies. */

@@ -2,6 +2,8 @@
 
 /** @typedef {Node | string | null | undefined | false} Child */
 
+const NOT_XML = /[^\t\n\r -\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/gu;
+
 /**
  * `h("button", { class: "x", onclick }, "Go")`. `on...` names are listeners, all others attributes; null and false
  * leave an attribute or a child out.
@@ -24,6 +26,24 @@ export function h(tag, attributes = {}, ...children) {
 export const div = (className, ...children) => h("div", { class: className }, ...children);
 
 /**
+ * An SVG element, fit to be saved as XML.
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Iterable<Element | string>} children
+ */
+export function svg(tag, attributes, children = []) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    element.setAttribute(name, typeof value === "number" ? String(Number(value.toFixed(2))) : value);
+  }
+  for (const child of children) element.append(typeof child === "string" ? child.replace(NOT_XML, "\ufffd") : child);
+  return element;
+}
+
+/** @type {(canvas: HTMLCanvasElement, settings?: CanvasRenderingContext2DSettings) => CanvasRenderingContext2D} */
+export const context2d = (canvas, settings) => /** @type {any} */ (canvas.getContext("2d", settings));
+
+/**
  * Call `listener` whenever the element's size changes, until `signal` aborts.
  * @param {Element} element
  * @param {(size: DOMRectReadOnly) => void} listener
@@ -42,6 +62,20 @@ export function watchSize(element, listener, signal) {
  */
 export function fill(element, ...children) {
   element.replaceChildren(...children.filter((child) => child != null && child !== false));
+}
+
+/**
+ * Replace a list's entries. The keyboard's focus stays in the list, on the same button if that is still there.
+ * @param {HTMLElement} list
+ * @param {Child[]} entries
+ */
+export function refill(list, entries) {
+  const buttons = () => [...list.querySelectorAll("button")];
+  const focused = buttons().indexOf(/** @type {HTMLButtonElement} */ (document.activeElement));
+  const { scrollTop } = list;
+  fill(list, ...entries);
+  list.scrollTop = scrollTop;
+  if (focused >= 0) (buttons()[focused] ?? buttons().at(-1))?.focus({ preventScroll: true });
 }
 
 /** Whether this page is in a sandbox that forbids downloads, or in one whose rules it cannot read. */

@@ -1,6 +1,5 @@
-import { h } from "../../../web/static/dom.js";
+import { h, svg } from "../../../web/static/dom.js";
 
-const SVG = "http://www.w3.org/2000/svg";
 const PATHS = {
   back: "M10 3.5 5.5 8l4.5 4.5",
   box: "M2.5 5V2.5H5m2 0h2m2 0h2.5V5m0 2v2m0 2v2.5H11m-2 0H7m-2 0H2.5V11m0-2V7",
@@ -28,12 +27,9 @@ const PATHS = {
 
 /** @param {keyof typeof PATHS} name */
 export function icon(name) {
-  const svg = document.createElementNS(SVG, "svg");
-  svg.setAttribute("viewBox", "0 0 16 16");
-  svg.setAttribute("class", "xv-icon");
-  svg.ariaHidden = "true";
-  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name]);
-  return svg;
+  return svg("svg", { viewBox: "0 0 16 16", class: "xv-icon", "aria-hidden": "true" }, [
+    svg("path", { d: PATHS[name] }),
+  ]);
 }
 
 /**
@@ -46,9 +42,14 @@ export function iconButton(name, label, onclick) {
 }
 
 /**
- * @param {string} text
- * @param {{ icon?: keyof typeof PATHS, title?: string, onclick?: () => void }} options
+ * @param {string | Node} text
+ * @param {{ icon?: keyof typeof PATHS, primary?: boolean, title?: string, onclick?: () => void }} options
  */
-export function textButton(text, { icon: name, ...attributes }) {
-  return h("button", { class: "xv-button", ...attributes }, name && icon(name), text);
+export function textButton(text, { icon: name, primary, ...attributes }) {
+  return h(
+    "button",
+    { class: primary ? "xv-button xv-primary" : "xv-button", ...attributes },
+    name && icon(name),
+    text,
+  );
 }

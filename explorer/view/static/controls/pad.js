@@ -1,6 +1,6 @@
 // A small square to draw on.
 
-import { h } from "../../../web/static/dom.js";
+import { context2d, h } from "../../../web/static/dom.js";
 
 /** @typedef {[number, number][][]} Strokes From 0 to 1, across and down. */
 
@@ -9,7 +9,7 @@ const PIXELS = 320;
 /** @param {(strokes: Strokes) => void} finished Is called after each stroke. */
 export function pad(finished) {
   const element = h("canvas", { class: "xv-pad", width: PIXELS, height: PIXELS, "aria-label": "Drawing pad" });
-  const pen = /** @type {CanvasRenderingContext2D} */ (element.getContext("2d"));
+  const pen = context2d(element);
   /** @type {Strokes} */
   let strokes = [];
   /** @type {number | null} */

@@ -2,12 +2,21 @@
 
 import { exact, numberText } from "../format.js";
 
+export const quoted = (/** @type {string} */ text) =>
+  /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+
+/** @param {string[]} lines */
+export function csvText(lines) {
+  const text = `${lines.join("\r\n")}\r\n`;
+  // Excel needs the mark to read UTF-8, and some other readers trip on it.
+  return /[\u0080-\uffff]/.test(text) ? `\ufeff${text}` : text;
+}
+
 /** @param {string} text */
 function cell(text) {
   // A spreadsheet would run text that starts like a formula. The apostrophe is its own mark for plain text.
   const runs = /^\s*[=+\-@]|^[\t\r]/.test(text) && !/^[-+]?\d+(\.\d+)?(e[-+]?\d+)?$/i.test(text);
-  const safe = runs ? `'${text}` : text;
-  return /[",;\t\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+  return quoted(runs ? `'${text}` : text);
 }
 
 /**
@@ -62,7 +71,5 @@ export function csvOf({ splits }, { table, items }, rows, suspects) {
   fields.push(...suspectFields(table.get("label"), suspects));
   const lines = [fields.map(([name]) => cell(name)).join(",")];
   for (const row of rows) lines.push(fields.map(([, text]) => text(row)).join(","));
-  const text = `${lines.join("\r\n")}\r\n`;
-  // Excel needs the mark to read UTF-8, and some other readers trip on it.
-  return new Blob([/[\u0080-\uffff]/.test(text) ? "\ufeff" : "", text], { type: "text/csv" });
+  return new Blob([csvText(lines)], { type: "text/csv" });
 }

@@ -33,6 +33,10 @@ export function rampColor(ramp, share) {
   return packed(ramp[step].map((low, i) => Math.round(low + (ramp[step + 1][i] - low) * (place - step))));
 }
 
+/** The style of an element that shows the ramp from left to right. */
+export const rampStyle = (/** @type {Rgb[]} */ ramp) =>
+  `background: linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})`;
+
 /**
  * Where a value lies on the scale, from 0 to 1.
  * @param {Scale} scale
@@ -123,15 +127,23 @@ function columnColors({ rows, palette }, column, scale, unknown, secondIsRare) {
 }
 
 /**
- * How many rows each category has, with the missing ones under -1.
+ * How many of these rows, or of all, each category has, by its code plus 1. The missing ones come first.
  * @param {Categories} column
- * @param {Iterable<number> | null} [rows]
+ * @param {Iterable<number> | null} rows
  */
-export function tally({ names, codes }, rows) {
+export function countsByCode({ names, codes }, rows) {
   const counts = new Uint32Array(names.length + 1);
   if (rows) for (const row of rows) counts[codes[row] + 1]++;
   else for (const code of codes) counts[code + 1]++;
-  const found = [];
-  for (let code = 0; code < names.length; code++) if (counts[code + 1]) found.push({ code, rows: counts[code + 1] });
-  return counts[0] ? [...found, { code: -1, rows: counts[0] }] : found;
+  return counts;
+}
+
+/**
+ * The categories that have rows, with the missing ones last, under -1.
+ * @type {(column: Categories, rows: Iterable<number> | null) => { code: number, rows: number }[]}
+ */
+export function tally(column, rows) {
+  const counts = countsByCode(column, rows);
+  const present = [...column.names.keys(), -1].filter((code) => counts[code + 1]);
+  return present.map((code) => ({ code, rows: counts[code + 1] }));
 }

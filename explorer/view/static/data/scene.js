@@ -97,7 +97,7 @@ const correctOf = (predictions) => predictions?.columns.find(([name]) => name ==
  * @param {{ passing: Uint8Array | null, count: number }} filter
  * @param {GridLayout | null} alone The layout on screen, if it is of some rows only.
  */
-function scopeOf(filter, alone) {
+export function scopeOf(filter, alone) {
   if (!alone) return filter;
   const passing = new Uint8Array(alone.grid.length / alone.dimensions);
   let count = 0;
@@ -195,16 +195,10 @@ export function sceneMaker(host) {
 
     const shared = scale(...drafts.map(({ column }) => column));
     const mistakes = state.color === "correct" && !catalog.metadata.includes("correct");
+    const grayed = state.color === "excluded" ? null : excluded;
     const panes = drafts.map((draft, i) => ({
       ...draft,
-      paint: slots[i].paint(
-        catalog,
-        draft.column,
-        shared,
-        draft.unknown,
-        mistakes,
-        state.color === "excluded" ? null : excluded,
-      ),
+      paint: slots[i].paint(catalog, draft.column, shared, draft.unknown, mistakes, grayed),
     }));
     const address = panes[0].picture?.address ?? panes[0].requested;
     const predictions = predictionsAt(0, address);
@@ -239,7 +233,7 @@ export function sceneMaker(host) {
       panes,
       table: own,
       items: samples?.items ?? null,
-      places: results.get({ kind: "samples" })?.places ?? null,
+      places: samples?.places ?? null,
       correct: correctOf(predictions),
       columns,
       scale: shared,
@@ -249,6 +243,7 @@ export function sceneMaker(host) {
       passingCount: count,
       edits,
       excluded,
+      grayed,
       counted: counted(passing, excluded),
       filtered: filter.passing !== null,
       filterProblem: filter.problem,

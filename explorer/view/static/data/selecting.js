@@ -34,6 +34,12 @@ export function clickRow(context, row, add) {
   host.set({ selection: rowsWhere(chosen.length, (each) => chosen[each]), focus: null, panel: "selection" });
 }
 
+/** @type {(context: Context, row: number) => void} */
+export function openRow({ host, hover }, row) {
+  hover(-1);
+  host.set({ focus: row, panel: "neighbors" });
+}
+
 /** @param {Context} context */
 export function clearSelection({ host }) {
   const { panel } = host.state;

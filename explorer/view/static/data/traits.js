@@ -1,6 +1,7 @@
 // What sets some rows apart from others. scores/traits.py does the same, and one test holds the two equal.
 
 import { numberText, percent } from "../format.js";
+import { countsByCode } from "./paint.js";
 
 /**
  * @typedef {{ property: string, value: string, effect: number, phrase: string, figures: string }} Trait
@@ -36,16 +37,11 @@ function countsOf(rows, keysOf) {
   return counts;
 }
 
-/** @type {(codes: Int32Array, size: number, rows: Uint32Array) => Uint32Array} By code plus 1. */
-function tallied(codes, size, rows) {
-  const counts = new Uint32Array(size + 1);
-  for (const row of rows) counts[codes[row] + 1]++;
-  return counts;
-}
-
 /** @type {(correct: Categories, sides: Uint32Array[]) => Trait[]} */
-function errors({ codes }, sides) {
-  const [ours, theirs] = sides.map((rows) => tallied(codes, 2, rows)).map(([, right, wrong]) => [wrong, right + wrong]);
+function errors(correct, sides) {
+  const [ours, theirs] = sides
+    .map((rows) => countsByCode(correct, rows))
+    .map(([, right, wrong]) => [wrong, right + wrong]);
   const [these, rest] = [ours[0] / ours[1], theirs[0] / theirs[1]];
   const effect = cohensH(these, rest);
   const value = effect > 0 ? "often wrong" : "seldom wrong";
@@ -68,8 +64,8 @@ function words({ names, codes }, sides) {
 }
 
 /** @type {(property: string, column: Categories, sides: Uint32Array[], bare: boolean) => Trait[]} */
-function values(property, { names, codes }, [rows, others], bare) {
-  const [ours, theirs] = [rows, others].map((each) => tallied(codes, names.length, each));
+function values(property, column, [rows, others], bare) {
+  const [ours, theirs] = [rows, others].map((each) => countsByCode(column, each));
   const present = Array.from(ours.keys()).filter((at) => ours[at]);
   const compared = present.map((at) => {
     const [these, rest] = [ours[at] / rows.length, theirs[at] / others.length];
@@ -78,7 +74,7 @@ function values(property, { names, codes }, [rows, others], bare) {
   const largest = compared.sort((a, b) => b.effect - a.effect).slice(0, MOST_VALUES);
   return largest.flatMap(({ at, these, rest, effect }) => {
     if (ours[at] < 2 || effect <= 0 || !isClear(effect, rows.length, others.length)) return [];
-    const value = at ? names[at - 1] : "missing";
+    const value = at ? column.names[at - 1] : "missing";
     const phrase = bare && at && !/^\d+$/.test(value) ? value : `${property} ${value}`;
     return { property, value, effect, phrase, figures: shares(these, rest) };
   });

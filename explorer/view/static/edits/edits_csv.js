@@ -1,5 +1,7 @@
 // The edits file, byte for byte as edits/csv_format.py writes it. One test holds the two equal.
 
+import { csvText, quoted } from "../data/csv.js";
+
 /** @import { Decisions } from "./decisions.js" */
 
 const TEXTS = ["split", "path", "id", "value", "value_name", "original_label", "original_name"];
@@ -12,8 +14,6 @@ const SHORT_NUMBER = /^(0|[1-9]\d{0,8})$/;
 
 /** As Python's `strip`. */
 export const stripped = (/** @type {string} */ text) => text.replace(new RegExp(`^[${SPACE}]+|[${SPACE}]+$`, "g"), "");
-
-const quoted = (/** @type {string} */ text) => (/[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
 
 /** An apostrophe goes before what a spreadsheet would run, or take for a number or a date. */
 function textCell(/** @type {string} */ text) {
@@ -63,7 +63,5 @@ export function editsCsv(file, { classValues }, decisions, { columns, items }) {
     checks.delete(line.split);
     return file.header.map((name) => (TEXTS.includes(name) ? textCell : quoted)(cells.get(name) ?? ""));
   });
-  const text = [file.header.map(quoted), ...texts].map((cells) => `${cells.join(",")}\r\n`).join("");
-  // Excel needs the mark to read UTF-8, and some other readers trip on it.
-  return (/[\u0080-\uffff]/.test(text) ? "\ufeff" : "") + text.replace(/\p{Surrogate}/gu, "?");
+  return csvText([file.header.map(quoted), ...texts].map((cells) => cells.join(","))).replace(/\p{Surrogate}/gu, "?");
 }

@@ -6,7 +6,7 @@ import { rowsFromWire } from "../data/rows.js";
 import { link } from "../elements.js";
 import { counted, sentence } from "../format.js";
 import { standing, stepText } from "./decisions.js";
-import { edit, timeOf } from "./making.js";
+import { edit, editAgain, timeOf } from "./making.js";
 
 /**
  * @typedef {StoredEdits & { file: string, path: string, last: string | null, answered: string[],
@@ -81,21 +81,12 @@ export function kernelStore(getHost, send, signal) {
     };
     const retry = () => {
       discard();
-      for (const { action, rows, value, replace } of refused) {
-        if (action !== "undo") edit(getHost(), action, rowsFromWire(rows), { value, replace });
-      }
+      editAgain(getHost(), refused);
     };
     const what = refused.length > 2 ? counted(refused.length, "edit") : refused.map(stepText).join(" and ");
     const reason = sentence(refused[refused.length - 1].reason);
-    return h(
-      "p",
-      {},
-      h("b", {}, `Not stored: ${what}. `),
-      `${reason} `,
-      link("Try again", retry),
-      " · ",
-      link("Discard", discard),
-    );
+    const ways = [link("Try again", retry), " · ", link("Discard", discard)];
+    return h("p", {}, h("b", {}, `Not stored: ${what}. `), `${reason} `, ...ways);
   }
 
   return {

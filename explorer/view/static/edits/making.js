@@ -1,6 +1,6 @@
 // Making an edit, wherever it is then stored.
 
-import { rowsToWire } from "../data/rows.js";
+import { rowsFromWire, rowsToWire } from "../data/rows.js";
 
 /** @import { RowList } from "../data/rows.js" */
 
@@ -27,6 +27,13 @@ export function edit(host, action, rows, more) {
   host.edits.add(step);
   host.changed();
   return step.id;
+}
+
+/** @type {(host: Host, steps: EditStep[]) => void} Undos among the steps are skipped. */
+export function editAgain(host, steps) {
+  for (const { action, rows, value, replace } of steps) {
+    if (action !== "undo") edit(host, action, rowsFromWire(rows), { value, replace });
+  }
 }
 
 /** @param {Host} host */

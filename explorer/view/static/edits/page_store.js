@@ -5,13 +5,12 @@
 
 import { download, h } from "../../../web/static/dom.js";
 import { memo } from "../../../web/static/memo.js";
-import { rowsFromWire } from "../data/rows.js";
 import { link } from "../elements.js";
 import { counted } from "../format.js";
 import { replay, same, standing, stepText } from "./decisions.js";
 import { originals } from "./edited_table.js";
 import { editsCsv } from "./edits_csv.js";
-import { edit } from "./making.js";
+import { editAgain } from "./making.js";
 
 const FORMAT = 1;
 const NOT_KEPT =
@@ -71,10 +70,7 @@ export function pageStore(getHost, file) {
 
   /** @param {EditStep[]} theirs */
   function offer(theirs) {
-    const take = () => {
-      for (const { action, rows, value, replace } of theirs)
-        edit(getHost(), action, rowsFromWire(rows), { value, replace });
-    };
+    const take = () => editAgain(getHost(), theirs);
     const ignore = () => {
       others = [];
       getHost().changed();

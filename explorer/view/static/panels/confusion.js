@@ -6,11 +6,10 @@ import { changes, memo } from "../../../web/static/memo.js";
 import { labelled } from "../controls/fields.js";
 import { filterValues, withValues } from "../data/filter.js";
 import { selectWhere } from "../data/selecting.js";
-import { breakable, excludedText, hint, scopeText } from "../elements.js";
+import { excludedText, hint, scopeText, wrapping } from "../elements.js";
 import { count, counted, percent } from "../format.js";
-import { paged } from "./gallery.js";
+import { paged, rowGallery } from "./gallery.js";
 import { heatmap } from "./heatmap.js";
-import { selectedRows } from "./selection.js";
 import { addPanel } from "./tabs.js";
 
 const FEW = 20;
@@ -72,10 +71,7 @@ function confusionPanel(context) {
     if (label?.kind !== "categories" || prediction?.kind !== "categories") return;
     const chosen = filterValues(scene.state.filter, "split");
     const splits = [...new Set([...host.catalog.splits, ...(chosen.length ? [chosen.join(", ")] : [])])];
-    split.show(
-      [["", "all"], ...splits.map((name) => /** @type {[string, string]} */ ([name, name]))],
-      chosen.join(", "),
-    );
+    split.show([["", "all"], ...splits], chosen.join(", "));
     const found = confusion(label, prediction, scene.counted);
     const { at, sizes, mistakes, worstFirst } = found;
     const { names } = label;
@@ -131,14 +127,8 @@ function confusionPanel(context) {
       const pair = (place) => {
         const { is, said, rows } = mistakes[place];
         const onclick = (/** @type {MouseEvent} */ event) => choose(is, said, event.shiftKey);
-        const text = h("span", {}, ...breakable(`${names[is]} → ${names[said]}`));
-        return h(
-          "button",
-          { class: "xv-chip xv-row", onclick },
-          text,
-          " ",
-          h("small", {}, `(${counted(rows, "row")})`),
-        );
+        const total = h("small", {}, `(${counted(rows, "row")})`);
+        return h("button", { class: "xv-chip xv-row", onclick }, wrapping(`${names[is]} → ${names[said]}`), " ", total);
       };
       const list = div(long ? "xv-buttons xv-column" : "xv-buttons");
       const pager = paged(list, mistakes.length, pair, long ? LONG_PAIRS : SHORT_PAIRS, "pairs");
@@ -149,7 +139,7 @@ function confusionPanel(context) {
     if (!belowDiffers(found, selected)) return;
     below.hidden = !selected.length;
     if (selected.length)
-      fill(below, h("h4", {}, `${count(selected.length)} selected`), ...selectedRows(context, scene));
+      fill(below, h("h4", {}, `${count(selected.length)} selected`), ...rowGallery(context, scene, selected));
     else fill(below);
   }
 

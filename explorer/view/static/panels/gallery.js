@@ -3,6 +3,7 @@
 import { div, fill, h } from "../../../web/static/dom.js";
 import { iconButton } from "../controls/icons.js";
 import { categoryColor, cssOf } from "../data/paint.js";
+import { openRow } from "../data/selecting.js";
 import { breakable } from "../elements.js";
 import { count, valueText } from "../format.js";
 import { marked } from "../sentences.js";
@@ -63,10 +64,7 @@ export function tile(context, row, lines) {
       style: color && `--xv-class: ${color}`,
       "data-row": row,
       "aria-label": `Row ${row}: ${captions.join(" ")}`,
-      onclick: () => {
-        hide();
-        host.set({ focus: row, panel: "neighbors" });
-      },
+      onclick: () => openRow(context, row),
       onpointerenter: show,
       onfocus: () => element.matches(":focus-visible") && show(),
       onpointerleave: hide,
@@ -118,4 +116,14 @@ export function gallery({ thumbnails: { atlas }, scene }, length, item, perPage 
   const wanted = Math.max(NARROWEST_TILE, (atlas?.width ?? 0) * 0.75, (letters + 2) * LETTER_WIDTH);
   grid.style.setProperty("--xv-tile", `${Math.min(WIDEST_TILE, wanted)}px`);
   return [grid, paged(grid, length, item, perPage)];
+}
+
+/**
+ * These rows, with their labels as captions.
+ * @param {Context} context
+ * @param {Pick<Scene, "table" | "correct">} scene
+ * @param {ArrayLike<number>} rows
+ */
+export function rowGallery(context, scene, rows) {
+  return gallery(context, rows.length, (i) => tile(context, rows[i], labelLines(scene, rows[i])));
 }

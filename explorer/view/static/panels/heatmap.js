@@ -2,6 +2,7 @@
 
 import { div, fill, h, watchSize } from "../../../web/static/dom.js";
 import { PLOTLY_CONFIG, plotlyText } from "../../../web/static/plotly.js";
+import { waitingHint } from "../elements.js";
 import { abridged } from "../format.js";
 
 /**
@@ -49,7 +50,7 @@ function ticksOf({ names: rowNames, columns, lettered }, axis, ranges) {
 export function heatmap({ host, signal }) {
   /** @type {any} */
   const chart = div("xv-heatmap");
-  const waiting = h("p", { class: "xv-hint xv-waiting" }, "Loading the chart…");
+  const waiting = waitingHint("Loading the chart…");
   const caption = h("p", { class: "xv-hint xv-pointed", "aria-live": "polite" });
   /** @type {Cells} */
   let cells;

@@ -1,6 +1,6 @@
 // The clicked row in each layer at each checkpoint, colored by what its neighbors vote there.
 
-import { div, fill, h } from "../../../web/static/dom.js";
+import { div, fill, h, refill } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { categoryColor, cssOf } from "../data/paint.js";
 import { clipped, hint, missingResult, predatingText, swatch } from "../elements.js";
@@ -84,10 +84,7 @@ function historyPanel(context) {
       if (row === null || classes?.kind !== "categories")
         return fill(element, hint("Click a point to see in which layer, and at which checkpoint, it went wrong."));
 
-      const [focused, text] = [
-        [...element.querySelectorAll("button")].findIndex((b) => b.matches(":focus")),
-        table.get("text"),
-      ];
+      const text = table.get("text");
       const own = [...table].filter(([name]) => name === "label" || name === "prediction");
       const picture = catalog.atlas ? pictureOf(context, row) : text && clipped(valueText(text, row));
       const waiting = addresses.find((_, i) => !found[i] && !failures[i]) ?? addresses.find((_, i) => failures[i]);
@@ -96,14 +93,12 @@ function historyPanel(context) {
       /** @type {Parameters<typeof grid>[4]} */
       const columns = checkpoints.map((checkpoint, i) => [checkpoint, found[i]]);
       const heading = h("h3", {}, `Row ${row}`, h("span", {}, itemText(catalog, scene, row)));
-      fill(
-        element,
+      refill(element, [
         div("xv-history-of", picture, h("div", {}, heading, values(catalog, scene, row, own))),
         ...(found.some(Boolean) ? grid(context, scene, row, classes, columns) : []),
         waiting && missingResult(host, waiting, `the votes${waiting.checkpoint ? ` at ${waiting.checkpoint}` : ""}`),
         hint(`What its 10 nearest of all rows vote for. Click a cell to go there.${sampled} ${predatingText(scene)}`),
-      );
-      element.querySelectorAll("button")[focused]?.focus({ preventScroll: true });
+      ]);
     },
   };
 }

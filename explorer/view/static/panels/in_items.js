@@ -1,6 +1,7 @@
 // Tokens and patches, put back in their sentences and pictures, where each can be pointed at and clicked.
 
 import { div, h } from "../../../web/static/dom.js";
+import { openRow } from "../data/selecting.js";
 import { OUTLINE } from "../data/thumbnails.js";
 import { hint } from "../elements.js";
 import { counted, itemText } from "../format.js";
@@ -9,12 +10,6 @@ import { paged } from "./gallery.js";
 
 const PAGE = 24;
 const DIMMING = "rgb(0 0 0 / 65%)";
-
-/** @type {(context: Context, row: number) => void} */
-function open({ host, hover }, row) {
-  hover(-1);
-  host.set({ focus: row, panel: "neighbors" });
-}
 
 /**
  * A sentence in which these rows are buttons.
@@ -33,7 +28,7 @@ export function sentenceOf(context, places, rows, reach, lit) {
         class: "xv-tile xv-token",
         role: "button",
         "data-row": row,
-        onclick: () => open(context, row),
+        onclick: () => openRow(context, row),
         onpointerenter: (/** @type {PointerEvent} */ { clientX, clientY }) => context.hover(row, clientX, clientY),
         onpointerleave: () => context.hover(-1),
       },
@@ -55,7 +50,7 @@ export function patchCanvas(context, places, row) {
   canvas.onclick = ({ offsetX, offsetY }) => {
     const [x, y] = [(offsetX / canvas.clientWidth) * across, (offsetY / canvas.clientHeight) * down].map(Math.floor);
     const found = rowsAround(places, row).find((other) => places.cells?.[other] === y * across + x);
-    if (found !== undefined) open(context, found);
+    if (found !== undefined) openRow(context, found);
   };
   return canvas;
 }

@@ -9,7 +9,7 @@ import { editBar } from "../edits/bar.js";
 import { breakable, hint, missingResult, scopeText } from "../elements.js";
 import { columnTitle, counted, editFacts, itemText, percent, valueText } from "../format.js";
 import { rowsAround } from "../sentences.js";
-import { gallery, labelLines, pictureOf, tile } from "./gallery.js";
+import { pictureOf, rowGallery, tile } from "./gallery.js";
 import { heatSection } from "./heat.js";
 import { sentenceOf } from "./in_items.js";
 import { largePicture, largePictureOf } from "./large_picture.js";
@@ -66,7 +66,7 @@ function neighborList(context, scene, row, picture) {
   return [
     div("xv-heading xv-row", heading, textButton("Select these", { onclick: select })),
     hint(`Nearest first, by ${address.metric} distance in the ${where}.${scoped}${alike}`),
-    ...gallery(context, neighbors.length, (i) => tile(context, neighbors[i], labelLines(scene, neighbors[i]))),
+    ...rowGallery(context, scene, neighbors),
   ];
 }
 
@@ -88,7 +88,7 @@ function otherNeighbors(context, scene) {
   return [
     heading,
     hint(`In layer ${address.layer}. ${kept} of ${rows.length} are also in the list above.`),
-    ...gallery(context, rows.length, (i) => tile(context, rows[i], labelLines(other, rows[i]))),
+    ...rowGallery(context, other, rows),
   ];
 }
 

@@ -1,10 +1,10 @@
 // The selection's mean picture and mean heat map, against those of the other rows in the scope.
 
-import { div, fill, h } from "../../../web/static/dom.js";
+import { div, fill } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
 import { selectedAndRest } from "../data/selecting.js";
-import { hint, missingResult } from "../elements.js";
+import { captioned, hint, missingResult } from "../elements.js";
 import { heatCaption, heatMapOf } from "./heat.js";
 
 const MOST_AVERAGED = 100;
@@ -34,9 +34,6 @@ function meanPicture({ thumbnails }, rows) {
   return canvas;
 }
 
-/** @type {(content: Node, i: number) => HTMLElement} */
-const captioned = (content, i) => h("figure", {}, content, h("figcaption", {}, NAMES[i]));
-
 /**
  * @param {Context} context
  * @returns {Part}
@@ -63,7 +60,7 @@ export function meansSection(context) {
       if (element.hidden) return;
       if (atlas && picturesDiffer(selected, counted, host.results.all("thumbnails").length)) {
         const both = selectedAndRest(host.catalog, scene);
-        fill(pictures, ...both.map((own, i) => own.length > 0 && captioned(meanPicture(context, own), i)));
+        fill(pictures, ...both.map((own, i) => own.length > 0 && captioned(meanPicture(context, own), NAMES[i])));
       }
       const { checkpoint } = state;
       const address = askedFor === selected && { kind: "mean_map", checkpoint, options: asks.rowOptions(scene, true) };
@@ -72,7 +69,7 @@ export function meansSection(context) {
       if (!mapsDiffer(Boolean(address), found, address && host.results.failure(address), host.connected())) return;
       /** @type {import("./heat.js").HeatMap[]} */
       const both = found?.maps ?? [];
-      fill(maps, ...both.map((map, i) => captioned(heatMapOf(map, `Mean heat map of ${NAMES[i]}`), i)));
+      fill(maps, ...both.map((map, i) => captioned(heatMapOf(map, `Mean heat map of ${NAMES[i]}`), NAMES[i])));
       if (found) fill(caption, heatCaption(both[0]), both[0].note && hint(both[0].note));
       else fill(caption, address && missingResult(host, address, "the mean heat map"));
     },

@@ -1,14 +1,14 @@
 // Draw, drop or type an input that is not in the data, and see what the model makes of it.
 
-import { div, fill, h } from "../../../web/static/dom.js";
+import { context2d, div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { toBase64 } from "../../../web/static/packing.js";
 import { textButton } from "../controls/icons.js";
 import { pad } from "../controls/pad.js";
 import { markedIn, markerAddress } from "../data/new_input.js";
-import { breakable, hint } from "../elements.js";
+import { breakable, hint, waitingHint } from "../elements.js";
 import { percent, sentence } from "../format.js";
-import { gallery, labelLines, tile } from "./gallery.js";
+import { rowGallery } from "./gallery.js";
 import { addPanel } from "./tabs.js";
 
 /** @import { Marked } from "../data/new_input.js" */
@@ -29,7 +29,7 @@ async function encoded(file) {
     const picture = await createImageBitmap(file);
     const scale = Math.min(1, SHRUNK_SIDE / Math.max(picture.width, picture.height));
     const canvas = h("canvas", { width: Math.ceil(picture.width * scale), height: Math.ceil(picture.height * scale) });
-    const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+    const context = context2d(canvas);
     Object.assign(context, { imageSmoothingQuality: "high" }).drawImage(picture, 0, 0, canvas.width, canvas.height);
     return canvas.toDataURL().split(",")[1];
   }
@@ -142,7 +142,7 @@ function findingsOf(context, scene, { anchors, neighbors, far, distance, notes }
   return [
     div("xv-heading xv-row", heading, textButton("Select these", { onclick: select })),
     far ? h("p", { class: "xv-wrong" }, `Far from all rows: ${gap}.${drawn}`) : hint(`At ${gap}.`),
-    ...gallery(context, neighbors.length, (i) => tile(context, neighbors[i], labelLines(scene, neighbors[i]))),
+    ...rowGallery(context, scene, neighbors),
     ...remarks,
   ];
 }
@@ -188,7 +188,7 @@ function newInputPanel(context) {
       if (marked && address) fill(findings, ...findingsOf(context, scene, marked, address));
       else if (failure) fill(findings, h("p", { class: "xv-wrong", role: "alert" }, sentence(failure)));
       else if (!connected) fill(findings, hint("Placing a new input needs the kernel. Run the cell again."));
-      else if (waiting) fill(findings, h("p", { class: "xv-hint xv-waiting" }, "Running the model…"));
+      else if (waiting) fill(findings, waitingHint("Running the model…"));
       else {
         const how = isText ? "Type a text" : "Draw on the pad, or drop a picture on the view,";
         fill(findings, hint(`${how} to see where it lands and what the model predicts.`));

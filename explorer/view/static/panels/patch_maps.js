@@ -1,10 +1,10 @@
 // The clicked patch's picture, painted by its patches' principal components, and by their likeness to that patch.
 
-import { div, fill, h } from "../../../web/static/dom.js";
+import { context2d, div, fill } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { keyOf } from "../data/addresses.js";
 import { cssOf, packed, rampColor } from "../data/paint.js";
-import { hint, missingResult } from "../elements.js";
+import { captioned, hint, missingResult } from "../elements.js";
 import { rowsAround } from "../sentences.js";
 import { patchCanvas } from "./in_items.js";
 
@@ -26,9 +26,6 @@ function likeness({ start, usable, factors, scale }, a, b) {
   return a === b ? 1 : sum / scale ** 2;
 }
 
-/** @type {(content: HTMLElement, text: string) => HTMLElement} */
-const captioned = (content, text) => h("figure", {}, content, h("figcaption", {}, text));
-
 /**
  * @param {Context} context
  * @param {Places} places
@@ -45,7 +42,7 @@ function paintings(context, places, row, maps) {
     const aspectRatio = String((canvas.width || across) / (canvas.height || down));
     Object.assign(canvas, { width: across, height: down }).dataset.testid = name;
     Object.assign(canvas.style, { aspectRatio, objectFit: "fill", imageRendering: "pixelated" });
-    const painter = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+    const painter = context2d(canvas);
     for (const [i, other] of rows.entries()) {
       const cell = places.cells?.[other] ?? 0;
       painter.fillStyle = cssOf(colorOf(other, i));

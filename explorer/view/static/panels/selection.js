@@ -5,14 +5,14 @@ import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
 import { rankingAddress } from "../data/addresses.js";
 import { csvOf } from "../data/csv.js";
-import { categoryColor, cssOf, tally } from "../data/paint.js";
+import { categoryColor, countsByCode, cssOf, tally } from "../data/paint.js";
 import { rowsToWire } from "../data/rows.js";
 import { clearSelection, nameOfRows, selectWhere } from "../data/selecting.js";
 import { editBar } from "../edits/bar.js";
 import { clipped, hint, link, scopeText, swatch } from "../elements.js";
 import { count, counted, fileName, percent } from "../format.js";
 import { apartSection } from "./apart.js";
-import { gallery, labelLines, tile } from "./gallery.js";
+import { rowGallery } from "./gallery.js";
 import { litItems } from "./in_items.js";
 import { meansSection } from "./means.js";
 import { addPanel } from "./tabs.js";
@@ -23,8 +23,7 @@ const [NAMED_CLASSES, NAMED_LETTERS] = [8, 100];
 function headline({ selected, correct, excluded }) {
   const scored = excluded ? Array.from(selected).filter((row) => !excluded[row]) : selected;
   const out = scored.length < selected.length && h("span", {}, `, ${count(selected.length - scored.length)} excluded`);
-  const found = correct ? tally(correct, scored) : [];
-  const [right, wrong] = [0, 1].map((wanted) => found.find(({ code }) => code === wanted)?.rows ?? 0);
+  const [, right, wrong] = correct ? countsByCode(correct, scored) : [0, 0, 0];
   const accuracy =
     right + wrong > 0 && h("span", {}, `, ${percent(right / (right + wrong))} ${out ? "of the rest " : ""}right`);
   return h("h3", {}, `${count(selected.length)} selected`, out, accuracy);
@@ -68,15 +67,6 @@ function classCounts({ host }, { table, selected }) {
   const longest = Math.max(1, ...found.slice(0, NAMED_CLASSES).map(({ code }) => column.names[code]?.length ?? 0));
   show(Math.min(NAMED_CLASSES, Math.ceil(NAMED_LETTERS / longest)));
   return [div("xv-shares", ...shares), list];
-}
-
-/**
- * @param {Context} context
- * @param {Scene} scene
- */
-export function selectedRows(context, scene) {
-  const { selected } = scene;
-  return gallery(context, selected.length, (i) => tile(context, selected[i], labelLines(scene, selected[i])));
 }
 
 /**
@@ -170,7 +160,7 @@ function selectionPanel(context) {
           `In Python${whole}: `,
           h("code", {}, `${host.catalog.pair ? "comparison" : "session"}.last_view.selected`),
         );
-      const rows = selected.length ? (litItems(context, scene) ?? selectedRows(context, scene)) : [];
+      const rows = selected.length ? (litItems(context, scene) ?? rowGallery(context, scene, selected)) : [];
       fill(above, headline(scene), outsideNote(context, scene), ...classCounts(context, scene));
       fill(below, actions, line, ...rows);
     },

@@ -4,6 +4,7 @@ import { choice } from "../../../web/static/choice.js";
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { plotlyText } from "../../../web/static/plotly.js";
+import { rampStyle } from "../data/paint.js";
 import { hint, missingResult } from "../elements.js";
 import { heatmap } from "./heatmap.js";
 import { addPanel } from "./tabs.js";
@@ -22,8 +23,7 @@ function similarityPanel(context, ofTwo) {
   const map = heatmap(context);
   const notes = h("div");
   const differs = changes();
-  const gradient = `background: linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})`;
-  const key = div("xv-key xv-row", "0 unrelated", h("i", { style: gradient }), "1 the same");
+  const key = div("xv-key xv-row", "0 unrelated", h("i", { style: rampStyle(ramp) }), "1 the same");
   const estimate = choice("Estimate", () => host.changed());
   estimate.show(["plain", "debiased"], "plain");
 

@@ -2,8 +2,8 @@
 
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
-import { icon } from "../controls/icons.js";
 import { editsFooter } from "../edits/footer.js";
+import { backLink } from "../elements.js";
 
 /**
  * @typedef {object} Panel
@@ -79,9 +79,7 @@ export function sideTabs(context) {
   function waysOn(panels) {
     // A comparison has its changes beside the findings, and the findings' lists lie behind their cards.
     const cards = panels.findIndex(({ name }) => name === "findings");
-    if (cards >= 0 && panels.indexOf(open) > cards) {
-      return h("button", { class: "xv-link xv-row", onclick: () => go(panels[cards]) }, icon("back"), "All findings");
-    }
+    if (cards >= 0 && panels.indexOf(open) > cards) return backLink("All findings", () => go(panels[cards]));
     const listed = cards < 0 ? panels : panels.slice(0, cards + 1);
     if (listed.length < 2) return null;
     const buttons = listed.map((panel) =>

@@ -3,11 +3,11 @@
 import { choice } from "../../../web/static/choice.js";
 import { div, fill, h } from "../../../web/static/dom.js";
 import { changes, memo } from "../../../web/static/memo.js";
-import { icon, iconButton } from "../controls/icons.js";
+import { iconButton } from "../controls/icons.js";
 import { unitOf } from "../data/addresses.js";
 import { categoryColor } from "../data/paint.js";
 import { rowsWhere } from "../data/rows.js";
-import { clipped, hint, link, missingResult, predatingText, scopeText, swatch } from "../elements.js";
+import { backLink, clipped, hint, link, missingResult, predatingText, scopeText, swatch } from "../elements.js";
 import { count, sentence, short } from "../format.js";
 import { gallery, labelLines, tile } from "./gallery.js";
 import { heatMapOf } from "./heat.js";
@@ -182,12 +182,7 @@ function unitsPanel(context) {
       heading.hidden = chosen.whole;
       if (chosen.whole) {
         if (!differs(color, scene.panes[0].column, scene.passing, scene.colorFailure, pictures)) return;
-        const toList = h(
-          "button",
-          { class: "xv-link xv-row", onclick: () => choose({ whole: false }) },
-          icon("back"),
-          "All units",
-        );
+        const toList = backLink("All units", () => choose({ whole: false }));
         return fill(body, toList, h("h3", {}, `Unit ${colored} in layer ${layer}`), ...allRows(context, scene));
       }
 

@@ -4,10 +4,9 @@ import { fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { bothPredictions, inBoth } from "../both_predictions.js";
 import { categoryColor } from "../data/paint.js";
-import { swatch } from "../elements.js";
+import { swatch, wrapping } from "../elements.js";
 import { andMore, columnTitle, editFacts, exact, itemText, percent, valueText } from "../format.js";
 import { marked } from "../sentences.js";
-import { wrapping } from "./wrapping.js";
 
 const [PICTURE_SIDE, PICTURE_SIDE_OF_A_PATCH] = [112, 168];
 const PATIENCE_MS = 100;

@@ -1,17 +1,16 @@
 // Says what the colors mean, and counts the rows in scope. A click selects a class, and its funnel filters by it.
 
-import { fill, h } from "../../../web/static/dom.js";
+import { fill, h, refill } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { iconButton } from "../controls/icons.js";
 import { applyFilter, filterValues, withValues } from "../data/filter.js";
 import { categoryColor, packed, tally } from "../data/paint.js";
 import { rowsWhere } from "../data/rows.js";
+import { scopeOf } from "../data/scene.js";
 import { selectWhere } from "../data/selecting.js";
-import { hint, link, swatch } from "../elements.js";
+import { hint, link, swatch, wrapping } from "../elements.js";
 import { columnTitle, count } from "../format.js";
-import { axesOf, LEFT_OUT } from "./motion.js";
 import { rampLegend } from "./ramp.js";
-import { wrapping } from "./wrapping.js";
 
 /** @typedef {{ elements: (HTMLElement | false | undefined)[], show(scene: Scene): void }} LegendBody */
 
@@ -35,9 +34,8 @@ export function classesIn(column, mask) {
  * @param {number} rows
  */
 function scopeWithoutFunnels({ state, columns, items, panes: [{ picture }] }, rows) {
-  const { passing } = applyFilter(withValues(state.filter, state.color, []), columns, rows, items);
-  if (!picture?.address.subset) return passing;
-  return Uint8Array.from(axesOf(picture.layout).x, (x, row) => Number(x !== LEFT_OUT && passing?.[row] !== 0));
+  const filter = applyFilter(withValues(state.filter, state.color, []), columns, rows, items);
+  return scopeOf(filter, picture?.address.subset ? picture.layout : null).passing;
 }
 
 /**
@@ -50,35 +48,17 @@ function scopeWithoutFunnels({ state, columns, items, panes: [{ picture }] }, ro
 function entry(context, name, color, rows, holds) {
   const { host } = context;
   const kept = () => filterValues(host.state.filter, host.state.color);
-  const select = (/** @type {MouseEvent} */ event) => selectWhere(context, holds, { add: event.shiftKey });
+  const onclick = (/** @type {MouseEvent} */ event) => rows && selectWhere(context, holds, { add: event.shiftKey });
   const toggle = () => {
     const values = kept().includes(name) ? kept().filter((each) => each !== name) : [...kept(), name];
     host.set({ filter: withValues(host.state.filter, host.state.color, values) });
   };
   const title = rows ? `Select ${name}. Shift adds to the selection.` : `The filter hides ${name}.`;
-  const button = {
-    class: "xv-entry xv-row",
-    title,
-    onclick: (/** @type {MouseEvent} */ event) => rows && select(event),
-  };
+  const button = { class: "xv-entry xv-row", title, onclick };
   const label = h("button", button, swatch(color), wrapping(name), " ", h("small", {}, count(rows)));
   const funnel = iconButton("funnel", `Show only ${name}`, toggle);
   funnel.ariaPressed = String(kept().includes(name));
   return h("li", { "data-name": name, class: !rows && "xv-off" }, label, funnel);
-}
-
-/**
- * Replace a list's entries. The keyboard's focus stays in the list, on the same button if that is still there.
- * @param {HTMLElement} list
- * @param {(HTMLElement | false)[]} entries
- */
-function refill(list, entries) {
-  const buttons = () => [...list.querySelectorAll("button")];
-  const focused = buttons().indexOf(/** @type {HTMLButtonElement} */ (document.activeElement));
-  const { scrollTop } = list;
-  fill(list, ...entries);
-  list.scrollTop = scrollTop;
-  if (focused >= 0) (buttons()[focused] ?? buttons().at(-1))?.focus({ preventScroll: true });
 }
 
 /**
@@ -92,8 +72,6 @@ function classLegend(context, column) {
   const search = h("input", { type: "search", "aria-label": "Search the legend" });
   const [list, rest] = [h("ul"), hint()];
   let listed = all;
-  /** @type {Scene["excluded"]} */
-  let apart = null;
   let most = PAGE;
 
   function draw() {
@@ -101,7 +79,7 @@ function classLegend(context, column) {
     const matching = listed.filter(({ name }) => name.toLowerCase().includes(text));
     const entries = matching.slice(0, most).map(({ name, code, rows }) => {
       const color = categoryColor(catalog.palette, column, code);
-      return entry(context, name, color, rows, (row) => column.codes[row] === code && !apart?.[row]);
+      return entry(context, name, color, rows, (row) => column.codes[row] === code && !context.scene().grayed?.[row]);
     });
     refill(list, entries);
     rest.hidden = matching.length > 0 && matching.length <= most;
@@ -120,8 +98,7 @@ function classLegend(context, column) {
     elements: [all.length > IN_OWN_ORDER && search, list, rest],
     show(scene) {
       const kept = filterValues(scene.state.filter, scene.state.color);
-      apart = scene.state.color === "excluded" ? null : scene.excluded;
-      listed = classesIn(column, apart ? scene.counted : scene.passing);
+      listed = classesIn(column, scene.grayed ? scene.counted : scene.passing);
       if (kept.length) {
         // A class keeps its place when a funnel hides it, so that its own funnel can bring it back.
         const counts = new Map(listed.map(({ code, rows }) => [code, rows]));
@@ -166,8 +143,8 @@ function numberLegend(context, column, scale) {
  * @param {Context} context
  * @param {Scene} scene
  */
-function excludedEntry(context, { excluded, passing, state }) {
-  if (!excluded || state.color === "excluded") return false;
+function excludedEntry(context, { grayed: excluded, passing }) {
+  if (!excluded) return false;
   const rows = rowsWhere(excluded.length, (row) => excluded[row] && passing?.[row] !== 0).length;
   const onclick = (/** @type {MouseEvent} */ { shiftKey }) =>
     selectWhere(context, (row) => excluded[row], { add: shiftKey });

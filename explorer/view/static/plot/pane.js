@@ -1,4 +1,4 @@
-import { h, watchSize } from "../../../web/static/dom.js";
+import { h, svg, watchSize } from "../../../web/static/dom.js";
 import { changes, memo } from "../../../web/static/memo.js";
 import { packed } from "../data/paint.js";
 import { counted, pictureText } from "../format.js";
@@ -24,7 +24,6 @@ const MORPH_MS = 650;
 const FORMING_MS = 300;
 const FINER_ZOOM = 1.9;
 const HOVER_REACH = 9;
-const SVG = "http://www.w3.org/2000/svg";
 
 /**
  * @param {number} rows
@@ -55,7 +54,7 @@ export class Pane {
   #ring = h("div", { class: "xv-ring", hidden: true });
   #marker = new Marker();
   #trail = new Trail();
-  #outline = document.createElementNS(SVG, "polygon");
+  #outline = svg("polygon", {});
   #levels = memo(levelsOf);
   #flatOrder = memo(drawingOrder);
   #looksDifferent = changes();
@@ -79,8 +78,7 @@ export class Pane {
     this.positions = new Positions(context.host.catalog.rows);
     this.canvas = h("canvas");
     this.#canvas = new PointCanvas(this.canvas);
-    const overlay = document.createElementNS(SVG, "svg");
-    overlay.append(this.#outline);
+    const overlay = svg("svg", {}, [this.#outline]);
     const marks = { "data-testid": index ? "second-plot" : "plot", role: "application", tabindex: 0 };
     this.surface = h("div", { class: "xv-surface", ...marks }, this.canvas, overlay, this.#ring, this.#marker.element);
     listenToGestures(context, this, viewport);

@@ -1,6 +1,8 @@
 // Draws points into a 2D canvas, pixel by pixel. That needs no WebGL, of which a page gets only a few contexts, and
 // it leaves a map of which row lies where, so a hover costs the same for any number of points.
 
+import { context2d } from "../../../web/static/dom.js";
+
 /**
  * @import { Positions } from "./motion.js"
  * @typedef {{ order: Uint32Array, levels: Uint8Array, colors: Uint32Array, radius: number, raised: number, page: number,
@@ -107,9 +109,7 @@ export class PointCanvas {
 
   /** @param {HTMLCanvasElement} canvas */
   constructor(canvas) {
-    this.context = /** @type {CanvasRenderingContext2D} */ (
-      canvas.getContext("2d", { alpha: false, willReadFrequently: true })
-    );
+    this.context = context2d(canvas, { alpha: false, willReadFrequently: true });
   }
 
   /**

@@ -2,7 +2,7 @@
 
 import { div, h } from "../../../web/static/dom.js";
 import { boundOf, filterValues, withValues } from "../data/filter.js";
-import { cssOf, rampColor, shareOf } from "../data/paint.js";
+import { cssOf, rampColor, rampStyle, shareOf } from "../data/paint.js";
 import { counted, numberText } from "../format.js";
 
 const BINS = 20;
@@ -74,11 +74,10 @@ export function rampLegend(host, column, scale) {
     });
   }
 
-  const gradient = `background: linear-gradient(to right, ${ramp.map((rgb) => `rgb(${rgb})`)})`;
   const element = div(
     "xv-ramp",
     div("xv-histogram", ...bars),
-    h("div", { class: "xv-range", style: gradient }, ...(scale.high > scale.low ? handles : [])),
+    h("div", { class: "xv-range", style: rampStyle(ramp) }, ...(scale.high > scale.low ? handles : [])),
     div("xv-ends", ...endsOf(column, scale).map((text) => h("span", { class: "xv-clip", title: text }, text))),
   );
   return { element, show };

@@ -1,10 +1,11 @@
 // The panes, their captions and the legend as one SVG or PNG file.
 
+import { context2d, h, svg } from "../../../web/static/dom.js";
 import { categoryColor, packed } from "../data/paint.js";
 import { abridged, andMore, columnTitle, pictureText } from "../format.js";
 import { classesIn } from "./legend.js";
 import { endsOf } from "./ramp.js";
-import { paneElements, svg, svgColor, svgText } from "./svg.js";
+import { paneElements, svgColor, svgText } from "./svg.js";
 
 /** @import { Drawing } from "./pane.js" */
 
@@ -22,8 +23,7 @@ const BOLD = { "font-weight": 600 };
  * @param {Theme} theme
  */
 function widthOf(text, theme) {
-  const context = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
-  return Object.assign(context, { font: `600 ${FONT}px ${theme.font}` }).measureText(text).width;
+  return Object.assign(context2d(h("canvas")), { font: `600 ${FONT}px ${theme.font}` }).measureText(text).width;
 }
 
 /**
@@ -127,7 +127,7 @@ export async function pngOf(context, drawings) {
   const { width, height, blob } = figureOf(context, drawings, () => []);
   const ratio = drawings[0].pane.canvas.width / drawings[0].pane.width;
   const canvas = Object.assign(document.createElement("canvas"), { width: width * ratio, height: height * ratio });
-  const drawn = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  const drawn = context2d(canvas);
   drawn.scale(ratio, ratio);
   let left = 0;
   for (const { pane } of drawings) {

@@ -1,5 +1,6 @@
 // A pane's picture as SVG elements.
 
+import { svg } from "../../../web/static/dom.js";
 import { cssOf } from "../data/paint.js";
 import { LABEL_OPACITY, leaderOf } from "./names.js";
 import { DIMMED, DOT_OPACITY, dotColor, radiiOf } from "./points.js";
@@ -9,22 +10,6 @@ import { DIMMED_OPACITY } from "./tiles.js";
 
 /** Editors cannot open many more circles than this, so past it the points are an embedded image. */
 const MOST_CIRCLES = 100_000;
-const NOT_XML = /[^\t\n\r -\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/gu;
-
-/**
- * An element, built without parsing markup, so users' text stays text.
- * @param {string} tag
- * @param {Record<string, string | number>} attributes
- * @param {Iterable<Element | string>} children
- */
-export function svg(tag, attributes, children = []) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    element.setAttribute(name, typeof value === "number" ? String(Number(value.toFixed(2))) : value);
-  }
-  for (const child of children) element.append(typeof child === "string" ? child.replace(NOT_XML, "\ufffd") : child);
-  return element;
-}
 
 /**
  * A color in the form that every SVG editor reads.

@@ -1,7 +1,7 @@
 // What a comparison's second model fixed and broke, and what that does to the accuracy.
 
 import { div, fill, h } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
+import { panelChanges } from "../data/results.js";
 import { maskOf } from "../data/rows.js";
 import { selectWhere } from "../data/selecting.js";
 import { breakable, hint, link, missingResult, scopeText } from "../elements.js";
@@ -89,14 +89,13 @@ function accuracyTable(accuracy) {
  */
 function changesPanel(context) {
   const { host } = context;
-  const [element, differs, address] = [h("div"), changes(), { kind: "changes" }];
+  const [element, differs, address] = [h("div"), panelChanges(host), { kind: "changes" }];
   return {
     element,
     update(scene) {
+      if (!differs([address], scene.passing, host.results.all("predictions").length)) return;
       /** @type {Changes | null} */
       const found = host.results.get(address);
-      const arrived = ["thumbnails", "predictions"].map((kind) => host.results.all(kind).length);
-      if (!differs(found, host.results.failure(address), scene.passing, host.connected(), ...arrived)) return;
       if (!found) return fill(element, missingResult(host, address, "the changes"));
       const groups = found.groups.toSorted((a, b) => ORDER.indexOf(a.change) - ORDER.indexOf(b.change));
       fill(

@@ -1,7 +1,7 @@
 // What deserves a look: the findings, and then a card for each of the tab's lists.
 
 import { div, fill, h } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
+import { panelChanges } from "../data/results.js";
 import { hint, missingResult, predatingText, scopeText } from "../elements.js";
 import { count } from "../format.js";
 import { labelLines, pictureOf } from "./gallery.js";
@@ -76,15 +76,14 @@ function findingsPanel(context) {
     const onclick = () => host.set({ panel: name });
     return { ...part, element: h("button", { class: "xv-finding", "aria-label": title, onclick }, part.element) };
   });
-  const [found, differs] = [h("div", { class: "xv-item xv-column", "data-testid": "findings" }), changes()];
+  const [found, differs] = [h("div", { class: "xv-item xv-column", "data-testid": "findings" }), panelChanges(host)];
   return {
     element: h("div", {}, found, h("h4", {}, "Ranked lists"), ...cards.map(({ element }) => element)),
     update(scene) {
       for (const card of cards) card.update(scene);
       const address = { kind: "findings", checkpoint: scene.state.checkpoint };
-      const [result, failure] = [host.results.get(address), host.results.failure(address)];
-      const pictures = host.results.all("thumbnails").length;
-      if (!differs(address.checkpoint, result, failure, scene.passing, scene.table, pictures, host.connected())) return;
+      if (!differs([address], scene.passing, scene.table)) return;
+      const result = host.results.get(address);
       if (!result) return fill(found, missingResult(host, address, "what deserves a look"));
       const all = result.findings.map((/** @type {Finding} */ finding) => findingCard(context, scene, finding));
       const hidden = all.filter((/** @type {unknown} */ card) => !card).length;

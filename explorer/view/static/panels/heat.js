@@ -2,10 +2,9 @@
 
 import { choice } from "../../../web/static/choice.js";
 import { div, fill, h } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
 import { toBase64 } from "../../../web/static/packing.js";
 import { textButton } from "../controls/icons.js";
-import { keyOf } from "../data/addresses.js";
+import { panelChanges } from "../data/results.js";
 import { hint, link, missingResult } from "../elements.js";
 import { abridged, counted, sentence } from "../format.js";
 
@@ -90,9 +89,9 @@ export function heatSection({ host, asks }) {
   };
   const [target, way] = [choice("Heat map for", choose("target")), choice("Heat map by", choose("way"))];
   const choosable = host.live && host.catalog.input_kind !== null;
-  const [figure, caption, note, differs] = [div("xv-heat-figure"), div("xv-flat"), div("xv-flat"), changes()];
+  const [figure, caption, note, differs] = [div("xv-heat-figure"), div("xv-flat"), div("xv-flat"), panelChanges(host)];
   const beside = div("xv-column", choosable && target.element, choosable && way.element, caption);
-  const [heading, second, secondDiffers] = [h("h4"), div("xv-flat"), changes()];
+  const [heading, second, secondDiffers] = [h("h4"), div("xv-flat"), panelChanges(host)];
   const element = div("xv-item xv-column", heading, div("xv-heat", figure, beside), note, second);
 
   /** @type {(scene: Scene, row: number) => Address} */
@@ -120,9 +119,10 @@ export function heatSection({ host, asks }) {
     return { kind: "heat_map", checkpoint, ...(inLayer && { layer }), number: row, options: own };
   }
 
-  /** @type {(checkpoint: string | null, row: number) => HeatMap | undefined} */
-  function inFile(checkpoint, row) {
-    const held = host.results.get({ kind: "heat_maps", checkpoint });
+  /** @type {(address: Address, row: number, wanted: boolean) => HeatMap | null} */
+  function mapAt(address, row, wanted) {
+    if (host.live) return wanted ? asks.get(address) : null;
+    const held = host.results.get({ kind: "heat_maps", checkpoint: address.checkpoint });
     return held?.maps[held.rows.indexOf(row)];
   }
 
@@ -133,10 +133,9 @@ export function heatSection({ host, asks }) {
   function showSecond({ other }, row, first, wanted) {
     const at = other?.picture?.address;
     const address = at ? { ...first, checkpoint: at.checkpoint, layer: first.layer && at.layer } : null;
-    const map = address && (wanted ? asks.get(address) : host.live ? null : inFile(address.checkpoint ?? null, row));
+    const map = address && mapAt(address, row, wanted);
     const waiting = address && wanted && !map && !asks.heldBack(address);
-    if (!secondDiffers(map, waiting, address && keyOf(address), address && host.results.failure(address)))
-      return address;
+    if (!secondDiffers(address ? [address] : [], map, waiting)) return address;
     const figure = map && div("xv-heat-figure", heatMapOf(map, `Heat map of row ${row}: ${at?.checkpoint}`));
     const body = map
       ? div("xv-heat", figure, div("xv-column", heatCaption(map)))
@@ -153,12 +152,11 @@ export function heatSection({ host, asks }) {
       if (row === null || element.hidden) return;
       const address = addressFor(scene, row);
       const wanted = choosable && chosen.way !== "off";
-      const map = wanted ? asks.get(address) : host.live ? null : inFile(scene.state.checkpoint, row);
+      const map = mapAt(address, row, wanted);
       const held = wanted && asks.heldBack(address);
       const both = [address, ...[showSecond(scene, row, address, wanted) ?? []].flat()];
       heading.textContent = `What it looked at${both.length > 1 ? `: ${address.checkpoint}` : ""}`;
-      if (!differs(both.length, keyOf(address), wanted, map, held, host.results.failure(address), host.connected()))
-        return;
+      if (!differs([address], both.length, wanted, map, held)) return;
       element.dataset.row = map ? String(row) : "";
       element.classList.toggle("xv-heat-of-picture", host.catalog.atlas !== null && (choosable || Boolean(map)));
       const make = held && textButton("Make it", { title: "They are slow", onclick: () => asks.allow(both) });

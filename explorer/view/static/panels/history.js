@@ -1,8 +1,8 @@
 // The clicked row in each layer at each checkpoint, colored by what its neighbors vote there.
 
 import { div, fill, h, refill } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
 import { categoryColor, cssOf } from "../data/paint.js";
+import { panelChanges } from "../data/results.js";
 import { clipped, hint, missingResult, predatingText, swatch } from "../elements.js";
 import { abridged, itemText, valueText } from "../format.js";
 import { pictureOf } from "./gallery.js";
@@ -65,7 +65,7 @@ function grid({ host }, { state, table }, row, classes, columns) {
 function historyPanel(context) {
   const { host, asks } = context;
   const { catalog } = host;
-  const [element, differs] = [h("div"), changes()];
+  const [element, differs] = [h("div"), panelChanges(host)];
   const checkpoints = catalog.run.length ? catalog.run : [null];
   return {
     element,
@@ -76,10 +76,7 @@ function historyPanel(context) {
         return { kind: "history", checkpoint, number: host.live ? row : null, options: {} };
       });
       const found = addresses.map((address) => asks.get(address));
-      const failures = addresses.map((address) => host.results.failure(address));
-      const pictures = host.results.all("thumbnails").length;
-      if (!differs(row, state.layer, state.checkpoint, table, pictures, host.connected(), ...found, ...failures))
-        return;
+      if (!differs(addresses, row, state.layer, state.checkpoint, table)) return;
       const classes = [table.get("label"), table.get("prediction")].find((column) => column?.kind === "categories");
       if (row === null || classes?.kind !== "categories")
         return fill(element, hint("Click a point to see in which layer, and at which checkpoint, it went wrong."));
@@ -87,7 +84,8 @@ function historyPanel(context) {
       const text = table.get("text");
       const own = [...table].filter(([name]) => name === "label" || name === "prediction");
       const picture = catalog.atlas ? pictureOf(context, row) : text && clipped(valueText(text, row));
-      const waiting = addresses.find((_, i) => !found[i] && !failures[i]) ?? addresses.find((_, i) => failures[i]);
+      const lacking = addresses.filter((_, i) => !found[i]);
+      const waiting = lacking.find((address) => !host.results.failure(address)) ?? lacking[0];
       const some = checkpoints.length < catalog.checkpoints.length;
       const sampled = some ? ` These are ${checkpoints.length} of the ${catalog.checkpoints.length} checkpoints.` : "";
       /** @type {Parameters<typeof grid>[4]} */

@@ -5,6 +5,7 @@ import { changes } from "../../../web/static/memo.js";
 import { bothPredictions, inBoth } from "../both_predictions.js";
 import { textButton } from "../controls/icons.js";
 import { neighborsAddress } from "../data/addresses.js";
+import { panelChanges } from "../data/results.js";
 import { editBar } from "../edits/bar.js";
 import { breakable, hint, missingResult, scopeText } from "../elements.js";
 import { columnTitle, counted, editFacts, itemText, percent, valueText } from "../format.js";
@@ -106,19 +107,18 @@ function itemPanel(context) {
     focus === null || passing?.[focus] === 0 ? [] : [focus],
   );
   const element = h("div", {}, large, painted.element, lens.element, subject, heat.element, bar.element, rest);
-  const [rowDiffers, largeDiffers, restDiffers] = [changes(), changes(), changes()];
+  const [rowDiffers, largeDiffers, restDiffers] = [changes(), panelChanges(host), panelChanges(host)];
   return {
     element,
     update(scene) {
-      const { neighbors, columns, table, passing, places } = scene;
+      const { neighbors, columns, table, passing, places, other } = scene;
       for (const part of [bar, heat, painted, lens]) part.update(scene);
       const [{ focus: row }, { picture }] = [scene.state, scene.panes[0]];
       const found = row === null ? null : largePictureOf(host, row);
-      const thumbnails = host.results.all("thumbnails").length;
       const [text, paths] = [table.get("text"), catalog.metadata.includes("path") ? null : table.get("path")];
       if (rowDiffers(row)) element.scrollTop = 0;
 
-      if (largeDiffers(row, found, thumbnails, text, paths, places)) {
+      if (largeDiffers([], row, found, text, paths, places)) {
         if (row === null) fill(large, hint("Click a point or a tile to see that row, with its values and neighbors."));
         else {
           const path = (typeof found === "object" && found?.path) || (paths && valueText(paths, row));
@@ -128,7 +128,7 @@ function itemPanel(context) {
             ...(catalog.tokens ? [] : largePicture(context, row, found)),
             path && h("code", { "aria-label": "Path" }, ...breakable(path)),
             places?.sentences
-              ? sentenceOf(context, places, rowsAround(places, row), Infinity, (other) => other === row)
+              ? sentenceOf(context, places, rowsAround(places, row), Infinity, (each) => each === row)
               : text && h("blockquote", {}, valueText(text, row)),
           );
           const mark = large.querySelector("mark");
@@ -136,22 +136,10 @@ function itemPanel(context) {
         }
       }
 
-      const failure = picture && host.results.failure(neighborsAddress(scene.state, picture.address));
-      if (
-        !restDiffers(
-          row,
-          neighbors,
-          columns,
-          passing,
-          picture?.address.layer,
-          failure,
-          thumbnails,
-          scene.other?.table,
-          scene.other?.neighbors,
-          scene.other?.picture?.address.layer,
-        )
-      )
-        return;
+      const graphs = [picture, other?.picture].flatMap((each) =>
+        each ? neighborsAddress(scene.state, each.address) : [],
+      );
+      if (!restDiffers(graphs, row, neighbors, columns, passing, other?.table, other?.neighbors)) return;
       if (row === null) return [subject, rest].forEach((part) => void fill(part));
       const listed = [...columns].filter(
         ([, column]) => ![text, paths, scene.correct].includes(column) && !("edit" in column),

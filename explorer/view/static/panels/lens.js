@@ -1,7 +1,7 @@
 // The logit lens: what each block of a language model would predict after the clicked token.
 
 import { div, fill, h } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
+import { panelChanges } from "../data/results.js";
 import { hint, missingResult } from "../elements.js";
 import { count, percent } from "../format.js";
 
@@ -30,7 +30,7 @@ function lineOf({ layer, tokens, probabilities, next_rank: rank, next_probabilit
  * @returns {Part}
  */
 export function lensSection({ host, asks }) {
-  const [element, differs] = [div("xv-item xv-column"), changes()];
+  const [element, differs] = [div("xv-item xv-column"), panelChanges(host)];
   return {
     element,
     update({ state: { focus, checkpoint } }) {
@@ -39,7 +39,7 @@ export function lensSection({ host, asks }) {
       const address = { kind: "lens", checkpoint, number: focus, options: {} };
       /** @type {LensLine[] | undefined} */
       const lines = asks.get(address)?.layers;
-      if (!differs(lines, host.results.failure(address), host.connected())) return;
+      if (!differs([address])) return;
       const heading = h("h4", {}, "What each block would predict next");
       if (!lines) return fill(element, heading, missingResult(host, address, "the logit lens"));
       const next = lines[0].next_token;

@@ -1,8 +1,8 @@
 // The selection's mean picture and mean heat map, against those of the other rows in the scope.
 
 import { div, fill } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
+import { panelChanges } from "../data/results.js";
 import { selectedAndRest } from "../data/selecting.js";
 import { captioned, hint, missingResult } from "../elements.js";
 import { heatCaption, heatMapOf } from "./heat.js";
@@ -51,14 +51,14 @@ export function meansSection(context) {
   const button = textButton("Mean heat map", { title: "What the model looked at in these rows", onclick });
   const [pictures, maps, caption] = [div("xv-flat"), div("xv-flat"), div("xv-flat")];
   const element = div("xv-item xv-column", div("xv-means", pictures, maps, runs && button), caption);
-  const [picturesDiffer, mapsDiffer] = [changes(), changes()];
+  const [picturesDiffer, mapsDiffer] = [panelChanges(host), panelChanges(host)];
   return {
     element,
     update(scene) {
       const { selected, counted, state } = scene;
       element.hidden = selected.length < 2 || !(atlas || runs) || Boolean(host.catalog.tokens);
       if (element.hidden) return;
-      if (atlas && picturesDiffer(selected, counted, host.results.all("thumbnails").length)) {
+      if (atlas && picturesDiffer([], selected, counted)) {
         const both = selectedAndRest(host.catalog, scene);
         fill(pictures, ...both.map((own, i) => own.length > 0 && captioned(meanPicture(context, own), NAMES[i])));
       }
@@ -66,7 +66,7 @@ export function meansSection(context) {
       const address = askedFor === selected && { kind: "mean_map", checkpoint, options: asks.rowOptions(scene, true) };
       const found = address && asks.get(address);
       button.hidden = Boolean(address);
-      if (!mapsDiffer(Boolean(address), found, address && host.results.failure(address), host.connected())) return;
+      if (!mapsDiffer(address ? [address] : [])) return;
       /** @type {import("./heat.js").HeatMap[]} */
       const both = found?.maps ?? [];
       fill(maps, ...both.map((map, i) => captioned(heatMapOf(map, `Mean heat map of ${NAMES[i]}`), NAMES[i])));

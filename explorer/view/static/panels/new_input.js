@@ -6,6 +6,7 @@ import { toBase64 } from "../../../web/static/packing.js";
 import { textButton } from "../controls/icons.js";
 import { pad } from "../controls/pad.js";
 import { markedIn, markerAddress } from "../data/new_input.js";
+import { panelChanges } from "../data/results.js";
 import { breakable, hint, waitingHint } from "../elements.js";
 import { percent, sentence } from "../format.js";
 import { rowGallery } from "./gallery.js";
@@ -171,7 +172,7 @@ function newInputPanel(context) {
   const [verdict, findings] = [div("xv-verdict xv-column"), div("xv-item xv-column")];
   const entry = (isText ? textEntry : pictureEntry)(context, send, verdict);
   const element = h("div", {}, entry.element, findings);
-  const differs = changes();
+  const differs = panelChanges(host);
   return {
     element,
     update(scene) {
@@ -180,7 +181,7 @@ function newInputPanel(context) {
       const [address, marked] = [markerAddress(host, picture), markedIn(host, picture)];
       const failure = address && host.results.failure(address);
       const [given, connected] = [Boolean(scene.state.new_input), host.connected()];
-      if (!differs(given, connected, marked, failure, scene.table, host.results.all("thumbnails").length)) return;
+      if (!differs([], given, marked, failure, scene.table)) return;
       const waiting = given && connected && !marked && !failure;
       for (const part of [verdict, findings]) part.ariaBusy = String(waiting);
       if (waiting && findings.querySelector(".xv-heading")) return;

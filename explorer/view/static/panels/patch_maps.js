@@ -1,9 +1,8 @@
 // The clicked patch's picture, painted by its patches' principal components, and by their likeness to that patch.
 
 import { context2d, div, fill } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
-import { keyOf } from "../data/addresses.js";
 import { cssOf, packed, rampColor } from "../data/paint.js";
+import { panelChanges } from "../data/results.js";
 import { captioned, hint, missingResult } from "../elements.js";
 import { rowsAround } from "../sentences.js";
 import { patchCanvas } from "./in_items.js";
@@ -69,7 +68,7 @@ function paintings(context, places, row, maps) {
  */
 export function patchMapsSection(context) {
   const { host, asks, thumbnails } = context;
-  const [element, differs] = [div("xv-item xv-column"), changes()];
+  const [element, differs] = [div("xv-item xv-column"), panelChanges(host)];
   return {
     element,
     update({ state: { focus: row, checkpoint, layer }, places }) {
@@ -82,8 +81,7 @@ export function patchMapsSection(context) {
         ...(host.live && { number: places.owners[row], options: {} }),
       };
       const maps = asks.get(address);
-      const arrived = [maps, host.results.failure(address), host.results.all("thumbnails").length];
-      if (!differs(row, keyOf(address), host.connected(), ...arrived)) return;
+      if (!differs([address], row)) return;
       const picture = thumbnails.atlas && patchCanvas(context, places, row);
       if (picture) thumbnails.paint(picture, row);
       const gaps = maps && rowsAround(places, row).some((other) => !maps.usable[other - maps.start]);

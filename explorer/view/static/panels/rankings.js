@@ -1,9 +1,9 @@
 // The rows that deserve a look: doubtful labels, leaks, outliers and near duplicates. Each has a card and a list.
 
 import { div, fill, h } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
 import { rankingAddress } from "../data/addresses.js";
+import { panelChanges } from "../data/results.js";
 import { rowsWhere } from "../data/rows.js";
 import { hint, missingResult, predatingText, scopeText } from "../elements.js";
 import { count, counted, sentence, short, valueText } from "../format.js";
@@ -90,18 +90,13 @@ function wholeRunSwitch(host) {
  * @returns {Part}
  */
 function following({ host }, kind, draw) {
-  const [element, differs] = [h("div"), changes()];
+  const [element, differs] = [h("div"), panelChanges(host)];
   return {
     element,
     update(scene) {
-      const { layer, checkpoint, settings } = scene.state;
       const address = rankingAddress(host, kind, scene.panes[0].requested);
-      const [result, failure] = [host.results.get(address), host.results.failure(address)];
-      const pictures = host.results.all("thumbnails").length;
-      if (
-        differs(address.kind, layer, checkpoint, settings.pool, result, failure, scene.table, scene.passing, pictures)
-      )
-        fill(element, ...draw(scene, result, address));
+      if (!differs([address], scene.state.settings.pool, scene.table, scene.passing)) return;
+      fill(element, ...draw(scene, host.results.get(address), address));
     },
   };
 }

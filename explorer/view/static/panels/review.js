@@ -4,6 +4,7 @@ import { div, fill, h } from "../../../web/static/dom.js";
 import { changes } from "../../../web/static/memo.js";
 import { rankingAddress } from "../data/addresses.js";
 import { categoryColor } from "../data/paint.js";
+import { panelChanges } from "../data/results.js";
 import { chooser, classQuestion } from "../edits/chooser.js";
 import { edit, undo } from "../edits/making.js";
 import { breakable, hint, link, missingResult, scopeText, swatch } from "../elements.js";
@@ -122,7 +123,7 @@ function reviewPanel(context) {
   }
   (host.live ? root : document.body).addEventListener("keydown", onKey, { capture: true, signal });
 
-  const [askedDiffers, pictureDiffers, factsDiffer] = [changes(), changes(), changes()];
+  const [askedDiffers, pictureDiffers, factsDiffer] = [changes(), panelChanges(host), changes()];
   let round = 0;
   const again = () => {
     round++;
@@ -157,13 +158,13 @@ function reviewPanel(context) {
       go(place - 1);
     }
     const suspect = queue?.[place];
-    const [found, thumbnails] = [suspect && largePictureOf(host, suspect.row), host.results.all("thumbnails").length];
+    const found = suspect && largePictureOf(host, suspect.row);
     const connected = host.connected();
     buttons.forEach((button, i) => {
       button.ariaDisabled = String(i === 4 ? !queue || !place : !suspect || (i < 4 && !connected));
     });
 
-    if (pictureDiffers(queue, suspect, found, thumbnails, !queue && host.results.failure(address), connected)) {
+    if (pictureDiffers(queue ? [] : [address], queue, suspect, found)) {
       element.dataset.row = String(suspect?.row ?? "");
       if (queue && suspect) {
         const [{ row }, text] = [suspect, scene.table.get("text")];

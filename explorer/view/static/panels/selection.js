@@ -1,11 +1,11 @@
 // The selected rows: how many, of which classes, how often the model is right, and a gallery.
 
 import { div, download, fill, h } from "../../../web/static/dom.js";
-import { changes } from "../../../web/static/memo.js";
 import { textButton } from "../controls/icons.js";
 import { rankingAddress } from "../data/addresses.js";
 import { csvOf } from "../data/csv.js";
 import { categoryColor, countsByCode, cssOf, tally } from "../data/paint.js";
+import { panelChanges } from "../data/results.js";
 import { rowsToWire } from "../data/rows.js";
 import { clearSelection, nameOfRows, selectWhere } from "../data/selecting.js";
 import { editBar } from "../edits/bar.js";
@@ -113,7 +113,7 @@ function selectionPanel(context) {
   const [apart, means] = [apartSection(context), meansSection(context)];
   const bar = editBar(context, (scene) => scene.selected);
   const element = h("div", {}, above, apart.element, means.element, bar.element, below);
-  const differs = changes();
+  const differs = panelChanges(host);
 
   function project() {
     const { selected } = context.scene();
@@ -128,7 +128,7 @@ function selectionPanel(context) {
       const { selected } = scene;
       for (const part of [bar, apart, means]) part.update(scene);
       const filtered = !selection.length && scene.passing ? scene.passingCount : 0;
-      if (!differs(selected, subset, scene.table, filtered, host.results.all("thumbnails").length)) return;
+      if (!differs([], selected, subset, scene.table, filtered)) return;
       const back = subset && textButton("Back to all rows", { title: "Project every row again", onclick: unproject });
       if (!selection.length) {
         const onclick = () => selectWhere(context, () => true);

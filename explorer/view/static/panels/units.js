@@ -6,6 +6,7 @@ import { changes, memo } from "../../../web/static/memo.js";
 import { iconButton } from "../controls/icons.js";
 import { unitOf } from "../data/addresses.js";
 import { categoryColor } from "../data/paint.js";
+import { panelChanges } from "../data/results.js";
 import { rowsWhere } from "../data/rows.js";
 import { backLink, clipped, hint, link, missingResult, predatingText, scopeText, swatch } from "../elements.js";
 import { count, sentence, short } from "../format.js";
@@ -127,7 +128,7 @@ function unitsPanel(context) {
     where,
     forward,
   );
-  const [inOrder, differs, layerDiffers] = [memo(sorted), changes(), changes()];
+  const [inOrder, differs, layerDiffers] = [memo(sorted), panelChanges(host), changes()];
 
   /** @type {(units: Units, unit: number, scene: Scene) => string} */
   const colorOf = (units, unit, { state }) =>
@@ -177,11 +178,11 @@ function unitsPanel(context) {
     element: h("div", {}, heading, body),
     update(scene) {
       const { layer, checkpoint, color } = scene.state;
-      const [colored, pictures] = [unitOf(catalog, color), host.results.all("thumbnails").length];
+      const colored = unitOf(catalog, color);
       chosen.whole &&= colored !== null;
       heading.hidden = chosen.whole;
       if (chosen.whole) {
-        if (!differs(color, scene.panes[0].column, scene.passing, scene.colorFailure, pictures)) return;
+        if (!differs([], color, scene.panes[0].column, scene.passing, scene.colorFailure)) return;
         const toList = backLink("All units", () => choose({ whole: false }));
         return fill(body, toList, h("h3", {}, `Unit ${colored} in layer ${layer}`), ...allRows(context, scene));
       }
@@ -213,20 +214,7 @@ function unitsPanel(context) {
       });
       const places = firing.map((each) => asks.get(each));
       const slow = firing.some((each) => asks.heldBack(each));
-      const failure = [address, ...firing].map((each) => host.results.failure(each)).find(Boolean);
-      const inputs = [
-        layer,
-        checkpoint,
-        units,
-        page.join(),
-        color,
-        scene.table,
-        scene.counted,
-        pictures,
-        slow,
-        failure,
-      ];
-      if (!differs(...inputs, by, host.connected(), ...places)) return;
+      if (!differs([address, ...firing], page.join(), by, color, scene.table, scene.counted, slow)) return;
 
       where.textContent = units
         ? `${count(chosen.start + 1)}–${count(chosen.start + page.length)} of ${count(units.count)}`
@@ -236,6 +224,7 @@ function unitsPanel(context) {
       const listed = units && page.some((unit) => colorOf(units, unit, scene) === color);
       const own = colored !== null && !listed && hint(link(`The rows by ${color}`, () => choose({ whole: true })));
       if (!units) return fill(body, own, missingResult(host, address, "the units"));
+      const failure = firing.map((each) => host.results.failure(each)).find(Boolean);
       const what = units.channels ? "A unit is a channel, and its value the mean over the positions. " : "";
       const among = scene.passing
         ? host.live

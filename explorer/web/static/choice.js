@@ -12,7 +12,7 @@ export function choice(label, choose) {
   return {
     element,
     /**
-     * @param {(string | [value: string, text: string])[]} options
+     * @param {(string | [value: string, text: string, ...unknown[]])[]} options
      * @param {string} value
      */
     show(options, value) {

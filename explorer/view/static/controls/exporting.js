@@ -2,7 +2,7 @@
 
 import { download, h } from "../../../web/static/dom.js";
 import { fileName, sentence } from "../format.js";
-import { icon, textButton } from "./icons.js";
+import { textButton } from "./icons.js";
 
 /**
  * @param {Context} context

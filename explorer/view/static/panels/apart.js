@@ -42,19 +42,13 @@ export function apartSection({ host, asks }) {
       /** @param {number} most */
       function show(most) {
         const more = traits.length > most && link(`+${traits.length - most} more`, () => show(Infinity));
-        const list = h(
-          "ul",
-          { class: "xv-traits", "aria-label": "What sets them apart" },
-          ...traits.slice(0, most).map(line),
-        );
+        const lines = traits.slice(0, most).map(line);
+        const list = h("ul", { class: "xv-traits", "aria-label": "What sets them apart" }, ...lines);
         fill(element, div("xv-row xv-apart-title", h("h4", {}, "What sets them apart"), more), list);
       }
+      const compared = properties && sides[1].length > 0;
       if (traits.length) show(AT_FIRST);
-      else
-        fill(
-          element,
-          properties && sides[1].length > 0 && hint("Nothing that is measured here clearly sets them apart."),
-        );
+      else fill(element, compared && hint("Nothing that is measured here clearly sets them apart."));
     },
   };
 }

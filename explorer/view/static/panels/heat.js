@@ -45,18 +45,18 @@ export const heatCaption = (/** @type {HeatMap} */ { method, target, signed }) =
  * What a map can be of, as options of its address.
  * @param {Scene} scene
  * @param {number} row
- * @returns {Map<string, [text: string, options: Record<string, number>]>}
  */
 function targetsOf({ table, neighbors, correct }, row) {
   const [label, prediction] = [table.get("label"), table.get("prediction")];
-  const targets = new Map([["own", [prediction ? "its prediction" : "what sets it apart", {}]]]);
+  /** @type {[value: string, text: string, options: Record<string, number>][]} */
+  const targets = [["own", prediction ? "its prediction" : "what sets it apart", {}]];
   const classes = prediction?.kind === "categories" && !prediction.members ? prediction.names : [];
   if (classes.length && label?.kind === "categories" && correct?.codes[row] === 1)
-    targets.set("label", ["its label", { target: label.codes[row] }]);
-  if (neighbors?.length) targets.set("like", ["likeness to its nearest", { like: neighbors[0] }]);
+    targets.push(["label", "its label", { target: label.codes[row] }]);
+  if (neighbors?.length) targets.push(["like", "likeness to its nearest", { like: neighbors[0] }]);
   for (const [target, name] of classes.slice(0, MOST_CLASSES).entries())
-    targets.set(String(target), [`class ${abridged(name, 24)}`, { target }]);
-  return /** @type {Open} */ (targets);
+    targets.push([String(target), `class ${abridged(name, 24)}`, { target }]);
+  return targets;
 }
 
 /**
@@ -97,10 +97,7 @@ export function heatSection({ host, asks }) {
   /** @type {(scene: Scene, row: number) => Address} */
   function addressFor(scene, row) {
     const [{ checkpoint, layer }, targets] = [scene.state, targetsOf(scene, row)];
-    const [value, options] = targets.has(chosen.target)
-      ? [chosen.target, targets.get(chosen.target)?.[1] ?? {}]
-      : ["own", {}];
-    /** @type {[string, string][]} */
+    const [value, , options] = targets.find(([name]) => name === chosen.target) ?? targets[0];
     const ways = Object.entries({
       auto: "the usual method",
       ...(!("like" in options) && { layer: "Grad-CAM at this layer" }),
@@ -109,10 +106,7 @@ export function heatSection({ host, asks }) {
       off: "no heat map",
     });
     const method = ways.some(([name]) => name === chosen.way) ? chosen.way : "auto";
-    target.show(
-      [...targets].map(([name, [text]]) => [name, text]),
-      value,
-    );
+    target.show(targets, value);
     way.show(ways, method);
     const own = method === "auto" || method === "layer" ? options : { ...options, method };
     const inLayer = method === "layer" || "like" in options;

@@ -10,7 +10,7 @@ import { editBar } from "../edits/bar.js";
 import { breakable, hint, missingResult, scopeText } from "../elements.js";
 import { columnTitle, counted, editFacts, itemText, percent, valueText } from "../format.js";
 import { rowsAround } from "../sentences.js";
-import { pictureOf, rowGallery, tile } from "./gallery.js";
+import { pictureOf, rowGallery } from "./gallery.js";
 import { heatSection } from "./heat.js";
 import { sentenceOf } from "./in_items.js";
 import { largePicture, largePictureOf } from "./large_picture.js";
@@ -79,10 +79,8 @@ function neighborList(context, scene, row, picture) {
 function otherNeighbors(context, scene) {
   const { other, state } = scene;
   if (!other?.picture) return [];
-  const [address, heading] = [
-    neighborsAddress(state, other.picture.address),
-    h("h4", {}, `Neighbors: ${other.checkpoint}`),
-  ];
+  const address = neighborsAddress(state, other.picture.address);
+  const heading = h("h4", {}, `Neighbors: ${other.checkpoint}`);
   if (!other.neighbors) return [heading, missingResult(context.host, address, "neighbors")];
   const rows = other.neighbors.filter((row) => scene.passing?.[row] !== 0);
   const kept = rows.filter((row) => scene.neighbors?.includes(row)).length;

@@ -108,12 +108,8 @@ function following({ host }, kind, draw) {
 function rankingCard(context, kind) {
   const { host } = context;
   return following(context, kind, (scene, ranking, address) => {
-    const heading = h(
-      "h3",
-      {},
-      RANKINGS[kind][0],
-      address.layer && h("small", { class: "xv-clip" }, ` in layer ${address.layer}`),
-    );
+    const where = address.layer && h("small", { class: "xv-clip" }, ` in layer ${address.layer}`);
+    const heading = h("h3", {}, RANKINGS[kind][0], where);
     if (!ranking) {
       const finding = host.connected() ? `Finding ${kind}…` : "This needs the kernel.";
       const waiting = host.live ? finding : `This file does not hold ${kind} here.`;

@@ -43,26 +43,14 @@ function classCounts({ host }, { table, selected }) {
   });
   /** @param {(typeof found)[number]} each */
   const entry = ({ code, rows }) => {
-    return h(
-      "li",
-      { class: "xv-row" },
-      swatch(colorOf(code)),
-      clipped(column.names[code] ?? "missing"),
-      " ",
-      h("small", {}, `×${count(rows)}`),
-    );
+    const name = clipped(column.names[code] ?? "missing");
+    return h("li", { class: "xv-row" }, swatch(colorOf(code)), name, " ", h("small", {}, `×${count(rows)}`));
   };
   const list = h("ul", { class: "xv-counts", "aria-label": "Selected classes" });
   /** @param {number} most */
   function show(most) {
-    const more =
-      found.length > most &&
-      h(
-        "li",
-        {},
-        link(`+${count(found.length - most)} more`, () => show(most + 200)),
-      );
-    fill(list, ...found.slice(0, most).map(entry), more);
+    const more = found.length > most && link(`+${count(found.length - most)} more`, () => show(most + 200));
+    fill(list, ...found.slice(0, most).map(entry), more && h("li", {}, more));
   }
   const longest = Math.max(1, ...found.slice(0, NAMED_CLASSES).map(({ code }) => column.names[code]?.length ?? 0));
   show(Math.min(NAMED_CLASSES, Math.ceil(NAMED_LETTERS / longest)));
@@ -94,13 +82,8 @@ export function csvButton({ host, scene }, name, rows) {
 function outsideNote({ host }, scene) {
   const outside = scene.state.selection.length - scene.selected.length;
   const text = `Left out here: ${counted(outside, "selected row")} not ${scopeText(scene)}. `;
-  return (
-    outside > 0 &&
-    hint(
-      text,
-      link("Deselect them", () => host.set({ selection: scene.selected })),
-    )
-  );
+  const deselect = () => host.set({ selection: scene.selected });
+  return outside > 0 && hint(text, link("Deselect them", deselect));
 }
 
 /**
@@ -154,12 +137,8 @@ function selectionPanel(context) {
         textButton("Clear", { title: "Select nothing (Escape)", onclick: () => clearSelection(context) }),
       );
       const whole = selected.length < selection.length ? `, all ${count(selection.length)}` : "";
-      const line =
-        host.live &&
-        hint(
-          `In Python${whole}: `,
-          h("code", {}, `${host.catalog.pair ? "comparison" : "session"}.last_view.selected`),
-        );
+      const owner = host.catalog.pair ? "comparison" : "session";
+      const line = host.live && hint(`In Python${whole}: `, h("code", {}, `${owner}.last_view.selected`));
       const rows = selected.length ? (litItems(context, scene) ?? rowGallery(context, scene, selected)) : [];
       fill(above, headline(scene), outsideNote(context, scene), ...classCounts(context, scene));
       fill(below, actions, line, ...rows);

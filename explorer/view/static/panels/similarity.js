@@ -13,13 +13,12 @@ const WRITTEN = 8;
 
 /**
  * @param {Context} context
- * @param {boolean} ofTwo
  * @returns {Part}
  */
-function similarityPanel(context, ofTwo) {
+function similarityPanel(context) {
   const { host } = context;
   const { ramp } = host.catalog.palette;
-  const pair = ofTwo ? host.catalog.pair : null;
+  const { pair } = host.catalog;
   const map = heatmap(context);
   const notes = h("div");
   const differs = changes();
@@ -68,18 +67,12 @@ function similarityPanel(context, ofTwo) {
   };
 }
 
-addPanel({
-  tab: "Model",
-  name: "between_models",
-  title: "Similarity",
-  position: 0,
-  build: (context) => similarityPanel(context, true),
-});
+addPanel({ tab: "Model", name: "between_models", title: "Similarity", position: 0, build: similarityPanel });
 addPanel({
   tab: "Model",
   name: "similarity",
   title: "Similarity",
   position: 2,
-  build: (context) => similarityPanel(context, false),
+  build: similarityPanel,
   applies: (host) => !host.catalog.pair && host.layers.filter((layer) => layer.main || !host.live).length > 1,
 });

@@ -105,21 +105,8 @@ export function strip(context) {
     const lost = host.results.failure({ kind: "drift" });
     const stale = Boolean(edits?.unscored);
     const computing = host.live && host.connected();
-    if (
-      !valuesDiffer(
-        computing,
-        stale,
-        score,
-        low,
-        high,
-        state.layer,
-        state.settings.pool,
-        drifts === drift?.sides[1],
-        drift,
-        lost,
-        ...inputs,
-      )
-    )
+    const moves = [drift, lost, drifts === drift?.sides[1]];
+    if (!valuesDiffer(computing, stale, score, low, high, state.layer, state.settings.pool, ...moves, ...inputs))
       return;
 
     layers.forEach(({ name, result, failure }, i) => {

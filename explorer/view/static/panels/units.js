@@ -109,25 +109,13 @@ function unitsPanel(context) {
     host.changed();
   };
   const order = choice("Sort units by", (value) => choose({ order: /** @type {Open} */ (value), start: 0 }));
-  const [back, forward] = /** @type {const} */ ([
-    ["back", "Previous units", -PAGE],
-    ["forward", "Next units", PAGE],
-  ]).map(([name, label, by]) => {
-    const button = iconButton(
-      name,
-      label,
-      () => button.ariaDisabled !== "true" && choose({ start: chosen.start + by }),
-    );
-    return button;
-  });
+  /** @type {(button: HTMLElement, by: number) => void} */
+  const turn = (button, by) => button.ariaDisabled !== "true" && choose({ start: chosen.start + by });
+  const back = iconButton("back", "Previous units", () => turn(back, -PAGE));
+  const forward = iconButton("forward", "Next units", () => turn(forward, PAGE));
   const [where, body] = [h("small"), div("xv-below xv-column")];
-  const heading = div(
-    "xv-units-bar xv-row",
-    h("label", { class: "xv-row" }, "By", order.element),
-    back,
-    where,
-    forward,
-  );
+  const orderField = h("label", { class: "xv-row" }, "By", order.element);
+  const heading = div("xv-units-bar xv-row", orderField, back, where, forward);
   const [inOrder, differs, layerDiffers] = [memo(sorted), panelChanges(host), changes()];
 
   /** @type {(units: Units, unit: number, scene: Scene) => string} */
@@ -226,18 +214,14 @@ function unitsPanel(context) {
       if (!units) return fill(body, own, missingResult(host, address, "the units"));
       const failure = firing.map((each) => host.results.failure(each)).find(Boolean);
       const what = units.channels ? "A unit is a channel, and its value the mean over the positions. " : "";
-      const among = scene.passing
-        ? host.live
-          ? `Among the rows ${scopeText(scene)}. `
-          : "The figures are of all rows. "
-        : "";
+      const scope = host.live ? `Among the rows ${scopeText(scene)}. ` : "The figures are of all rows. ";
       fill(
         body,
         own,
         ...page.map((unit, i) => entry(scene, units, unit, strongest[i], places[i]?.maps)),
         slow && hint(link("Show where they fire", () => asks.allow(firing))),
         failure && hint(sentence(failure)),
-        hint(`${among}${what}${ORDERS[by][1]} ${predatingText(scene)}`),
+        hint(`${scene.passing ? scope : ""}${what}${ORDERS[by][1]} ${predatingText(scene)}`),
       );
     },
   };

@@ -103,13 +103,12 @@ export function hoverCard({ host, root, thumbnails }) {
       const text = scene.table.get("text");
       const shown = [...scene.columns]
         .filter(([, column]) => column !== text && column !== scene.correct && !("edit" in column))
-        .filter(([name]) => (name !== "split" || !splits.length) && !inBoth(host.catalog, scene, name))
-        .map(
-          ([name, column]) => /** @type {const} */ ([name, name === scene.state.color && colored ? colored : column]),
-        );
+        .filter(([name]) => (name !== "split" || !splits.length) && !inBoth(host.catalog, scene, name));
       const listed = shown.filter(([name], i) => i < MOST_FIELDS || name === scene.state.color);
       const rest = shown.length - listed.length;
-      const fields = listed.map(([name, column]) => field(scene, name, column, row));
+      const [first = [], ...others] = listed.map(([name, column]) =>
+        field(scene, name, name === scene.state.color && colored ? colored : column, row),
+      );
       const edited = editFacts(scene, row).flatMap(([name, value]) => [
         ...[h("dt", { class: "xv-clip" }, name), " "],
         ...[h("dd", { class: "xv-edited" }, wrapping(value.slice(0, 300))), " "],
@@ -120,14 +119,7 @@ export function hoverCard({ host, root, thumbnails }) {
         scene.places?.sentences
           ? h("blockquote", {}, ...marked(scene.places, [row], 120), " ")
           : text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
-        h(
-          "dl",
-          {},
-          ...fields.slice(0, 1).flat(),
-          ...edited,
-          ...bothPredictions(host.catalog, scene, row),
-          ...fields.slice(1).flat(),
-        ),
+        h("dl", {}, ...first, ...edited, ...bothPredictions(host.catalog, scene, row), ...others.flat()),
         rest > 0 && h("footer", { class: "xv-clip" }, `${andMore(rest)} columns`),
       );
       element.dataset.row = String(row);

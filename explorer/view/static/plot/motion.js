@@ -18,21 +18,19 @@ export function axesOf(layout) {
   const known = knownAxes.get(layout);
   if (known) return known;
   const rows = layout.grid.length / layout.dimensions;
-  const [x, y, z = null] = Array.from({ length: layout.dimensions }, (_, i) =>
-    layout.grid.subarray(i * rows, (i + 1) * rows),
-  );
-  const [across, up] = /** @type {Uint16Array[]} */ ([x, y]);
+  const axis = (/** @type {number} */ i) => layout.grid.subarray(i * rows, (i + 1) * rows);
+  const [x, y, z] = [axis(0), axis(1), layout.dimensions === 3 ? axis(2) : null];
   let [wide, tall, drawn] = [1, 1, 0];
   for (let row = 0; row < rows; row++) {
-    if (across[row] === LEFT_OUT) continue;
-    const a = across[row] - MIDDLE;
-    const b = up[row] - MIDDLE;
+    if (x[row] === LEFT_OUT) continue;
+    const a = x[row] - MIDDLE;
+    const b = y[row] - MIDDLE;
     const c = z ? z[row] - MIDDLE : 0;
     wide = Math.max(wide, z ? a * a + b * b + c * c : a * a);
     tall = Math.max(tall, z ? wide : b * b);
     drawn++;
   }
-  const axes = { x: across, y: up, z, wide: Math.sqrt(wide), tall: Math.sqrt(tall), drawn };
+  const axes = { x, y, z, wide: Math.sqrt(wide), tall: Math.sqrt(tall), drawn };
   knownAxes.set(layout, axes);
   return axes;
 }
@@ -81,10 +79,8 @@ export function eased(began, lasts) {
  */
 export function screenSpot(axes, rows, weights, camera, width, height) {
   const pick = (/** @type {Uint16Array} */ axis) => Uint16Array.from(rows, (row) => axis[row]);
-  const [few, positions] = [
-    { ...axes, x: pick(axes.x), y: pick(axes.y), z: axes.z && pick(axes.z) },
-    new Positions(rows.length),
-  ];
+  const few = { ...axes, x: pick(axes.x), y: pick(axes.y), z: axes.z && pick(axes.z) };
+  const positions = new Positions(rows.length);
   positions.project(few, few, 1, camera, width, height);
   return [positions.x, positions.y].map((axis) => axis.reduce((sum, value, i) => sum + value * weights[i], 0));
 }

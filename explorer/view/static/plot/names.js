@@ -29,8 +29,8 @@ const SMALL_RADIUS = 14;
 const MOST_LETTERS = 30;
 const CAPTION = 28;
 
-/** @type {(values: number[], share: number) => number} */
-const quantile = (values, share) => Float32Array.from(values).sort()[Math.floor(share * values.length)];
+/** @type {(rows: number[], share: number, measure: (row: number) => number) => number} */
+const quantile = (rows, share, measure) => Float32Array.from(rows, measure).sort()[Math.floor(share * rows.length)];
 
 /**
  * @param {number[]} rows
@@ -76,14 +76,9 @@ function clustersOf(rows, codes, { x, y }, side) {
       .sort((a, b) => b.worth - a.worth);
     for (const { cell } of places.slice(0, TRIES)) {
       const near = around(cells, cell).flat();
-      const [left, top] = [x, y].map((axis) =>
-        quantile(
-          near.map((row) => axis[row]),
-          0.5,
-        ),
-      );
+      const [left, top] = [x, y].map((axis) => quantile(near, 0.5, (row) => axis[row]));
       const gap = (/** @type {number} */ row) => Math.fround(Math.sqrt((x[row] - left) ** 2 + (y[row] - top) ** 2));
-      const radius = Math.max(2, quantile(near.map(gap), 0.75));
+      const radius = Math.max(2, quantile(near, 0.75, gap));
       let [mine, others] = [0, 0];
       for (const inside of around(all, cell)) {
         for (const row of inside) if (gap(row) <= radius) codes[row] === code ? mine++ : others++;

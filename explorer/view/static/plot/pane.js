@@ -104,20 +104,8 @@ export class Pane {
       const lasts = picture.layout.forming ? FORMING_MS : MORPH_MS;
       this.#morph = { from, to, began: performance.now(), lasts, share: instant ? 1 : 0 };
     }
-    if (
-      this.#looksDifferent(
-        to,
-        paint,
-        scene.highlighted,
-        scene.passing,
-        scene.theme,
-        scene.neighbors,
-        scene.other?.neighbors,
-        settled,
-        marker,
-        clusters,
-      )
-    )
+    const marks = [scene.neighbors, scene.other?.neighbors, marker, clusters];
+    if (this.#looksDifferent(to, paint, scene.highlighted, scene.passing, scene.theme, settled, ...marks))
       this.redraw();
   }
 
@@ -188,21 +176,10 @@ export class Pane {
     const radius = Math.min(4.5, Math.max(morph.to.drawn > 200_000 ? 0.5 : 0.9, sized(morph.to.drawn)));
     const top = Math.max(radius, Math.min(Math.max(radius * 1.3, 2.6), sized(raised * 4)));
     const page = packed([1, 3, 5].map((at) => Number.parseInt(theme.page.slice(at, at + 2), 16)));
-    const view = {
-      order,
-      levels,
-      colors,
-      radius,
-      raised: top,
-      page,
-      zoom: camera.zoom,
-      width,
-      height,
-      theme,
-      crossed: scene.excluded,
-    };
+    const look = { order, levels, colors, radius, raised: top, page, crossed: scene.excluded };
+    const view = { ...look, zoom: camera.zoom, width, height, theme };
     this.#canvas.resize(width, height);
-    this.#canvas.draw(positions, view);
+    this.#canvas.draw(positions, look);
 
     const { context } = this.#canvas;
     const tiling = this.moving ? NO_TILES : chooseTiles(thumbnails.tileSize, positions, view);
@@ -234,6 +211,6 @@ export class Pane {
     if (root.dataset.state !== "ready") root.dataset.state = "ready";
     if (this.#pointer) this.point(this.#pointer);
     if (moving) this.redraw();
-    return { pane: this, look: view, tiles: this.#tiles, names };
+    return { pane: this, look, tiles: this.#tiles, names };
   }
 }

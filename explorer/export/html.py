@@ -147,46 +147,35 @@ def _compute_results(plan: ExportPlan, backend: Backend, report: Progress, run_m
     at = 1 + max(map(requests.index, plan.state.panes))
     requests[at:at] = [] if plan.heat_maps == 0 else [Request("heat_maps", checkpoint) for checkpoint in plan.leading]
     backend.compared = plan.layers
-    with working_ahead(backend, requests) as take:
-        return _in_turn(requests, take, plan, backend, report, run_model)
-
-
-def _in_turn(
-    requests: list[Request],
-    take: Callable[[Request, Progress], None],
-    plan: ExportPlan,
-    backend: Backend,
-    report: Progress,
-    run_model: RunModel,
-) -> list[dict[str, Any]]:
     results: list[dict[str, Any]] = []
     unloadable: dict[str | None, ExplorerError] = {}
-    for place, request in enumerate(requests):
 
-        def progress(_: str, done: float, place: int = place, request: Request = request) -> None:
-            report(request.layer or "", (place + done) / len(requests))
+    def progress(_: str, done: float) -> None:
+        report(request.layer or "", (len(results) + done) / len(requests))
 
-        progress("", 0)
-        layers = plan.layers[side_of(backend.study.source, request.checkpoint)]
-        try:
-            if request.checkpoint in unloadable:
-                raise unloadable[request.checkpoint]
-            if backend.needs_model(request):
-                run_model(partial(_prepare, backend, request, layers, progress))
-            take(request, progress)
-            asked = request
-            if request.kind == "heat_maps" and (study := backend.opened(request.checkpoint)):
-                with contextlib.suppress(ExplorerError):  # The findings choose the rows, and need the layers.
-                    if backend.needs_model(findings := Request("findings", request.checkpoint)):
-                        run_model(partial(backend.prepare, findings, progress))
-                asked = heat_maps_request(study, plan.state, layers, plan.heat_maps)
-            results.append({"address": request.address, "result": backend.compute(asked, progress)})
-        except ExplorerError as error:
-            if request in plan.state.panes or request.kind in ("samples", "thumbnails"):
-                raise
-            if backend.opened(request.checkpoint) is None:
-                unloadable[request.checkpoint] = error
-            results.append({"address": request.address, "failure": str(error)})
+    with working_ahead(backend, requests) as take:
+        for request in requests:
+            progress("", 0)
+            layers = plan.layers[side_of(backend.study.source, request.checkpoint)]
+            try:
+                if request.checkpoint in unloadable:
+                    raise unloadable[request.checkpoint]
+                if backend.needs_model(request):
+                    run_model(partial(_prepare, backend, request, layers, progress))
+                take(request, progress)
+                asked = request
+                if request.kind == "heat_maps" and (study := backend.opened(request.checkpoint)):
+                    with contextlib.suppress(ExplorerError):  # The findings choose the rows, and need the layers.
+                        if backend.needs_model(findings := Request("findings", request.checkpoint)):
+                            run_model(partial(backend.prepare, findings, progress))
+                    asked = heat_maps_request(study, plan.state, layers, plan.heat_maps)
+                results.append({"address": request.address, "result": backend.compute(asked, progress)})
+            except ExplorerError as error:
+                if request in plan.state.panes or request.kind in ("samples", "thumbnails"):
+                    raise
+                if backend.opened(request.checkpoint) is None:
+                    unloadable[request.checkpoint] = error
+                results.append({"address": request.address, "failure": str(error)})
     return results
 
 

@@ -1,6 +1,5 @@
 """What a cell's output holds for the places where the widget cannot run."""
 
-import base64
 import html
 
 import numpy as np
@@ -35,8 +34,7 @@ def image_bundle(backend: Backend, state: State, *, final: bool) -> dict[str, st
     if (excluded := study.source.samples.excluded).any() and color != "excluded":
         coordinates = np.where(excluded[:, None], np.float32("nan"), coordinates)
         caption += f", less {excluded.sum():,} excluded"
-    png = static_image(coordinates, column, caption, color)
-    return {"text/plain": caption, "image/png": base64.b64encode(png).decode()}
+    return static_image(coordinates, column, caption, color)
 
 
 def with_note(image: dict[str, str]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A PCA of the rows so far, shown in the cell while a long capture runs."""
 
-import base64
 import contextlib
 import time
 from collections.abc import Callable, Iterator
@@ -76,8 +75,7 @@ class _Picture:
         self._drawn, labels = places, pd.Series(self._labels)
         so_far = f"{self._seen:,}" if self._total is None else f"{self._seen:,} of {self._total:,}"
         caption = f"Rough PCA of {self._layer}, the first {so_far} rows"
-        png = static_image(places, shown(typed(labels)) if labels.notna().any() else None, caption, "label")
-        bundle = {"text/plain": caption, "image/png": base64.b64encode(png).decode()}
+        bundle = static_image(places, shown(typed(labels)) if labels.notna().any() else None, caption, "label")
         if self.output is None:
             self.output = display(bundle, raw=True, display_id=True)
         else:

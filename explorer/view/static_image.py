@@ -1,5 +1,6 @@
 """A static image of a layout, for wherever the widget cannot be shown."""
 
+import base64
 import io
 
 import numpy as np
@@ -16,8 +17,8 @@ _MOST_NAMES = 20
 _INK = "#24292f"
 
 
-def static_image(coordinates: NDArray[np.float32], column: Column | None, title: str, color: str) -> bytes:
-    """A PNG of the first two axes, with a title and a legend."""
+def static_image(coordinates: NDArray[np.float32], column: Column | None, title: str, color: str) -> dict[str, str]:
+    """A PNG of the first two axes with a legend, and its title, by MIME type."""
     colors, legend = _paint(column, len(coordinates))
     rows = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(coordinates[:, 0])))
     points = fit(coordinates[rows, :2])
@@ -41,7 +42,7 @@ def static_image(coordinates: NDArray[np.float32], column: Column | None, title:
         draw.text((left + 18, top), _line(name, 22), _INK, font)
     file = io.BytesIO()
     image.save(file, "png")
-    return file.getvalue()
+    return {"text/plain": title, "image/png": base64.b64encode(file.getvalue()).decode()}
 
 
 def _paint(column: Column | None, count: int) -> tuple[NDArray[np.uint8], list[tuple[str, NDArray[np.uint8] | None]]]:

@@ -15,7 +15,7 @@ function line({ property, value, effect, phrase, figures }) {
   const style = `--xv-share: ${Math.min(1, Math.abs(effect) / FULL_BAR)}`;
   return h(
     "li",
-    { "data-trait": `${property}: ${value}`, title: `${phrase} (${property}): ${figures}` },
+    { class: "xv-flat", "data-trait": `${property}: ${value}`, title: `${phrase} (${property}): ${figures}` },
     clipped(phrase),
     h("small", {}, figures),
     h("small", { class: "xv-effect", style, title: EFFECT }, Math.abs(effect).toFixed(1)),

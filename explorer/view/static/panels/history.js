@@ -48,7 +48,7 @@ function grid({ host }, { state, table }, row, classes, columns) {
 
   const lines = [...layers, "prediction"].map((name, line) => {
     const ending = name.length > 14 ? `…${name.slice(-13)}` : name;
-    return h("div", {}, h("span", { title: name }, ending), ...columns.map((column) => cell(line, ...column)));
+    return div("xv-flat", h("span", { title: name }, ending), ...columns.map((column) => cell(line, ...column)));
   });
   const ends = [...new Set([columns[0][0], columns.at(-1)?.[0]])].map((name) => clipped(abridged(name ?? "", 20)));
   const key = [...met].map((code) => h("li", { class: "xv-row" }, swatch(colorOf(code)), clipped(classes.names[code])));

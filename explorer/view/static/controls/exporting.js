@@ -2,7 +2,7 @@
 
 import { download, h } from "../../../web/static/dom.js";
 import { fileName, sentence } from "../format.js";
-import { textButton } from "./icons.js";
+import { icon } from "./icons.js";
 
 /**
  * @param {Context} context
@@ -17,7 +17,7 @@ export function exportButton({ host }, showMessage) {
     host.set({ export: host.state.export ? 0 : 1 + Math.floor(Math.random() * 1e9) });
   };
   const title = "Download this view as one HTML file, with the main layers and the methods that you have used";
-  const element = textButton(text, { icon: "download", primary: true, title, onclick: press });
+  const element = h("button", { class: "xv-button xv-primary", title, onclick: press }, icon("download"), text);
   return {
     element,
     update({ state }) {

@@ -27,9 +27,8 @@ const PATHS = {
 
 /** @param {keyof typeof PATHS} name */
 export function icon(name) {
-  return svg("svg", { viewBox: "0 0 16 16", class: "xv-icon", "aria-hidden": "true" }, [
-    svg("path", { d: PATHS[name] }),
-  ]);
+  const path = svg("path", { d: PATHS[name] });
+  return svg("svg", { viewBox: "0 0 16 16", class: "xv-icon", "aria-hidden": "true" }, [path]);
 }
 
 /**
@@ -42,14 +41,9 @@ export function iconButton(name, label, onclick) {
 }
 
 /**
- * @param {string | Node} text
- * @param {{ icon?: keyof typeof PATHS, primary?: boolean, title?: string, onclick?: () => void }} options
+ * @param {string} text
+ * @param {{ icon?: keyof typeof PATHS, title?: string, onclick?: () => void }} options
  */
-export function textButton(text, { icon: name, primary, ...attributes }) {
-  return h(
-    "button",
-    { class: primary ? "xv-button xv-primary" : "xv-button", ...attributes },
-    name && icon(name),
-    text,
-  );
+export function textButton(text, { icon: name, ...attributes }) {
+  return h("button", { class: "xv-button", ...attributes }, name && icon(name), text);
 }

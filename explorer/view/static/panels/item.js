@@ -134,9 +134,7 @@ function itemPanel(context) {
         }
       }
 
-      const graphs = [picture, other?.picture].flatMap((each) =>
-        each ? neighborsAddress(scene.state, each.address) : [],
-      );
+      const graphs = [picture, other?.picture].flatMap((at) => (at ? neighborsAddress(scene.state, at.address) : []));
       if (!restDiffers(graphs, row, neighbors, columns, passing, other?.table, other?.neighbors)) return;
       if (row === null) return [subject, rest].forEach((part) => void fill(part));
       const listed = [...columns].filter(

@@ -163,15 +163,15 @@ function rankingPanel(context, kind) {
     }
 
     const onclick = () => host.set({ selection: chosen, focus: null });
-    const review = textButton("Review", {
-      primary: true,
+    const review = {
+      class: "xv-button xv-primary",
       title: "Decide on them one at a time, from the keyboard",
       onclick: () => host.set({ panel: "review" }),
-    });
+    };
     const which = `first ${partners ? counted(first.length, "pair") : count(first.length)}`;
     const actions = div(
       "xv-buttons",
-      Boolean(suggested && scene.edits) && review,
+      Boolean(suggested && scene.edits) && h("button", review, "Review"),
       textButton(`Select the ${sure === undefined ? which : counted(first.length, "sure leak")}`, { onclick }),
       Boolean(suggested) && csvButton(context, kind, chosen),
     );

@@ -26,7 +26,6 @@ from explorer.explaining.positions import Positions, count_positions, find_posit
 from explorer.explaining.words import token_texts
 from explorer.modules.layers import INPUT, RECEIVED, Pool
 from explorer.recording.capture_plan import CapturePlan
-from explorer.recording.pooling import pool_rows
 from explorer.recording.runner import Runner
 from explorer.recording.survey.axes import alike
 
@@ -88,8 +87,7 @@ class Item:
         self, explainer: Explainer, run: ItemRun, text: str | None, captured: tuple[str, NDArray[np.float32]]
     ) -> None:
         self._explainer, self._plan, self._run, self._text = explainer, explainer.plan, run, text
-        is_text = run.ids is not None
-        self._places = Places(1, (len(run.input),), run.input[0].numel()) if is_text else Places.of(run.input)
+        self._places = run.places
         self._per_pass = max(1, min(self._plan.feed.batch_size, _VALUES_A_PASS // run.input.numel()))
         self._notes: list[str] = []
         layer, expected = captured
@@ -156,9 +154,8 @@ class Item:
             used, notes = [name], []
             if name != layer and asked:
                 notes.append(f"The score does not depend on the positions of {layer!r}.")
-            elif (
-                name != layer and name in norms
-            ):  # One block alone mostly points at the patches that it parks things in.
+            elif name != layer and name in norms:
+                # One block alone mostly points at the patches that it parks things in.
                 twins = [other for other in slopes if other.rpartition(".")[2] == name.rpartition(".")[2]]
                 used = twins[: (len(twins) + 1) // 2]
             method, title = (methods.grad_cam, "Grad-CAM") if name == layer else (methods.hires_cam, "HiResCAM")
@@ -174,7 +171,7 @@ class Item:
     def firing(self, layer: str, unit: int) -> Explanation:
         """One channel's own values."""
         positions = self._positions(layer)
-        tensor = self._run.look(self._run.input[None], [layer], lambda _, tensor: tensor.clone())[layer]
+        tensor = self._run.tensor_at(layer, self._run.input[None])
         values = positions.enlarge(positions.of(tensor, self._run.size)[unit], self._places)
         return self._result(values, "Activation", f"unit {unit} of {layer}", [])
 
@@ -189,7 +186,7 @@ class Item:
         known, key = _POSITIONS.setdefault(self._plan, {}), (layer, *self._run.input.shape)
         if key not in known:
             with self._explainer.differentiating():
-                known[key] = find_positions(self._run, self._plan.survey, layer, self._places)
+                known[key] = find_positions(self._run, layer)
         return known[key]
 
     def _trace(self, target: Target, layers: list[str]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
@@ -215,14 +212,11 @@ class Item:
         found = self._run.look(versions, [layer], lambda name, tensor: self._pooled(name, tensor, pool))
         if layer not in found:
             raise LayerError(f"a changed version of this item does not go through layer {layer!r}, so it has no map.")
-        rows: Tensor = found[layer][: len(versions)]
-        return rows
+        return found[layer][: len(versions)]
 
     def _pooled(self, layer: str, tensor: Tensor, pool: Pool) -> Tensor:
-        plan, size, mask = self._plan, self._run.size, self._run.masks.get(layer)
-        ragged, causal = layer in plan.ragged or layer in plan.survey.masks, layer in plan.causal
-        mask = None if mask is None else mask.expand(size, -1)
-        return pool_rows(layer, tensor, plan.survey.layouts[layer], size, pool, mask, ragged=ragged, causal=causal)
+        size, mask = self._run.size, self._run.masks.get(layer)
+        return self._plan.pooled(layer, tensor, size, pool, None if mask is None else mask.expand(size, -1))
 
     def _weights(self, target: Target) -> Tensor:
         if target.weights is not None:

@@ -2,27 +2,23 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from explorer.base.errors import DataError
+from explorer.base.errors import DataError, LayerError
 from explorer.data.batch import Batch
-from explorer.modules.calls import following
-from explorer.modules.layers import INPUT, call_name, module_of
+from explorer.explaining.places import Places
+from explorer.modules.calls import StopForward, following
+from explorer.modules.layers import INPUT
 from explorer.modules.outputs import value_at
 from explorer.modules.trees import Path, leaves_by_path, map_leaves
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.checks.diagnosis import look_at_layers
-from explorer.recording.layer_recorder import LayerRecorder, batch_masks
+from explorer.recording.layer_recorder import LayerRecorder
 from explorer.recording.runner import Runner
-
-
-class _Reached(BaseException):
-    """Ends a pass at the model's door. Not an Exception, which the user's `forward` might catch."""
 
 
 def model_inputs(plan: CapturePlan, runner: Runner, batch: Batch) -> tuple[Tensor, Path, int]:
@@ -32,14 +28,14 @@ def model_inputs(plan: CapturePlan, runner: Runner, batch: Batch) -> tuple[Tenso
     """
 
     def stop(call: str, module: nn.Module, *arguments: Any) -> None:
-        raise _Reached(arguments)
+        raise StopForward(arguments)
 
     survey, arguments = plan.survey, batch.content
     if survey.first_call is not None:
         try:
-            with following({survey.first_call: runner.layers[survey.first_call]}, stop, lambda *_: None):
+            with following(runner.layers, stop, only=[survey.first_call]):
                 runner.run(batch)
-        except _Reached as reached:
+        except StopForward as reached:
             arguments = reached.args[0]
     for path, leaf in leaves_by_path(arguments).items():
         if isinstance(leaf, Tensor) and leaf.ndim >= 4 and len(leaf) == len(batch) and "mask" not in str(path):
@@ -60,8 +56,8 @@ class ItemRun:
     def __init__(self, plan: CapturePlan, runner: Runner, batch: Batch, place: int) -> None:
         if len(batch) > 1 and not batch.divisible:
             raise DataError("a heat map runs an item alone, and these batches cannot be taken apart. Pass a Dataset.")
-        self._plan, self._runner = plan, runner
-        masks = batch_masks(plan.survey, batch)
+        self.plan, self.runner = plan, runner
+        masks = plan.survey.masks_in(batch)
         self._copies = functools.cache(lambda count: plan.splitter.part(batch, [place] * count, masks))
         inputs, self._path, self._axis = model_inputs(plan, runner, self._copies(1))
         self.input = inputs[0].detach().clone()
@@ -95,26 +91,30 @@ class ItemRun:
             new = given.to(old.dtype if old.is_floating_point() else given.dtype, copy=True).contiguous()
             return map_leaves(lambda leaf: new if leaf is old else leaf, tree)
 
-        def run(batch: Batch) -> dict[str, Any]:
-            found = look_at_layers(
-                self._runner, self._plan.survey, batch, lambda n, t: take(n, t) if n in layers else None
-            )
-            return {name: found[name] for name in layers if name in found}
+        def enter(call: str, module: nn.Module, *arguments: Any) -> Any:
+            return replace(arguments) if call == self.call and not self.embedding else None
+
+        def leave(call: str, module: nn.Module, output: Any) -> Any:
+            return replace(output) if call == self.call and self.embedding else None
 
         if self.call is None:
-            return run(dataclasses.replace(batch, content=replace(batch.content)))
-        name, numbers = module_of(self.call), itertools.count(1)
+            batch = dataclasses.replace(batch, content=replace(batch.content))
+        with following(self.runner.layers, enter, leave, only=[] if self.call is None else [self.call]):
+            return look_at_layers(
+                self.runner, self.plan.survey, batch, lambda n, t: take(n, t) if n in layers else None
+            )
 
-        def at_its_call(tree: Any) -> Any:
-            return replace(tree) if call_name(name, next(numbers)) == self.call else None
+    def tensor_at(self, layer: str, versions: Tensor) -> Tensor:
+        """A copy of one layer's tensor."""
+        found = self.look(versions, [layer], lambda _, tensor: tensor.clone())
+        if layer not in found:
+            raise LayerError(f"this item does not go through layer {layer!r}. Pick another.")
+        return found[layer]
 
-        module = self._runner.layers[name]
-        if self.embedding:
-            hook = module.register_forward_hook(lambda _, __, output: at_its_call(output))
-        else:
-            hook = module.register_forward_pre_hook(lambda _, *arguments: at_its_call(arguments), with_kwargs=True)
-        with hook:
-            return run(batch)
+    @functools.cached_property
+    def places(self) -> Places:
+        """Those of `input`: its tokens, its pixels or its features."""
+        return Places.of(self.input) if self.ids is None else Places(1, (len(self.input),), self.input[0].numel())
 
     @property
     def real_tokens(self) -> Tensor:
@@ -123,21 +123,21 @@ class ItemRun:
         for mask in (self.masks.get(self.call or INPUT), self.masks.get(INPUT)):
             if mask is not None and mask.shape == self.ids.shape:
                 return mask
-        padding = None if self.embedding is None or self._plan.survey.mask_sites else self.embedding.padding_idx
+        padding = None if self.embedding is None or self.plan.survey.mask_sites else self.embedding.padding_idx
         real = self.ids != (-1 if padding is None else padding)
         return real if real.any() else ~real
 
     def _find_masks(self) -> dict[str, Tensor]:
-        survey = self._plan.survey
+        survey = self.plan.survey
         if not survey.masks:
             return {}
-        found = LayerRecorder(self._runner, survey, [], "auto", ragged=(), causal=()).record(self._copies(1)).masks
+        found = LayerRecorder(self.plan, self.runner, []).record(self._copies(1)).masks
         padded = {site: real[0].to(self.input.device) for site, real in found.items() if not real.all()}
         return {layer: padded[site] for layer, site in survey.masks.items() if site in padded}
 
     def _find_embedding(self, ids: Tensor) -> None:
         """The first that is given these very ids, and not positions or a part of them."""
-        layouts, takes_ids = self._plan.survey.layouts, set[str]()
+        layouts, takes_ids = self.plan.survey.layouts, set[str]()
 
         def enter(call: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             given = (*args, *kwargs.values())[0]
@@ -149,6 +149,6 @@ class ItemRun:
                 self.embedding, self.call, self._axis = module, call, layouts[call].batch_axis
                 self.input = output.select(self._axis, 0).detach().clone()
 
-        tables = {name: module for name, module in self._runner.layers.items() if isinstance(module, nn.Embedding)}
+        tables = {name: module for name, module in self.runner.layers.items() if isinstance(module, nn.Embedding)}
         with following(tables, enter, leave):
-            self._runner.run(self._copies(1))
+            self.runner.run(self._copies(1))

@@ -60,7 +60,7 @@ def occlusion(score: Score, item: Tensor, baseline: Tensor, places: Places, per_
     """Zeiler and Fergus 2014: at each place, the mean drop in the score when a window over it is blanked."""
     whole = score(item[None])
     drops, counts = torch.zeros(2, *places.shape, device=item.device)
-    windows = list(itertools.product(*(_spans(side, *occlusion_window(side, places)) for side in places.shape)))
+    windows = list(itertools.product(*(_window_spans(side, places) for side in places.shape)))
     for start in range(0, len(windows), per_pass):
         covered = torch.zeros(len(windows[start : start + per_pass]), *places.shape, device=item.device)
         for mask, window in zip(covered, windows[start:], strict=False):
@@ -71,13 +71,9 @@ def occlusion(score: Score, item: Tensor, baseline: Tensor, places: Places, per_
     return drops / counts
 
 
-def occlusion_window(side: int, places: Places) -> tuple[int, int]:
-    """The window's length along a side, and its stride."""
-    if len(places.shape) == 1:
-        return (math.ceil(side / _MOST_WINDOWS),) * 2
-    length = math.ceil(side / _WINDOWS_A_SIDE)
-    return length, math.ceil(length / 2)
-
-
-def _spans(side: int, length: int, stride: int) -> list[slice]:
+def _window_spans(side: int, places: Places) -> list[slice]:
+    """Along one side. A picture's windows overlap by half."""
+    is_picture = len(places.shape) > 1
+    length = math.ceil(side / (_WINDOWS_A_SIDE if is_picture else _MOST_WINDOWS))
+    stride = math.ceil(length / 2) if is_picture else length
     return [slice(start, start + length) for start in range(0, side - length + stride, stride)]

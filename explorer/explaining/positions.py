@@ -1,7 +1,6 @@
 """Laying a layer's positions over the input: a feature map's cells, a transformer's patches, or a text's tokens."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -13,7 +12,6 @@ from explorer.explaining.item_run import ItemRun
 from explorer.explaining.methods import gradient
 from explorer.explaining.places import Places
 from explorer.recording.survey.axes import ItemAxes
-from explorer.recording.survey.probing import Survey
 
 _MOST_EXTRA_TOKENS = 16
 
@@ -45,21 +43,22 @@ def count_positions(layout: ItemAxes) -> int:
     return math.prod(layout.shape) // layout.shape[layout.channel or 0] if has_positions(layout) else 0
 
 
-def find_positions(run: ItemRun, survey: Survey, layer: str, places: Places) -> Positions:
+def find_positions(run: ItemRun, layer: str) -> Positions:
     """The order of a transformer's tokens is a guess, so it is checked: a patch must depend most on its own pixels."""
-    layout = survey.layouts[layer]
-    space = tuple(_by_channel(_tensor_of(run, layer), layout, run.size).shape[1:])
+    layouts, places = run.plan.survey.layouts, run.places
+    layout = layouts[layer]
+    space = tuple(_by_channel(run.tensor_at(layer, run.input[None]), layout, run.size).shape[1:])
     if len(space) == len(places.shape) and (run.ids is None or space == places.shape):
         return Positions(layout, space)
     if len(space) == 1 and len(places.shape) == 2:
         earliest = next(
             name
-            for name, other in survey.layouts.items()
+            for name, other in layouts.items()
             if len(other.shape) == 2 and count_positions(other) == count_positions(layout)
         )
         for grid in _grids(space[0], places):
             for start in dict.fromkeys([space[0] - math.prod(grid), 0]):
-                if _is_local(run, earliest, Positions(survey.layouts[earliest], grid, start), places):
+                if _is_local(run, earliest, Positions(layouts[earliest], grid, start)):
                     return Positions(layout, grid, start)
     raise LayerError(
         f"cannot tell where the {math.prod(space):,} positions of layer {layer!r} lie in the input. "
@@ -73,38 +72,27 @@ def _by_channel(tensor: Tensor, layout: ItemAxes, size: int) -> Tensor:
     return items[0].movedim(layout.channel, 0).float()
 
 
-def _tensor_of(run: ItemRun, layer: str) -> Tensor:
-    found = run.look(run.input[None], [layer], lambda _, tensor: tensor)
-    if layer not in found:
-        raise LayerError(f"this item does not go through layer {layer!r}. Pick another.")
-    tensor: Tensor = found[layer]
-    return tensor
-
-
 def _grids(tokens: int, places: Places) -> list[tuple[int, int]]:
     """The grids in the picture's proportions that leave only a few tokens over, the largest first."""
     height, width = places.shape
-    sides = [(rows, round_(rows * width / height)) for rows in range(1, tokens + 1) for round_ in _ROUNDINGS]
+    roundings = math.floor, math.ceil
+    sides = [(rows, round_(rows * width / height)) for rows in range(1, tokens + 1) for round_ in roundings]
     fitting = {grid for grid in sides if max(2, tokens - _MOST_EXTRA_TOKENS) <= math.prod(grid) <= tokens}
     return sorted(fitting, key=lambda grid: (-math.prod(grid), grid))
 
 
-_ROUNDINGS: tuple[Callable[[float], int], ...] = (math.floor, math.ceil)
-
-
-def _is_local(run: ItemRun, layer: str, positions: Positions, places: Places) -> bool:
+def _is_local(run: ItemRun, layer: str, positions: Positions) -> bool:
     height, width = positions.grid
     # Off the diagonal, and in two lines, so that a transposed or a shifted grid fails.
     for cell in {(height // 4, width - 1 - width // 4), (height - 1 - height // 4, width // 4)}:
         position = cell[0] * width + cell[1]
         with torch.enable_grad():
             versions = run.input[None].clone().requires_grad_()
-            tensor = run.look(versions, [layer], lambda _, tensor: tensor.clone())[layer]
-            token = positions.of(tensor, run.size)[:, position]
+            token = positions.of(run.tensor_at(layer, versions), run.size)[:, position]
             found = gradient(token * torch.arange(len(token), device=token.device).cos(), versions)
         if found is None:
             return False
-        energy = adaptive_avg_pool2d(places.total(found[0].float() ** 2)[None].cpu(), (height, width))
+        energy = adaptive_avg_pool2d(run.places.total(found[0].float() ** 2)[None].cpu(), (height, width))
         if int(energy.argmax()) != position:
             return False
     return True

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,14 @@ from torch.nn.utils.rnn import PackedSequence
 
 from explorer.base.cleanup import Cleanup
 from explorer.modules.fsdp import whole_tensor
-from explorer.modules.layers import call_name
+from explorer.modules.layers import call_name, module_of
 
-Enter = Callable[[str, nn.Module, tuple[Any, ...], dict[str, Any]], None]
-Leave = Callable[[str, nn.Module, Any], None]
+Enter = Callable[[str, nn.Module, tuple[Any, ...], dict[str, Any]], Any]
+Leave = Callable[[str, nn.Module, Any], Any]
+
+
+class StopForward(BaseException):
+    """Ends a pass early. Not an Exception, which the model's own code or the user's `forward` might catch."""
 
 
 @dataclass(slots=True, eq=False)
@@ -63,19 +67,30 @@ class CallStack:
         return call
 
 
-def following(modules: Mapping[str, nn.Module], enter: Enter, leave: Leave) -> Cleanup:
-    """For `with`, around one forward pass: report each call of these modules as `name`, `name#2` and so on."""
+def following(
+    modules: Mapping[str, nn.Module],
+    enter: Enter = lambda *call: None,
+    leave: Leave = lambda *call: None,
+    *,
+    only: Iterable[str] | None = None,
+) -> Cleanup:
+    """For `with`, around one forward pass: report each call of these modules as `name`, `name#2` and so on.
+
+    `only` names calls, and leaves all modules but theirs unhooked. As with torch's hooks, whatever `enter` or `leave`
+    returns replaces the (args, kwargs) or the output.
+    """
     stack = CallStack()
+    hooked = modules if only is None else {name: modules[name] for name in map(module_of, only)}
 
-    def before(name: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        enter(stack.push(name, module, args, kwargs).layer, module, args, kwargs)
+    def before(name: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return enter(stack.push(name, module, args, kwargs).layer, module, args, kwargs)
 
-    def after(name: str, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-        if call := stack.pop(name):
-            leave(call.layer, module, output)
+    def after(name: str, module: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
+        call = stack.pop(name)
+        return leave(call.layer, module, output) if call else None
 
     def attach(hooks: Cleanup) -> None:
-        for name, module in modules.items():
+        for name, module in hooked.items():
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.add(module.register_forward_pre_hook(functools.partial(before, name), with_kwargs=True).remove)
                 hooks.add(module.register_forward_hook(functools.partial(after, name)).remove)

@@ -24,11 +24,6 @@ class OffloadedTensor:
         return self.store[self.key].detach().to("cpu", self.placeholder.dtype)
 
 
-def is_dispatched(model: nn.Module) -> bool:
-    """Whether accelerate's hooks decide where its parts run."""
-    return any(_device_hooks(module) for module in model.modules())
-
-
 def execution_device(model: nn.Module) -> torch.device | None:
     """Where a dispatched model takes its input."""
     devices = (hook.execution_device for module in model.modules() for hook in _device_hooks(module))
@@ -46,7 +41,7 @@ def offloaded_tensors(model: nn.Module) -> Iterator[OffloadedTensor]:
 
 
 def dispatch_hooks(model: nn.Module) -> list[Any]:
-    """The hooks that hold a dispatched model's devices and offloaded weights."""
+    """The hooks that hold a dispatched model's devices and offloaded weights. Any other model has none."""
     return [vars(module)[_HOOK] for module in model.modules() if _device_hooks(module)]
 
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
+
 from explorer.base.errors import LayerError
 from explorer.base.notes import Note
 from explorer.data import hints
@@ -13,15 +15,14 @@ from explorer.data.feed import Feed
 from explorer.data.labels import Task, as_array
 from explorer.data.samples import Annotations, RowData, Samples
 from explorer.data.user_arrays import check_given
-from explorer.modules.layers import OUTPUT, Layer, resolve
+from explorer.modules.layers import OUTPUT, Layer, Pool, resolve
 from explorer.modules.selectors import Selectors, select_layers
 from explorer.modules.trees import fields
 from explorer.modules.wrappers import type_name
 from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.causality import last_token_layers
 from explorer.recording.checks.splitting import Splitter, refuse_unmarked_padding
-from explorer.recording.layer_recorder import is_vector
-from explorer.recording.pooling import describe_auto
+from explorer.recording.pooling import describe_auto, pool_rows
 from explorer.recording.runner import Runner
 from explorer.recording.survey.main_layers import main_layers
 from explorer.recording.survey.probing import survey
@@ -50,7 +51,8 @@ class CapturePlan:
             self.causal = last_token_layers(runner, self.survey, feed.probes()[0]) if causal is None else causal
             self.splitter = Splitter(self.survey)
             ragged = self.splitter.try_out(runner, feed.probes(), feed.sample())
-        self.ragged = set(self.survey.layouts) if feed.ragged() else ragged
+        self.ragged = set(self.survey.layouts) if feed.ragged() else ragged | self.survey.masks.keys()
+        """The layers that differ in length from item to item."""
 
         texts = runner.texts_in(sample[0].content)
         signature, own_forward = runner.signature, options.forward is not None or bool(texts)
@@ -63,7 +65,7 @@ class CapturePlan:
         if texts.keys() - {0, "text"} and len(fields(sample[0].content)) > len(texts) + (found is not None):
             self._notes.append(Note(f"The model reads the text in {' and '.join(map(repr, texts))}."))
         output = self.survey.layouts.get(OUTPUT)
-        self.outputs = math.prod(output.shape) if output is not None and is_vector(output.shape) else None
+        self.outputs = math.prod(output.shape) if output is not None and output.is_vector else None
         """How many scores the model gives an item."""
         self._model_names = hints.find_model_class_names(runner.layers.values(), self.outputs) if self.outputs else None
         self._model_task: Task | None = "multiclass" if self._model_names and self.outputs != 1 else None
@@ -130,9 +132,13 @@ class CapturePlan:
         """Empty for a layer's input."""
         return self._types.get(name, "")
 
+    def pooled(self, name: str, tensor: Tensor, size: int, pool: Pool, mask: Tensor | None) -> Tensor:
+        """A layer's rows for a batch of `size` items."""
+        layout, ragged, causal = self.survey.layouts[name], name in self.ragged, name in self.causal
+        return pool_rows(name, tensor, layout, size, pool, mask, ragged=ragged, causal=causal)
+
     def _auto_pooling(self, name: str) -> str:
-        ragged = name in self.ragged or name in self.survey.masks
-        return describe_auto(self.survey.layouts[name], ragged=ragged, causal=name in self.causal)
+        return describe_auto(self.survey.layouts[name], ragged=name in self.ragged, causal=name in self.causal)
 
     def in_order(self, names: Sequence[str]) -> list[str]:
         wanted = set(names)

@@ -16,7 +16,6 @@ from explorer.data.batch import Batch
 from explorer.modules.calls import following
 from explorer.modules.layers import OUTPUT, module_of
 from explorer.recording.checks.diagnosis import look_at_layers
-from explorer.recording.pooling import mask_axis
 from explorer.recording.runner import Runner
 from explorer.recording.survey.axes import alike, as_float
 from explorer.recording.survey.main_layers import stacks_of
@@ -32,7 +31,7 @@ def last_token_layers(runner: Runner, survey: Survey, probe: Batch) -> set[str]:
     causal: set[str] = set()
     for call in survey.calls:
         is_embedding = isinstance(runner.layers.get(module_of(call.name)), nn.Embedding)
-        if is_embedding and call.name in survey.layouts and mask_axis(survey.layouts[call.name]) == 0:
+        if is_embedding and call.name in survey.layouts and survey.layouts[call.name].token_axis == 0:
             causal.update(runner.attempt(_Trial(runner, survey, probe, call.name).layers) or ())
     return causal
 
@@ -97,15 +96,10 @@ class _Trial:
                 return None
             return as_float(tokens[self._positions[-2:], :: tokens.shape[1] // _CHANNELS | 1]).cpu().numpy()
 
-        module = module_of(self._embedding)
-        with following({module: self._runner.layers[module]}, lambda *call: None, change):
-            found = look_at_layers(self._runner, self._survey, self._probe, look)
-        return {name: values for name, values in found.items() if values is not None}
+        with following(self._runner.layers, leave=change, only=[self._embedding]):
+            return look_at_layers(self._runner, self._survey, self._probe, look)
 
     def _tokens(self, name: str, tensor: Tensor) -> Tensor | None:
         """The item's (tokens, channels), as a view."""
-        layout = self._survey.layouts[name]
-        items, axis = layout.items_first(tensor, len(self._probe)), mask_axis(layout)
-        if items is None or axis is None or items.shape[axis + 1] < -self._positions[0]:
-            return None
-        return items[self._row].movedim(axis, 0)
+        items = self._survey.layouts[name].by_token(tensor, len(self._probe))
+        return None if items is None or items.shape[1] < -self._positions[0] else items[self._row]

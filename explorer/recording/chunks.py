@@ -60,10 +60,8 @@ class ChunkMaker:
         runner.calling = plan.calling
         # Without scores to keep, a language model is spared its head. FSDP must see each forward pass to its end.
         stop_early = bool(later) or (plan.outputs is None and not runner.sharded)
-        self._recorder = LayerRecorder(
-            runner, plan.survey, self.layers, pool, ragged=plan.ragged, causal=plan.causal, stop_early=stop_early
-        )
-        self._checked = CheckedRecorder(runner, plan.survey, self._recorder, plan.splitter, unchecked)
+        self._recorder = LayerRecorder(plan, runner, self.layers, pool, stop_early=stop_early)
+        self._checked = CheckedRecorder(self._recorder, unchecked)
         self._reader: DetailReader | None = None
         self._device, self.is_first = runner.device, not later
         if later:

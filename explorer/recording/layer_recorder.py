@@ -1,7 +1,7 @@
 """Recording chosen layers for one batch, as the model runs it."""
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,17 +12,16 @@ from torch import Tensor, nn
 from explorer.base.errors import LayerError
 from explorer.base.notes import Note
 from explorer.data.batch import Batch
-from explorer.modules.calls import following, unpack
-from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, Pool, module_of
+from explorer.modules.calls import StopForward, following, unpack
+from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, Pool
 from explorer.modules.outputs import value_at
-from explorer.modules.trees import fields
+from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.fetching import to_arrays
-from explorer.recording.pooling import items_first, mask_axis, pool_rows
+from explorer.recording.pooling import items_first
 from explorer.recording.runner import Runner
 from explorer.recording.survey.axes import as_float, sample_values
 from explorer.recording.survey.mask_sites import MaskSite
-from explorer.recording.survey.masks import find_masks, named_arguments
-from explorer.recording.survey.probing import Survey
+from explorer.recording.survey.masks import named_arguments
 
 SCORES = "(scores)"
 """The name under which the model's output is recorded unpooled, where it is one vector an item."""
@@ -41,34 +40,21 @@ class Recording:
     notes: dict[str, list[Note]] = field(default_factory=dict)
 
 
-class _StopForward(BaseException):
-    """Ends a pass early. Not an Exception, which the model's own code might catch."""
-
-
 class LayerRecorder:
-    """Use it inside `runner.evaluating()`. The layers in `ragged` differ in length from item to item.
+    """Use it inside `runner.evaluating()`.
 
     With `stop_early`, each pass ends at the last of the layers and gives no scores.
     """
 
     def __init__(
-        self,
-        runner: Runner,
-        survey: Survey,
-        layers: Sequence[str],
-        pool: Pool,
-        *,
-        ragged: Collection[str],
-        causal: Collection[str],
-        stop_early: bool = False,
+        self, plan: CapturePlan, runner: Runner, layers: Sequence[str], pool: Pool = "auto", *, stop_early: bool = False
     ) -> None:
-        self.layers, self.pool, self._causal = list(layers), pool, causal
-        self._runner, self._survey, self._ragged, self._stop_early = runner, survey, ragged, stop_early
-        self._mask_calls = {site.call for site in survey.mask_sites if site.call is not None}
-        calls = {name.removesuffix(RECEIVED) for name in layers if name not in (INPUT, OUTPUT)} | self._mask_calls
-        if INPUT in layers and survey.first_call is not None:
-            calls.add(survey.first_call)
-        self._modules = {name: runner.layers[name] for name in map(module_of, calls)}
+        self.plan, self.runner, self.layers, self.pool = plan, runner, list(layers), pool
+        self._survey, self._stop_early = plan.survey, stop_early
+        self._mask_calls = {site.call for site in plan.survey.mask_sites if site.call is not None}
+        self._calls = {name.removesuffix(RECEIVED) for name in layers if name not in (INPUT, OUTPUT)} | self._mask_calls
+        if INPUT in layers and plan.survey.first_call is not None:
+            self._calls.add(plan.survey.first_call)
         self._next: tuple[Callable[[], None], dict[str, Tensor], dict[str, NDArray[Any]]] | None = None
 
     def with_next_batch(
@@ -79,15 +65,18 @@ class LayerRecorder:
 
     def record(self, batch: Batch, *, sampled: bool = False) -> Recording:
         self._recording, self._size, self._sampling = Recording(), len(batch), sampled
-        self._recording.masks = batch_masks(self._survey, batch)
+        self._recording.masks = self._survey.masks_in(batch)
         self._awaited, self._unseen = set(self._mask_calls), set(self.layers)
         self._waiting: dict[str, Tensor] = {}
         self._pooled: dict[str, Tensor] = {}
         self._held = 0
-        with contextlib.suppress(_StopForward), following(self._modules, self._enter, self._leave):
+        with (
+            contextlib.suppress(StopForward),
+            following(self.runner.layers, self._enter, self._leave, only=self._calls),
+        ):
             if self._survey.first_call is None:
                 self._take(INPUT, batch.content)
-            output = self._runner.run(batch)
+            output = self.runner.run(batch)
             self._take_scores(output)
             self._take(OUTPUT, output)
         for name, tensor in self._waiting.items():
@@ -105,8 +94,7 @@ class LayerRecorder:
     def _enter(self, call: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if call in self._awaited:
             self._awaited.remove(call)
-            named = named_arguments(module, args, kwargs)
-            self._recording.masks |= _masks_at(self._survey, call, named, self._size)
+            self._recording.masks |= self._survey.masks_at(call, named_arguments(module, args, kwargs), self._size)
         if call == self._survey.first_call:
             self._take(INPUT, (args, kwargs))
         self._take(call + RECEIVED, (args, kwargs))
@@ -126,7 +114,7 @@ class LayerRecorder:
                 self._pool_layer(name, tensor, mask)
         # Every mask is waited for, since they also tell where the batch's padding is.
         if self._stop_early and not self._unseen and not self._awaited:
-            raise _StopForward
+            raise StopForward
 
     def _pool_layer(self, name: str, tensor: Tensor, mask: Tensor | None) -> None:
         try:
@@ -141,8 +129,7 @@ class LayerRecorder:
 
     def _rows(self, name: str, tensor: Tensor, mask: Tensor | None) -> Tensor:
         """(items, features), sharing no memory with `tensor`."""
-        layout, ragged = self._survey.layouts[name], name in self._ragged or name in self._survey.masks
-        return pool_rows(name, tensor, layout, self._size, self.pool, mask, ragged=ragged, causal=name in self._causal)
+        return self.plan.pooled(name, tensor, self._size, self.pool, mask)
 
     def _by_item(self, name: str, tensor: Tensor) -> Tensor:
         return items_first(name, tensor, self._survey.layouts[name], self._size)
@@ -157,32 +144,14 @@ class LayerRecorder:
     def _mask_for(self, name: str, tensor: Tensor) -> Tensor | None:
         if name not in self._survey.masks or (mask := self._recording.masks.get(self._survey.masks[name])) is None:
             return None
-        layout = self._survey.layouts[name]
-        values, axis = layout.items_first(tensor, self._size), mask_axis(layout)
-        fits = values is not None and axis is not None and values.shape[axis + 1] == mask.shape[1]
+        tokens = self._survey.layouts[name].by_token(tensor, self._size)
+        fits = tokens is not None and tokens.shape[1] == mask.shape[1]
         return mask.to(tensor.device, non_blocking=True) if fits else None
 
     def _take_scores(self, output: Any) -> None:
-        layout = self._survey.layouts.get(OUTPUT)
-        if layout is None or not is_vector(layout.shape) or self._stop_early:
+        if self.plan.outputs is None or self._stop_early:
             return
-        value = value_at(output, self._survey.paths[OUTPUT])
+        layout, value = self._survey.layouts[OUTPUT], value_at(output, self._survey.paths[OUTPUT])
         values = None if value is None else layout.items_first(as_float(unpack(value)[0]), self._size)
         if values is not None:
             self._pooled[SCORES] = values.reshape(self._size, -1).clone()
-
-
-def batch_masks(survey: Survey, batch: Batch) -> dict[MaskSite, Tensor]:
-    """The masks that can be had without running the model."""
-    return _masks_at(survey, None, fields(batch.content), len(batch))
-
-
-def _masks_at(survey: Survey, call: str | None, named: Mapping[Any, Any], size: int) -> dict[MaskSite, Tensor]:
-    sites = [site for site in survey.mask_sites if site.call == call]
-    found = find_masks(named, size) if sites else {}
-    return {site: found[site.path].real.cpu() for site in sites if site.path in found}
-
-
-def is_vector(shape: tuple[int, ...]) -> bool:
-    """Whether an item's output could be its scores for each class."""
-    return all(size == 1 for size in shape[1:])

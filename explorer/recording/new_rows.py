@@ -30,10 +30,7 @@ def record_alone(
     Use it inside `runner.evaluating()`.
     """
     names = plan.in_order([*layers, *also])
-    recorder = LayerRecorder(
-        runner, plan.survey, names, pool, ragged=plan.ragged, causal=plan.causal, stop_early=plan.outputs is None
-    )
-    checked = CheckedRecorder(runner, plan.survey, recorder, plan.splitter)
+    checked = CheckedRecorder(LayerRecorder(plan, runner, names, pool, stop_early=plan.outputs is None))
     found: dict[str, list[NDArray[np.float32]]] = {name: [] for name in (*names, SCORES)}
     count = 0
     for batch in batches:

@@ -33,13 +33,12 @@ def pool_rows(
     mask: Tensor | None,
     *,
     ragged: bool,
-    causal: bool = False,
+    causal: bool,
 ) -> Tensor:
     """(size, features) in float32, sharing no memory with `tensor`, which a later in-place operation may overwrite."""
     if callable(pool):
-        items, axis = layout.items_first(tensor, size), mask_axis(layout)
-        if mask is None and items is not None and axis is not None:
-            mask = torch.ones(size, items.shape[axis + 1], dtype=torch.bool, device=tensor.device)
+        if mask is None and (tokens := layout.by_token(tensor, size)) is not None:
+            mask = torch.ones(tokens.shape[:2], dtype=torch.bool, device=tensor.device)
         return _by_function(name, _real(tensor).clone(), size, pool, mask)
     values = items_first(name, _real(tensor), layout, size)
     if pool == "auto":
@@ -55,11 +54,6 @@ def items_first(name: str, tensor: Tensor, layout: ItemAxes, size: int) -> Tenso
             "Check that the collate function drops no items, or pass batch_size=1."
         )
     return values
-
-
-def mask_axis(layout: ItemAxes) -> int | None:
-    """The axis of an item's tensor along which a token mask could run."""
-    return 1 - layout.channel if len(layout.shape) == 2 and layout.channel is not None else None
 
 
 def call_pool(function: Callable[..., Any], tensor: Tensor, mask: Tensor | None) -> Any:

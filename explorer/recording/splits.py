@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import DataError, ExplorerError, LayerError
 from explorer.base.notes import Note
+from explorer.base.threads import spans
 from explorer.data.splits import as_splits, by_split
 from explorer.data.thumbnails import ThumbnailMaker
 from explorer.modules.layers import Layer, Pool
@@ -89,9 +90,8 @@ def stack_thumbnails(staging: Staging, name: str, thumbnails: Sequence[NDArray[n
     shape = (largest[0], largest[1], max(each.shape[3] for each in thumbnails))
     maker = ThumbnailMaker(shape, np.zeros(shape[2], np.float32), np.full(shape[2], 255, np.float32))
     for each in thumbnails:
-        for start in range(0, len(each), _BLOCK):
-            block = each[start : start + _BLOCK]
-            staging.append(name, block if block.shape[1:] == shape else maker.paint(block))
+        for span in spans(len(each), _BLOCK):
+            staging.append(name, each[span] if each.shape[1:] == shape else maker.paint(each[span]))
 
 
 def all_thumbnails(thumbnails: Mapping[str, NDArray[np.uint8] | None]) -> list[NDArray[np.uint8]]:

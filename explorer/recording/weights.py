@@ -14,7 +14,7 @@ from explorer.base.wording import counted, some
 from explorer.checkpoints import Checkpoint, Report
 from explorer.checkpoints.loading import load_into
 from explorer.modules.fsdp import is_sharded
-from explorer.modules.offloading import dispatch_hooks, is_dispatched, offloaded_tensors, undispatch_copy
+from explorer.modules.offloading import dispatch_hooks, offloaded_tensors, undispatch_copy
 from explorer.modules.wrappers import check_model, outermost, unwrap
 from explorer.recording.runner import Forward, Runner, refuse_lazy_layers
 
@@ -37,7 +37,7 @@ class Weights:
         self._device = None if device is None else _usable(device)
         if device is None and checkpoints:
             # A model that had to be split or offloaded would not fit on one GPU.
-            self._device = torch.device("cpu" if is_dispatched(model) else _best_device())
+            self._device = torch.device("cpu" if dispatch_hooks(model) else _best_device())
         self._copy: tuple[str | None, Runner] | None = None
 
     def runner(self, checkpoint: str | None) -> Runner:

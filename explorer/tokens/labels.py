@@ -22,46 +22,40 @@ NO_LABEL = -100
 _IGNORED_PIXEL = 255
 
 
-class PlaceLabels:
-    """Reads them from one entry of each batch, or through the user's function. `used` entries are the model's inputs.
+def batch_labels(
+    batch: Batch, given: Callable[[Any], Any] | None, used: Collection[Any], size: tuple[int, ...] | None
+) -> Tensor | None:
+    """(items, tokens) or (items, height, width), from one entry of the batch or through the user's function.
 
-    `size` is that of the pictures, if the rows are patches.
+    `used` entries are the model's inputs. `size` is that of the pictures, if the rows are patches.
     """
-
-    def __init__(self, given: Callable[[Any], Any] | None, used: Collection[Any], size: tuple[int, ...] | None) -> None:
-        if given is not None and not callable(given):
+    if given is not None:
+        if not callable(given):
             raise DataError("labels= takes a function that gives a batch's labels by token, or its masks.")
-        self._given, self._used, self._size = given, used, size
+        values = call_on_batch("labels", given, batch)
+        if (found := _as_labels(torch.as_tensor(values), len(batch), size)) is None:
+            shape = "(items, tokens)" if size is None else "(items, height, width), shaped like the pictures"
+            raise DataError(f"labels= gave {describe(values)}. It must give whole numbers as {shape}.")
+        return found
+    names = _TAGS if size is None else _MASKS
+    entries = [
+        part
+        for key, part in fields(batch.content).items()
+        if str(key).lower() in LABEL_KEYS or ((isinstance(key, int) or key.lower() in names) and key not in used)
+    ]
+    fitting = [own for part in entries if (own := _as_labels(part, len(batch), size)) is not None]
+    return fitting[0] if len(fitting) == 1 else None
 
-    def of(self, batch: Batch) -> Tensor | None:
-        """(items, tokens) or (items, height, width)."""
-        if self._given is not None:
-            values = call_on_batch("labels", self._given, batch)
-            if (found := self._as_labels(torch.as_tensor(values), len(batch))) is None:
-                shape = "(items, tokens)" if self._size is None else "(items, height, width), shaped like the pictures"
-                raise DataError(f"labels= gave {describe(values)}. It must give whole numbers as {shape}.")
-            return found
-        names = _TAGS if self._size is None else _MASKS
-        entries = [
-            part
-            for key, part in fields(batch.content).items()
-            if str(key).lower() in LABEL_KEYS
-            or ((isinstance(key, int) or key.lower() in names) and key not in self._used)
-        ]
-        fitting = [own for part in entries if (own := self._as_labels(part, len(batch))) is not None]
-        return fitting[0] if len(fitting) == 1 else None
 
-    def _as_labels(self, part: Any, count: int) -> Tensor | None:
-        if not isinstance(part, Tensor) or part.shape[:1] != (count,):
-            return None
-        part = part[:, 0] if part.ndim == 4 and part.shape[1] == 1 else part
-        if self._size is None:
-            fits = part.ndim == 2 and part.shape[1] > 1
-        else:
-            fits = part.ndim == 3 and math.isclose(
-                part.shape[1] * self._size[1], part.shape[2] * self._size[0], rel_tol=0.05
-            )
-        return part.long().cpu() if fits and (not part.is_floating_point() or part.equal(part.round())) else None
+def _as_labels(part: Any, count: int, size: tuple[int, ...] | None) -> Tensor | None:
+    if not isinstance(part, Tensor) or part.shape[:1] != (count,):
+        return None
+    part = part[:, 0] if part.ndim == 4 and part.shape[1] == 1 else part
+    if size is None:
+        fits = part.ndim == 2 and part.shape[1] > 1
+    else:
+        fits = part.ndim == 3 and math.isclose(part.shape[1] * size[1], part.shape[2] * size[0], rel_tol=0.05)
+    return part.long().cpu() if fits and (not part.is_floating_point() or part.equal(part.round())) else None
 
 
 def token_labels(labels: Tensor, tokens: RealTokens) -> NDArray[np.int64] | None:

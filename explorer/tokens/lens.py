@@ -11,11 +11,9 @@ from torch import Tensor, nn
 from explorer.base.errors import LayerError
 from explorer.data.batch import Batch
 from explorer.modules.calls import following
-from explorer.modules.layers import OUTPUT, module_of
+from explorer.modules.layers import OUTPUT
 from explorer.modules.outputs import value_at
 from explorer.recording.capture_plan import CapturePlan
-from explorer.recording.layer_recorder import batch_masks
-from explorer.recording.pooling import mask_axis
 from explorer.recording.runner import Runner
 from explorer.recording.survey.main_layers import stacks_of
 from explorer.recording.survey.probing import Survey
@@ -28,7 +26,7 @@ def blocks_of(survey: Survey) -> list[str]:
     last = max(stacks_of(survey), key=max, default=[])
     names = [survey.calls[at].name for at in last]
     layouts = {survey.layouts[name] for name in names}
-    return names if len(layouts) == 1 and mask_axis(*layouts) is not None else []
+    return names if len(layouts) == 1 and layouts.pop().token_axis is not None else []
 
 
 def look_through(
@@ -36,17 +34,17 @@ def look_through(
 ) -> Tensor:
     """(blocks, words): the log probabilities of the token that follows this one of an item."""
     survey, blocks = plan.survey, blocks_of(plan.survey)
-    alone = plan.splitter.part(batch, [place], batch_masks(survey, batch))
+    alone = plan.splitter.part(batch, [place], survey.masks_in(batch))
     tokens = places.read(plan, runner, alone, [0])[0]
     states: list[Tensor] = []
     found: list[Tensor] = []
 
     def by_token(name: str, tree: Any) -> Tensor:
-        layout, value = survey.layouts[name], value_at(tree, survey.paths[name])
-        items = layout.items_first(value, len(alone)) if isinstance(value, Tensor) else None
-        if items is None or items.shape[1 + (axis := mask_axis(layout) or 0)] != tokens.width:
+        value = value_at(tree, survey.paths[name])
+        items = survey.layouts[name].by_token(value, len(alone)) if isinstance(value, Tensor) else None
+        if items is None or items.shape[1] != tokens.width:
             raise LayerError(f"layer {name!r} has not one position for each token, so there is no logit lens.")
-        return items[0].movedim(axis, 0)
+        return items[0]
 
     def leave(call: str, module: nn.Module, output: Any) -> None:
         if call in blocks:
@@ -57,7 +55,7 @@ def look_through(
 
     while len(found) < len(blocks):
         states.clear()
-        with following({name: runner.layers[name] for name in map(module_of, blocks)}, lambda *_: None, leave):
+        with following(runner.layers, leave=leave, only=blocks):
             output = runner.run(alone)
         found += log_probabilities(by_token(OUTPUT, output)[: len(blocks) - len(found)]).cpu()
     return torch.stack(found)

@@ -10,9 +10,7 @@ from torch import Tensor
 
 from explorer.base.errors import DataError, LayerError
 from explorer.explaining.item_run import ItemRun
-from explorer.explaining.places import Places
 from explorer.explaining.positions import Positions, count_positions, find_positions, has_positions
-from explorer.recording.survey.probing import Survey
 
 _USUAL_CELLS = 400
 _DISTORTION = 1.5
@@ -24,8 +22,8 @@ class Patches:
     A layer's row for a cell is its own value at the position under the cell's middle. Nothing is averaged.
     """
 
-    def __init__(self, run: ItemRun, survey: Survey, layers: Sequence[str], grid: tuple[int, int] | None) -> None:
-        self._survey, self.size = survey, Places.of(run.input).shape
+    def __init__(self, run: ItemRun, layers: Sequence[str], grid: tuple[int, int] | None) -> None:
+        self._survey, self.size = run.plan.survey, run.places.shape
         self._found: dict[tuple[int, ...], Positions | None] = {}
         grids = {found.grid for layer in layers if (found := self.locate(run, layer)) is not None}
         coarse = [each for each in grids if math.prod(each) <= _USUAL_CELLS]
@@ -39,7 +37,7 @@ class Patches:
         """Work out where the layer's positions lie, which for a transformer takes a few passes."""
         if has_positions(self._survey.layouts[layer]) and self._space(layer) not in self._found:
             try:
-                found = find_positions(run, self._survey, layer, Places.of(run.input))
+                found = find_positions(run, layer)
                 shape = found.grid[0] * self.size[1] / (found.grid[1] * self.size[0])
                 fits = min(found.grid) == 1 or 1 / _DISTORTION <= shape <= _DISTORTION
             except LayerError:

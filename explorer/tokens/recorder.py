@@ -29,9 +29,9 @@ class TokenRecorder(LayerRecorder):
     def __init__(
         self, plan: CapturePlan, runner: Runner, places: Patches | Sequences, layers: Sequence[str], *, losses: bool
     ) -> None:
-        super().__init__(runner, plan.survey, layers, "auto", ragged=(), causal=(), stop_early=True)
+        super().__init__(plan, runner, layers, stop_early=True)
         self._places, self._losses = places, losses
-        self._checked = CheckedRecorder(runner, plan.survey, self, plan.splitter)
+        self._checked = CheckedRecorder(self)
 
     def record_tokens(self, batch: Batch, chosen: Mapping[int, Chosen]) -> Recording:
         """`chosen` is by item. The rows come as (items, tokens, features), padded to the item with most."""
@@ -72,9 +72,6 @@ class TokenRecorder(LayerRecorder):
         losses = -log_probabilities(scores[real[places - 1].to(scores.device)]).gather(1, ids[:, None])[:, 0]
         losses = losses.masked_fill(torch.from_numpy(places == 0).to(scores.device), torch.nan)
         return losses[torch.arange(self._most, device=scores.device) % len(places)]
-
-    def _take_scores(self, output: object) -> None:
-        """The items' own are the session's already."""
 
 
 def log_probabilities(scores: Tensor) -> Tensor:

@@ -118,7 +118,7 @@ class Sampler:
         only_words = self._options.labels is None
         with contextlib.closing(self._each(items, "Reading tokens")) as batches:
             for plan, runner, batch, own in batches:
-                given = labels.PlaceLabels(self._options.labels, plan.survey.used, None).of(batch)
+                given = labels.batch_labels(batch, self._options.labels, plan.survey.used, None)
                 for place, tokens in sorted(places.read(plan, runner, batch, list(own)).items()):
                     row = own[place]
                     chosen = self._candidates(row, tokens)[self._numbers[row]]
@@ -150,7 +150,7 @@ class Sampler:
                 if Places.of(inputs[0]).shape != places.size:
                     raise DataError("patches need pictures of one size, and these differ. Resize them in the data set.")
                 pictures[len(self.chosen) :][: len(own)] = painter.paint(inputs)
-                masks = labels.PlaceLabels(self._options.labels, plan.survey.used, places.size).of(batch)
+                masks = labels.batch_labels(batch, self._options.labels, plan.survey.used, places.size)
                 for place, row in own.items():
                     self.chosen[row] = self._numbers[row], None
                     cells = None if masks is None else labels.cell_labels(masks[place], places.grid)

@@ -12,10 +12,8 @@ from explorer.data.batch import Batch
 from explorer.explaining.item_run import ItemRun
 from explorer.modules.layers import RECEIVED
 from explorer.recording.capture_plan import CapturePlan
-from explorer.recording.layer_recorder import LayerRecorder, batch_masks
-from explorer.recording.pooling import mask_axis
+from explorer.recording.layer_recorder import LayerRecorder
 from explorer.recording.runner import Runner
-from explorer.recording.survey.probing import Survey
 from explorer.recording.text_input import model_config
 from explorer.tokens.patches import no_positions
 
@@ -36,17 +34,17 @@ class RealTokens:
 class Sequences:
     """The `reference` is the layer that says what the tokens are: for text, the table of words."""
 
-    def __init__(self, run: ItemRun, plan: CapturePlan, runner: Runner, layers: list[str], tokenizer: object) -> None:
-        survey = self._survey = plan.survey
+    def __init__(self, run: ItemRun, layers: list[str], tokenizer: object) -> None:
+        self._plan, self._survey = run.plan, run.plan.survey
         self.is_text = run.embedding is not None
         lengths = [length for name in layers if (length := self._length(name))]
         usual = max(lengths, key=lengths.count, default=None)
-        alike = (name for name in survey.layouts if usual and self._length(name) == usual)
+        alike = (name for name in self._survey.layouts if usual and self._length(name) == usual)
         self.reference = run.call if self.is_text else next(alike, None)
         self.words = 0 if run.embedding is None else run.embedding.num_embeddings
         own = None if run.embedding is None else run.embedding.padding_idx
         self._padding = getattr(tokenizer, "pad_token_id", None) if own is None else own
-        self._has_decoder = getattr(model_config(runner.model), "is_encoder_decoder", False)
+        self._has_decoder = getattr(model_config(run.runner.model), "is_encoder_decoder", False)
 
     def why_not(self, layer: str) -> str | None:
         """The end of a sentence about the layer."""
@@ -62,19 +60,18 @@ class Sequences:
 
     def groups(self, plan: CapturePlan, batch: Batch, rows: list[int]) -> list[list[int]]:
         """The rows that can be run together. If no mask would mark it, they must need no padding."""
-        if self.reference in self._survey.masks or batch.uncollated is None:
+        if self._runs_whole(batch):
             return [rows]
-        wanted, equal = set(rows), plan.splitter.equal_lengths(batch, batch_masks(self._survey, batch))
+        wanted, equal = set(rows), plan.splitter.equal_lengths(batch, self._survey.masks_in(batch))
         return [own for group in equal if (own := [row for row in group if row in wanted])]
 
     def read(self, plan: CapturePlan, runner: Runner, batch: Batch, rows: list[int]) -> dict[int, RealTokens]:
         """By row of the batch. The model runs only as far as the reference."""
         assert self.reference is not None
-        found = {}
-        for group in self.groups(plan, batch, rows) if batch.divisible else [rows]:
-            whole = len(group) == len(rows) and (self.reference in self._survey.masks or batch.uncollated is None)
+        found, whole = {}, self._runs_whole(batch)
+        for group in self.groups(plan, batch, rows):
             part = batch if whole else plan.splitter.part(batch, group, {})
-            lister = _Lister(runner, self._survey, self.reference, with_ids=self.is_text)
+            lister = _Lister(self._plan, runner, self.reference, with_ids=self.is_text)
             recording = lister.record(part)
             for failure in recording.failures.values():
                 raise failure
@@ -89,8 +86,10 @@ class Sequences:
         return found
 
     def _length(self, layer: str) -> int | None:
-        layout = self._survey.layouts[layer]
-        return None if (axis := mask_axis(layout)) is None else layout.shape[axis]
+        return self._survey.layouts[layer].token_count
+
+    def _runs_whole(self, batch: Batch) -> bool:
+        return self.reference in self._survey.masks or batch.uncollated is None
 
 
 def real_positions(layer: str, tokens: RealTokens, count: int, mask: Tensor | None) -> Tensor:
@@ -107,9 +106,9 @@ def real_positions(layer: str, tokens: RealTokens, count: int, mask: Tensor | No
 class _Lister(LayerRecorder):
     """Records the reference's mask in place of its rows, and the ids that it is given."""
 
-    def __init__(self, runner: Runner, survey: Survey, reference: str, *, with_ids: bool) -> None:
+    def __init__(self, plan: CapturePlan, runner: Runner, reference: str, *, with_ids: bool) -> None:
         layers = [reference, *([reference + RECEIVED] if with_ids else [])]
-        super().__init__(runner, survey, layers, "auto", ragged=(), causal=(), stop_early=True)
+        super().__init__(plan, runner, layers, stop_early=True)
         self.masked = False
 
     def _rows(self, name: str, tensor: Tensor, mask: Tensor | None) -> Tensor:
@@ -117,5 +116,5 @@ class _Lister(LayerRecorder):
         if name != self.layers[0]:
             return values.clone()
         self.masked = mask is not None
-        length = values.shape[1 + (mask_axis(self._survey.layouts[name]) or 0)]
+        length = values.shape[1 + (self._survey.layouts[name].token_axis or 0)]
         return torch.ones(len(values), length, dtype=torch.bool) if mask is None else mask

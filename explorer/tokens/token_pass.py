@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from explorer.base.errors import LayerError
 from explorer.base.notes import Note
 from explorer.base.progress import Progress
+from explorer.base.threads import spans
 from explorer.data.batch import Batch
 from explorer.modules.layers import OUTPUT
 from explorer.recording.capture_plan import CapturePlan
-from explorer.recording.layer_recorder import batch_masks
 from explorer.store import Staging
 from explorer.tokens.recorder import Chosen, TokenRecorder
 from explorer.tokens.sampling import Split
@@ -43,7 +43,7 @@ class TokenPass:
 
     def _add(self, plan: CapturePlan, recorder: TokenRecorder, batch: Batch, chosen: dict[int, Chosen]) -> None:
         found: dict[str, dict[int, NDArray[np.float32]]] = {name: {} for name in self._layers}
-        masks = batch_masks(plan.survey, batch)
+        masks = plan.survey.masks_in(batch)
         for group in self._groups(plan, batch, chosen):
             part = batch if len(group) == len(batch) else plan.splitter.part(batch, group, masks)
             recording = recorder.record_tokens(part, {int(batch.items[place]): chosen[place] for place in group})
@@ -61,5 +61,4 @@ class TokenPass:
         for group in places.groups(plan, batch, list(chosen)) if isinstance(places, Sequences) else [list(chosen)]:
             longest = max((tokens.count for place in group if (tokens := chosen[place][1])), default=1)
             logits = longest * self._tokens.words if OUTPUT in self._layers else 0
-            size = max(1, _MOST_LOGITS // logits) if logits else len(group)
-            yield from (group[start : start + size] for start in range(0, len(group), size))
+            yield from (group[span] for span in spans(len(group), _MOST_LOGITS // logits if logits else len(group)))

@@ -8,7 +8,6 @@ from explorer.base.wording import some
 from explorer.data.token_rows import TokenOptions
 from explorer.explaining.explainer import Explainer
 from explorer.explaining.item_run import ItemRun
-from explorer.explaining.places import Places
 from explorer.modules.layers import INPUT, OUTPUT, Layer
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.causality import reads_left_to_right
@@ -29,14 +28,14 @@ class TokenPlan:
         self._survey, self.vocabulary = survey, Vocabulary(explainer.tokenizer)
         usual = main_layers(survey, runner.layers)[0]
         run = ItemRun(plan, runner, plan.feed.probes()[0], 0)
-        is_picture = run.ids is None and len(Places.of(run.input).shape) == 2
+        is_picture = len(run.places.shape) == 2
         with explainer.differentiating():
-            patches = Patches(run, survey, [n for n in usual if n != INPUT], options.grid) if is_picture else None
+            patches = Patches(run, [n for n in usual if n != INPUT], options.grid) if is_picture else None
         self.places: Patches | Sequences
         if patches is not None and (patches.any or run.input.ndim > 2):
             self.places, self.painter = patches, explainer.painter
         else:
-            self.places = Sequences(run, plan, runner, usual, explainer.tokenizer)
+            self.places = Sequences(run, usual, explainer.tokenizer)
         self._check(plan, options)
 
         wanted = plan.main if options.layers is None else plan.in_order(plan.select(options.layers))
@@ -51,8 +50,7 @@ class TokenPlan:
             )
         self.notes = self._notes([name for name in wanted if name not in self.main and name != INPUT])
 
-        output = survey.layouts.get(OUTPUT)
-        width = 0 if output is None or self.why_not(OUTPUT) else output.shape[output.channel or 0]
+        width = self.width(OUTPUT) if OUTPUT in survey.layouts and not self.why_not(OUTPUT) else 0
         self.words = 0
         """The size of the vocabulary, if the model predicts each next word."""
         hidden = any("hidden_state" in str(key) for key in survey.paths.get(OUTPUT, ()))

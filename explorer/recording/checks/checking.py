@@ -20,10 +20,8 @@ from explorer.data.batch import Batch
 from explorer.modules.layers import OUTPUT, RECEIVED
 from explorer.recording.checks.criteria import kind_of, paddings_in, rows_agree, rows_to_check
 from explorer.recording.checks.diagnosis import Diagnosis, are_among, diagnose
-from explorer.recording.checks.splitting import Masks, Splitter, cannot_run_alone, has_padding
-from explorer.recording.layer_recorder import SCORES, LayerRecorder, Recording, batch_masks
-from explorer.recording.runner import Runner
-from explorer.recording.survey.probing import Survey
+from explorer.recording.checks.splitting import Masks, cannot_run_alone, has_padding
+from explorer.recording.layer_recorder import SCORES, LayerRecorder, Recording
 
 _PADDINGS = 8
 """How many paddings are checked whatever the kind of batch, since some do no harm: an even one before a stride of 2."""
@@ -38,15 +36,9 @@ class Grouping(enum.Enum):
 class CheckedRecorder:
     """Use it inside `runner.evaluating()`. `unchecked` names the layers that the caller is going to refuse."""
 
-    def __init__(
-        self,
-        runner: Runner,
-        survey: Survey,
-        recorder: LayerRecorder,
-        splitter: Splitter,
-        unchecked: Collection[str] = (),
-    ) -> None:
-        self._runner, self._survey, self._recorder, self._splitter = runner, survey, recorder, splitter
+    def __init__(self, recorder: LayerRecorder, unchecked: Collection[str] = ()) -> None:
+        self._recorder, self._runner = recorder, recorder.runner
+        self._survey, self._splitter = recorder.plan.survey, recorder.plan.splitter
         self._grouping = Grouping.WHOLE
         self._checked_kinds: set[Any] = set()
         self._checked_paddings: set[Any] = set()
@@ -60,7 +52,7 @@ class CheckedRecorder:
         self._as_batched -= self._refused.keys()
         as_given = self._grouping is Grouping.WHOLE or self._as_batched or model_makes_masks or not batch.divisible
         whole = self._recorder.record(batch) if as_given else None
-        masks = batch_masks(self._survey, batch) if whole is None else whole.masks
+        masks = self._survey.masks_in(batch) if whole is None else whole.masks
         self._splitter.observe(batch, masks)
         if not batch.divisible and len(batch) > 1:
             assert whole is not None
@@ -82,7 +74,7 @@ class CheckedRecorder:
         """One item, without the others or their padding, which leaves nothing to check."""
         if len(batch) > 1 and not batch.divisible:
             raise DataError("the batch cannot be cut into its items")
-        return self._record_part(batch, [row], batch_masks(self._survey, batch))[1]
+        return self._record_part(batch, [row], self._survey.masks_in(batch))[1]
 
     def _record_in_groups(self, batch: Batch, masks: Masks) -> Recording | None:
         """None if a group failed its check, which has made the grouping finer."""

@@ -65,11 +65,11 @@ def layer_slices(runner: Runner, survey: Survey, batch: Batch) -> dict[str, Tens
         rows = as_float(tensor).movedim(axis, 0).reshape(tensor.shape[axis], -1).nan_to_num(0, 0, 0)
         return torch.cat([rows[:, :: rows.shape[1] // _VALUES | 1], rows.mean(1, keepdim=True)], 1).cpu()
 
-    return {name: found for name, found in look_at_layers(runner, survey, batch, sample).items() if found is not None}
+    return look_at_layers(runner, survey, batch, sample)
 
 
 def look_at_layers(runner: Runner, survey: Survey, batch: Batch, look: Callable[[str, Tensor], Any]) -> dict[str, Any]:
-    """What `look` makes of every layer's tensor in one run of the whole model."""
+    """What `look` makes of every layer's tensor in one run of the whole model, where that is not None."""
     found = {}
 
     def see(name: str, tree: Any) -> None:
@@ -83,4 +83,4 @@ def look_at_layers(runner: Runner, survey: Survey, batch: Batch, look: Callable[
 
     with following(runner.layers, enter, lambda call, module, output: see(call, output)):
         see(OUTPUT, runner.run(batch))
-    return found
+    return {name: result for name, result in found.items() if result is not None}

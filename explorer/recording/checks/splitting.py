@@ -10,7 +10,6 @@ from explorer.base.errors import DataError
 from explorer.data.batch import Batch
 from explorer.modules.trees import Path, first_tensor, leaves_by_path, map_leaves
 from explorer.recording.checks.diagnosis import look_at_layers
-from explorer.recording.layer_recorder import batch_masks
 from explorer.recording.runner import Runner
 from explorer.recording.survey.mask_sites import MaskSite
 from explorer.recording.survey.masks import is_padded, look_padded, token_axes
@@ -31,7 +30,7 @@ class Splitter:
 
     def try_out(self, runner: Runner, probes: Sequence[Batch], sample: Sequence[Batch]) -> set[str]:
         """Settle `trims` and `doubles` on a few items, and return the layers whose length differs between them."""
-        batches = [(probes[0], self._survey.mask_sites), *((b, batch_masks(self._survey, b)) for b in sample)]
+        batches = [(probes[0], self._survey.mask_sites), *((b, self._survey.masks_in(b)) for b in sample)]
         for batch, masks in batches:
             self.observe(batch, masks)
         batch, masks = next((pair for pair in batches if has_padding(pair[1])), batches[0])
@@ -80,7 +79,7 @@ class Splitter:
         kept = {path for path, leaf in _tensors(part).items() if path in given and _same_length(leaf, given[path])}
         # A mask that the model makes is known for the whole batch only, and holds while the lengths are as they were.
         inner = {site: real[rows] for site, real in masks.items() if site.call is not None and site.entries <= kept}
-        return self._trimmed(part, inner | batch_masks(self._survey, part))
+        return self._trimmed(part, inner | self._survey.masks_in(part))
 
     def _trimmed(self, batch: Batch, masks: Masks) -> Batch:
         paths = iter(leaves_by_path(batch.content))

@@ -92,7 +92,7 @@ def _tensor_parallel_peers(runner: RankRunner, probe: Batch) -> set[int]:
                 peers.update(mesh.mesh.flatten().tolist())
 
     if runner.sharded:
-        with runner.evaluating(), following(runner.layers, enter, lambda *output: None):
+        with runner.evaluating(), following(runner.layers, enter):
             runner.run(probe)
     return peers
 

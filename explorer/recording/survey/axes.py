@@ -16,9 +16,9 @@ _SAMPLED = 64
 Fold = Literal["items first", "parts first"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ProbedTensor:
-    """What one probe showed of one tensor."""
+    """What one probe showed of one tensor. Layers that hand on the very same tensor share one."""
 
     shape: tuple[int, ...]
     channel: Channel
@@ -40,14 +40,8 @@ class ProbedTensor:
             by_item[fold] = (_unfold(values, fold, size).reshape(size, len(weights)) * weights).sum(1).cpu().numpy()
         floating = tensor.is_floating_point()
         rounding = torch.finfo(tensor.dtype).eps if floating else 0.0
-        return cls(
-            tuple(tensor.shape),
-            channel,
-            floating,
-            rounding,
-            sample_values(values) if sampled else np.empty(0, np.float32),
-            by_item,
-        )
+        few = sample_values(values) if sampled else np.empty(0, np.float32)
+        return cls(tuple(tensor.shape), channel, floating, rounding, few, by_item)
 
 
 @dataclass(frozen=True)
@@ -61,6 +55,25 @@ class ItemAxes:
     """How windows, frames or tokens share the batch axis with the items. They are the first axis of `shape`."""
     transposed: bool = False
     """See `Channel`."""
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether an item's output could be its scores for each class."""
+        return all(size == 1 for size in self.shape[1:])
+
+    @property
+    def token_axis(self) -> int | None:
+        """The axis of `shape` along which a token mask could run."""
+        return 1 - self.channel if len(self.shape) == 2 and self.channel is not None else None
+
+    @property
+    def token_count(self) -> int | None:
+        return None if self.token_axis is None else self.shape[self.token_axis]
+
+    def by_token(self, tensor: Tensor, size: int) -> Tensor | None:
+        """A view of the tensor as (items, tokens, channels), or None if it is not that for `size` items."""
+        items, axis = self.items_first(tensor, size), self.token_axis
+        return None if items is None or axis is None else items.movedim(axis + 1, 1)
 
     def items_first(self, tensor: Tensor, size: int) -> Tensor | None:
         """The tensor as (items, *shape), or None if it does not hold `size` items."""

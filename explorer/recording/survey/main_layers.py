@@ -10,6 +10,7 @@ from torch import nn
 
 from explorer.data.wide_scores import WIDEST_KEPT
 from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, prefixes
+from explorer.recording.survey.axes import ProbedTensor
 from explorer.recording.survey.probing import LayerCall, Survey
 
 _COUNT = 12
@@ -29,8 +30,9 @@ def main_layers(survey: Survey, modules: Mapping[str, nn.Module]) -> tuple[list[
     default = _without_dropout(survey, _default(survey, blocks))
     stacks = stacks_of(survey)
     few = sum(map(len, stacks)) <= _COUNT * 2 // 3
-    needed = {calls[at].value: at for at in (*(at for stack in stacks for at in stack[0 if few else -1 :]), default)}
-    blocks = sorted({*needed.values(), *(at for at in blocks if calls[at].value not in needed)})
+    tensors = [survey.probed.get(call.name) for call in calls]
+    needed = {tensors[at]: at for at in (*(at for stack in stacks for at in stack[0 if few else -1 :]), default)}
+    blocks = sorted({*needed.values(), *(at for at in blocks if tensors[at] not in needed)})
     return [calls[at].name for at in _thinned(blocks, set(needed.values()))], calls[default].name
 
 
@@ -86,21 +88,18 @@ def _blocks(survey: Survey, largest: float, too_wide: int | None) -> list[int]:
     while at >= 0:
         kept.append(at)
         at -= 1 if calls[at].inside > largest * len(calls) else 1 + calls[at].inside
-    by_value: dict[int | None, int] = {}
+    by_tensor: dict[ProbedTensor, int] = {}
     for at in reversed(kept):
-        call = calls[at]
-        layout = survey.layouts.get(call.name)
+        layout = survey.layouts.get(calls[at].name)
+        if layout is None or layout.shape[-1:] == (too_wide,):
+            continue
+        tensor = survey.probed[calls[at].name]
         # A single number an item is no picture, unless it is what the model is for.
-        if (
-            layout
-            and layout.shape[-1:] != (too_wide,)
-            and survey.probed[call.name].floating
-            and (math.prod(layout.shape) > 1 or call.value == calls[-1].value)
-        ):
-            earlier = by_value.get(call.value)
-            if earlier is None or _names_it_better(call, calls[earlier], at - earlier):
-                by_value[call.value] = at
-    return sorted(by_value.values())
+        if tensor.floating and (math.prod(layout.shape) > 1 or tensor is survey.probed.get(OUTPUT)):
+            earlier = by_tensor.get(tensor)
+            if earlier is None or _names_it_better(calls[at], calls[earlier], at - earlier):
+                by_tensor[tensor] = at
+    return sorted(by_tensor.values())
 
 
 def _names_it_better(outer: LayerCall, inner: LayerCall, distance: int) -> bool:

@@ -42,9 +42,7 @@ class MaskFinder:
         for path, mask in find_masks(named, self._size).items():
             if any(self._origins.of(mask.given) & known.bit for known in self._found):
                 continue  # It is made from one that is known.
-            origin = 0
-            for tokens in mask.tokens:
-                origin |= self._origins.of(tokens)
+            origin = self._origins.of(*mask.tokens)
             # An encoder's output depends on more of the batch than its tokens, so only the shapes can tell there.
             own = [path for path, bit in self._entries.items() if bit & origin]
             if len(own) > 1 and call is not None:

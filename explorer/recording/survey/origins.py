@@ -37,8 +37,11 @@ class OriginTracker(TorchFunctionMode):
             if isinstance(leaf, Tensor) and not isinstance(leaf, nn.Parameter) and not self.of(leaf):
                 self.mark(leaf)
 
-    def of(self, tensor: Tensor) -> int:
-        return self._origins.get(tensor, 0)
+    def of(self, *tensors: Tensor) -> int:
+        origin = 0
+        for tensor in tensors:
+            origin |= self._origins.get(tensor, 0)
+        return origin
 
     def made(self, tensor: Any) -> int:
         """When the tensor was last written, on the clock of `now`. 0 if that was before the pass."""
@@ -56,9 +59,7 @@ class OriginTracker(TorchFunctionMode):
         inputs = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, Tensor)]
         if name not in ("__get__", "size", "__len__"):
             self.used.update(self._watched[id(tensor)][0] for tensor in inputs if id(tensor) in self._watched)
-        origin = 0
-        for tensor in inputs:
-            origin |= self.of(tensor)
+        origin = self.of(*inputs)
         in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
         for tensor in written:
             if in_place or not any(tensor is given for given in inputs):

@@ -1,8 +1,7 @@
 """What a model does with a batch: every module call in order, with the layout of what goes in and comes out."""
 
 import contextlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +11,17 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from explorer.base.errors import DataError, ExplorerError
 from explorer.data.batch import Batch
+from explorer.modules.autograd import version
 from explorer.modules.calls import following, unpack
 from explorer.modules.layers import INPUT, OUTPUT, RECEIVED, module_of
 from explorer.modules.outputs import choose_input, choose_output, value_at
 from explorer.modules.trees import Path, fields, leaves_by_path
 from explorer.modules.wrappers import type_name
-from explorer.recording.pooling import mask_axis
 from explorer.recording.runner import Runner
 from explorer.recording.survey.axes import ItemAxes, ProbedTensor, find_item_axes
 from explorer.recording.survey.channels import Channel, ChannelTracker
 from explorer.recording.survey.mask_sites import MaskFinder, MaskSite
-from explorer.recording.survey.masks import named_arguments
+from explorer.recording.survey.masks import find_masks, named_arguments
 from explorer.recording.survey.origins import OriginTracker
 
 _ORIGINAL = object()
@@ -36,8 +35,6 @@ class LayerCall:
     type: str
     inside: int
     """How many calls it makes, at any depth. They come just before it."""
-    value: int | None
-    """Equal for calls that hand on the very same tensor."""
     has_weights: bool
 
 
@@ -64,6 +61,15 @@ class Survey:
     tolerance: float
     """The share of a layer's largest value by which rounding alone may move the others."""
 
+    def masks_in(self, batch: Batch) -> dict[MaskSite, Tensor]:
+        """The masks that can be had without running the model."""
+        return self.masks_at(None, fields(batch.content), len(batch))
+
+    def masks_at(self, call: str | None, arguments: Mapping[Any, Any], size: int) -> dict[MaskSite, Tensor]:
+        sites = [site for site in self.mask_sites if site.call == call]
+        found = find_masks(arguments, size) if sites else {}
+        return {site: found[site.path].real.cpu() for site in sites if site.path in found}
+
 
 def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
     """Run the probes. Call it inside `runner.evaluating()`."""
@@ -89,9 +95,9 @@ def survey(runner: Runner, probes: Sequence[Batch]) -> Survey:
         if name and name not in called:
             absent[name] = _why_not_called(module, first_children.get(name))
     tokens = {
-        name: (origin, layouts[name].shape[axis])
+        name: (origin, count)
         for name, origin in first.origins.items()
-        if name in layouts and (axis := mask_axis(layouts[name])) is not None
+        if name in layouts and (count := layouts[name].token_count) is not None
     }
     masks, sites = first.masks.assign(tokens)
     rounding = max((seen.rounding for seen in first.probed.values()), default=0.0)
@@ -130,7 +136,6 @@ class _Pass:
         self._tracker, self._origins = ChannelTracker(), OriginTracker()
         self._starts: dict[str, tuple[int, int]] = {}
         self._known = WeakTensorKeyDictionary()
-        self._numbers: Iterator[int] = itertools.count()
         self._began = 0
         self.masks = MaskFinder(self._origins, leaves_by_path(batch.content), len(batch))
         self.masks.look(None, fields(batch.content))
@@ -172,32 +177,30 @@ class _Pass:
         if module_of(call):
             weights = getattr(module, "weight", None) is not None
             position, started = self._starts[call]
-            kind = type_name(module)
-            self._add(call, kind, output, started, len(self.calls) - position, weights)
+            self._add(call, type_name(module), output, started, len(self.calls) - position, weights)
 
     def _add(
         self, name: str, kind: str, tree: Any, started: int | None, inside: int = 0, has_weights: bool = False
     ) -> None:
-        self.calls.append(LayerCall(name, kind, inside, self._see(name, tree, started), has_weights))
+        self._see(name, tree, started)
+        self.calls.append(LayerCall(name, kind, inside, has_weights))
 
-    def _see(self, name: str, tree: Any, started: int | None) -> int | None:
+    def _see(self, name: str, tree: Any, started: int | None) -> None:
         """`started` is when the call began whose output `tree` is, or None if it is a call's arguments."""
         with self._tracker.paused():
             made, path = self._origins.made, self.paths.get(name)
             if self._is_first:
                 path = choose_input(tree, made, self._began) if started is None else choose_output(tree, made, started)
             if path is None or (value := value_at(tree, path)) is None or not (tensor := unpack(value)[0]).ndim:
-                return None
+                return
             self.paths[name] = path
             if self._is_first:
                 self.origins[name] = self._origins.of(value if isinstance(value, Tensor) else value.data)
-            version = 0 if tensor.is_inference() else tensor._version
-            if (known := self._known.get(tensor)) is None or known[0] != version:
+            if (known := self._known.get(tensor)) is None or known[0] != version(tensor):
                 channel = self._tracker.of(tensor) if isinstance(value, Tensor) else Channel(tensor.ndim - 1)
                 probed = ProbedTensor.of(tensor, channel, self._size, sampled=self._is_first or self._size == 1)
-                known = self._known[tensor] = version, next(self._numbers), probed
-        _, number, self.probed[name] = known
-        return number
+                known = self._known[tensor] = version(tensor), probed
+            self.probed[name] = known[1]
 
 
 def _why_not_called(module: nn.Module, child: str | None) -> str:

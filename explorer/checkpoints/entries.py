@@ -46,6 +46,10 @@ def parts_of(name: str) -> Parts:
     return tuple(part for part in name.split(".") if part)
 
 
+def without_wrappers(parts: Parts, wrappers: frozenset[str] = WRAPPERS) -> Parts:
+    return tuple(part for part in parts if part not in wrappers)
+
+
 def entries_of(tensors: Mapping[Key, LazyTensor]) -> list[Entry]:
     return [Entry(parts_of(".".join(key)), len(parts_of(".".join(key[:-1]))), value) for key, value in tensors.items()]
 
@@ -134,11 +138,9 @@ def state_dict_of(entries: Sequence[Entry], root: Parts | None, where: str) -> t
         chosen = containers[root]
     else:
         chosen = [entry for entry in entries if entry.parts[: len(root)] == root]
-        if (
-            len(containers) > 1
-        ):  # Dicts side by side, such as a trunk and its heads: loose tensors are not of the model.
+        if len(containers) > 1:  # Dicts side by side, such as a trunk and its heads: loose tensors are not the model's.
             chosen = [entry for entry in chosen if entry.container in containers or entry.container != root]
-    names = [tuple(part for part in entry.parts[len(root) :] if part not in WRAPPERS) for entry in chosen]
+    names = [without_wrappers(entry.parts[len(root) :]) for entry in chosen]
     while names and all(len(name) > 1 and name[0] == "module" for name in names):
         names = [name[1:] for name in names]
     if len(set(names)) < len(names):
@@ -171,7 +173,7 @@ def _without_copies(containers: dict[Parts, list[Entry]], where: str) -> dict[Pa
 
 def _inner_names(entries: Sequence[Entry]) -> set[tuple[Parts, tuple[int, ...]]]:
     shared = len(common_prefix(entry.parts[:-1] for entry in entries))
-    return {(tuple(p for p in entry.parts[shared:] if p not in WRAPPERS), entry.tensor.shape) for entry in entries}
+    return {(without_wrappers(entry.parts[shared:]), entry.tensor.shape) for entry in entries}
 
 
 def _descend(containers: list[Parts]) -> Parts:

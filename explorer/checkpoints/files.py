@@ -1,6 +1,5 @@
 """Bounded access to files that may be damaged, hostile or still being written."""
 
-import io
 import json
 import stat
 import struct
@@ -182,19 +181,13 @@ class Reader:
             self._streams.popitem()[1].close()
 
 
-class Window(io.RawIOBase):
+class Window:
     """A range of a file, as a file. No read leaves the range or allocates more than is left of it."""
 
     def __init__(self, reader: Reader, file: File, start: int = 0, length: int | None = None) -> None:
         self.reader, self.file, self.start = reader, file, start
         self.length = file.size - start if length is None else length
         self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def tell(self) -> int:
         return self._position

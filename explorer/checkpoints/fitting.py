@@ -8,19 +8,18 @@ from torch import nn
 
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import some
-from explorer.checkpoints.entries import Entry, Parts, common_prefix, parts_of, state_dict_of
+from explorer.checkpoints.entries import Entry, common_prefix, parts_of, state_dict_of, without_wrappers
 from explorer.checkpoints.files import Reader
+from explorer.checkpoints.formats.envelope import BATCH_COUNT
 from explorer.checkpoints.load_hooks import HookedLoad, HookFailure, has_load_hooks, is_inside, refusal, try_load
-from explorer.checkpoints.matching import Match, best_match, unwrapped
+from explorer.checkpoints.matching import WRAPPERS_AND_DDP, Match, best_match, unwrapped
 from explorer.checkpoints.opening import OpenedCheckpoint
 from explorer.checkpoints.quantized import refuse_unscaled
 from explorer.checkpoints.renaming import Rename
 from explorer.checkpoints.targets import Target, transient_buffers
 from explorer.checkpoints.tensors import LazyTensor, raw_bytes
 from explorer.checkpoints.translation import Translation
-from explorer.modules.wrappers import WRAPPERS, outermost
-
-BATCH_COUNT = "num_batches_tracked"
+from explorer.modules.wrappers import outermost
 
 
 @dataclass(eq=False)
@@ -112,11 +111,11 @@ def _fill_in(
 def _run_hooks(fit: Fit, name: str, module: nn.Module, targets: list[Target], opened: OpenedCheckpoint) -> set[str]:
     """Correct the fit by what a module with its own loading code makes of its part. Returns what it can do without."""
     own = {inner: target for target in targets for inner in target.names if is_inside(inner, name)}
-    depth = len(unwrapped((*parts_of(name), ""))) - 1
+    prefix = without_wrappers(parts_of(name), WRAPPERS_AND_DDP)
     strays = {
-        ".".join((*parts_of(name), *unwrapped(parts)[depth:])): entry
+        ".".join((*parts_of(name), *unwrapped(parts)[len(prefix) :])): entry
         for entry, parts in fit.match.unmatched.items()
-        if unwrapped(parts)[:depth] == unwrapped((*parts_of(name), ""))[:depth]
+        if unwrapped(parts)[: len(prefix)] == prefix
     }
     state = {inner: fit.sources[target] for inner, target in own.items() if target in fit.sources}
     state |= {inner: entry.tensor for inner, entry in strays.items()}
@@ -165,14 +164,10 @@ def _as_if_placed(taken: dict[str, Entry], own: dict[str, Target]) -> list[tuple
 
 def _saved_metadata(name: str, match: Match, opened: OpenedCheckpoint) -> dict[str, object]:
     """The `_metadata` of a module and of those inside it, by the model's names."""
-
-    def clean(parts: Parts) -> Parts:
-        return tuple(part for part in parts if part not in WRAPPERS and part != "module")
-
-    root, added, own = clean(match.root), clean(match.added), clean(parts_of(name))
+    root, added, own = (without_wrappers(one, WRAPPERS_AND_DDP) for one in (match.root, match.added, parts_of(name)))
     metadata: dict[str, object] = {}
     for key, value in opened.contents.module_metadata.items():
-        saved = clean(parts_of(".".join(key)))
+        saved = without_wrappers(parts_of(".".join(key)), WRAPPERS_AND_DDP)
         if saved[: len(root)] == root and (inner := (*added, *saved[len(root) :]))[: len(own)] == own:
             metadata[".".join((*parts_of(name), *inner[len(own) :]))] = value
     return metadata if name in metadata else {}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from torch import nn
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.entries import Entry, Parts, common_prefix, parts_of
+from explorer.checkpoints.entries import Entry, Parts, common_prefix, parts_of, without_wrappers
 from explorer.checkpoints.files import Reader
-from explorer.checkpoints.matching import unwrapped
+from explorer.checkpoints.matching import WRAPPERS_AND_DDP, unwrapped
 from explorer.checkpoints.tensors import LazyTensor, unflatten
 
 Members = dict[Parts, nn.Parameter]
@@ -105,7 +105,7 @@ def _recover(placement: _Placement, saved: dict[Parts, Entry], ranks: int) -> di
     recovered: dict[Parts, Entry] = {}
     for flat, members in placement.units.items():
         tensors = _split(flat, {name: p for name, p in members.items() if name not in ignored}, aligned, ranks)
-        depth = len(unwrapped((*flat.container, ""))) - 1
+        depth = len(without_wrappers(flat.container, WRAPPERS_AND_DDP))
         recovered |= {name: Entry(name, depth, tensor) for name, tensor in tensors.items()}
     return recovered
 

@@ -15,6 +15,7 @@ from torch import nn
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import some
 from explorer.checkpoints.files import Reader
+from explorer.checkpoints.formats.envelope import BATCH_COUNT
 from explorer.checkpoints.tensors import LazyTensor
 from explorer.checkpoints.trial import on_trial
 from explorer.checkpoints.values import InMemory
@@ -131,7 +132,7 @@ def _try(load: HookedLoad) -> Outcome:
             elif name in missing or not isinstance(result, torch.Tensor):
                 continue
             elif _writes(result) != before.get(name) or not _is_as_before(own[name], result):
-                values[name] = InMemory(tuple(result.shape), result.dtype, id(result), result.detach())
+                values[name] = InMemory.of(result.detach())
             elif result.requires_grad:
                 skipped.append(name)
     warning = f"The model's loading code goes without {some(skipped)}. They keep the values they had."
@@ -148,7 +149,7 @@ def _is_as_before(original: torch.Tensor, result: torch.Tensor) -> bool:
 
 
 def _misfits(outcome: Outcome) -> int:
-    return sum(not name.endswith("num_batches_tracked") for name in outcome.missing + outcome.unexpected)
+    return sum(not name.endswith(BATCH_COUNT) for name in outcome.missing + outcome.unexpected)
 
 
 def _differ(one: Outcome, other: Outcome) -> bool:

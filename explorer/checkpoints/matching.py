@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.entries import Entry, Parts, ambiguous, common_prefix, parts_of
+from explorer.checkpoints.entries import Entry, Parts, ambiguous, common_prefix, parts_of, without_wrappers
 from explorer.checkpoints.renaming import Rename, Renamed, readings
 from explorer.checkpoints.targets import Target
 from explorer.modules.wrappers import WRAPPERS
+
+WRAPPERS_AND_DDP = WRAPPERS | {"module"}
 
 _MIN_SHARE_OF_MODEL = 0.05
 """Smaller submodules are not tried as the place for a whole checkpoint, which keeps the search linear."""
@@ -75,14 +77,14 @@ def _distinct(matches: list[Match], owners: dict[str, Target]) -> list[Match]:
     return list(first.values())
 
 
-def unwrapped(name: Parts, wrappers: frozenset[str] = WRAPPERS | {"module"}) -> Parts:
-    return (*(part for part in name[:-1] if part not in wrappers), *name[-1:])
+def unwrapped(name: Parts, wrappers: frozenset[str] = WRAPPERS_AND_DDP) -> Parts:
+    return without_wrappers(name[:-1], wrappers) + name[-1:]
 
 
 def _harmless_wrappers(*sides: Iterable[Parts]) -> frozenset[str]:
     """The most wrapper parts that can be dropped from every name with no two names becoming one."""
     distinct = [set(side) for side in sides]
-    for wrappers in (WRAPPERS | {"module"}, WRAPPERS):
+    for wrappers in (WRAPPERS_AND_DDP, WRAPPERS):
         if all(len({unwrapped(name, wrappers) for name in side}) == len(side) for side in distinct):
             return wrappers
     return frozenset()
@@ -109,7 +111,7 @@ def _alignments(base: Parts, names: Renamed, model_names: list[str], where: str)
 
     for (dropped, added), pairs in _votes(saved, model, in_model).items():
         first, entry = next(iter(pairs.items()))
-        container = () if is_renamed else tuple(part for part in entry.container if part not in wrappers)
+        container = () if is_renamed else without_wrappers(entry.container, wrappers)
         if not _is_credible(dropped, added, container, list(pairs), in_saved, in_model):
             continue
         containers = {entry.container for entry in pairs.values()}

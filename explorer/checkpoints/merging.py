@@ -34,8 +34,7 @@ def merge(
     out = Path(os.path.expanduser(out))  # noqa: PTH111  Path.expanduser raises on an unknown user.
     if out.suffix not in (".safetensors", ".pt", ".pth"):
         raise StoreError(f"Cannot tell what format {out} should be. End its name in .safetensors or .pt.")
-    if os.path.lexists(out) and not overwrite:
-        raise _exists(out)
+    _refuse_existing(out, overwrite)
     opened = open_for(model, checkpoint)
     if os.path.exists(out) and any(out.samefile(file) for file in opened.contents.files):  # noqa: PTH110
         raise StoreError(f"{out} is part of the checkpoint being merged. Choose another name for the output.")
@@ -43,8 +42,7 @@ def merge(
     write = _write_safetensors if out.suffix == ".safetensors" else _write_torch
     with replacing(out) as stream, Reader() as reader:
         write(sources, stream, reader, progress)
-        if os.path.lexists(out) and not overwrite:  # It appeared while this one was being written.
-            raise _exists(out)
+        _refuse_existing(out, overwrite)  # One may have appeared while this one was being written.
     progress(_STAGE, 1.0)
     contents = opened.contents
     lines = [
@@ -58,8 +56,9 @@ def merge(
     return printable("\n  ".join([*lines, *contents.notes]))
 
 
-def _exists(out: Path) -> StoreError:
-    return StoreError(f"{out} already exists. Pass --overwrite to replace it, or choose another name.")
+def _refuse_existing(out: Path, overwrite: bool) -> None:
+    if os.path.lexists(out) and not overwrite:
+        raise StoreError(f"{out} already exists. Pass --overwrite to replace it, or choose another name.")
 
 
 def _tracked(sources: list[LazyTensor], progress: Progress, share: float) -> Iterator[LazyTensor]:
@@ -78,9 +77,8 @@ def _write_safetensors(sources: Mapping[str, LazyTensor], stream: BinaryIO, read
     header, order = write_header(sources)
     stream.write(header)
     # One buffer serves all tensors, which spares the system from zeroing fresh pages for each.
-    buffer = torch.empty(
-        max((source.nbytes for source in sources.values()), default=0), dtype=torch.uint8, device="cpu"
-    )
+    largest = max((source.nbytes for source in sources.values()), default=0)
+    buffer = torch.empty(largest, dtype=torch.uint8, device="cpu")
     for source in _tracked([sources[name] for name in order], progress, 0.95):
         source.verify(reader)
         if source.nbytes:

@@ -13,8 +13,9 @@ from explorer.base.wording import counted, dtype_name, some
 from explorer.checkpoints.entries import choices, parts_of, state_dict_of
 from explorer.checkpoints.files import parsing
 from explorer.checkpoints.finding.saved_models import is_adapter_file
-from explorer.checkpoints.fitting import BATCH_COUNT, Fit, fit_to_model
+from explorer.checkpoints.fitting import Fit, fit_to_model
 from explorer.checkpoints.flat import is_flat, split_flat_parameters
+from explorer.checkpoints.formats.envelope import BATCH_COUNT
 from explorer.checkpoints.libraries.adapters import active_adapters, translate_adapter
 from explorer.checkpoints.libraries.pretrained import translate_pretrained
 from explorer.checkpoints.load_hooks import HookedLoad

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from explorer.base.errors import CheckpointError
-from explorer.checkpoints.entries import Entry, Parts, parts_of, shared_prefixes
-from explorer.modules.wrappers import WRAPPERS
+from explorer.checkpoints.entries import Entry, Parts, parts_of, shared_prefixes, without_wrappers
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 """Old prefixes to new ones, or a function from an old name to a new one. None drops a tensor."""
@@ -30,7 +29,7 @@ def readings(entries: Sequence[Entry], rename: Rename) -> Iterator[tuple[Parts, 
     failure, worked = None, False
     for root in shared_prefixes(entries):
         under = {entry: entry.parts[len(root) :] for entry in entries if entry.parts[: len(root)] == root}
-        unwrapped = {entry: tuple(part for part in name if part not in WRAPPERS) for entry, name in under.items()}
+        unwrapped = {entry: without_wrappers(name) for entry, name in under.items()}
         for names in [under] if unwrapped == under else [under, unwrapped]:
             try:
                 new = {entry: _call(function, ".".join(name)) for entry, name in names.items()}

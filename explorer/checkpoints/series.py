@@ -151,10 +151,9 @@ def _places(items: list[_Item]) -> dict[_Item, Position]:
     if len(named) == len(items) and shared:
         return places
     # Names may count from one where the files count from zero.
-    sample = next((item for item in named[:3] if item.inside), None)
-    shift = (
-        {kind: n - sample.inside[kind] for kind, n in places[sample].items() if kind in sample.inside} if sample else {}
-    )
+    shift: Position = {}
+    if sample := next((item for item in named[:3] if item.inside), None):
+        shift = {kind: n - sample.inside[kind] for kind, n in places[sample].items() if kind in sample.inside}
     for item in items:
         if not places[item] or not shared:
             places[item] = {kind: n + shift.get(kind, 0) for kind, n in item.inside.items()} | places[item]

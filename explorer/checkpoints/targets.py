@@ -45,7 +45,6 @@ class Target:
 
 
 def targets_of(model: nn.Module) -> list[Target]:
-    check_loadable(model)
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
     state = model.state_dict(keep_vars=True)
     names: dict[object, list[str]] = {}

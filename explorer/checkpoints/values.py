@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -18,6 +18,10 @@ class InMemory(LazyTensor):
 
     identity: int
     tensor: torch.Tensor = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> Self:
+        return cls(tuple(tensor.shape), tensor.dtype, id(tensor), tensor)
 
     def fill(self, out: torch.Tensor, reader: Reader) -> None:
         tensor = self.tensor.dequantize() if self.tensor.is_quantized else self.tensor

@@ -1,11 +1,11 @@
 """Which of the data's classes each of the model's outputs stands for, where both name their classes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.data.labels import ClassNames
+from explorer.data.labels import ClassNames, by_label
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,9 @@ class ClassOrder:
 
 
 def match_classes(names: ClassNames | None, model_names: Sequence[str] | None) -> ClassOrder:
-    if names is None or model_names is None:
+    if names is None or model_names is None or not all(str(label).isdigit() for label in by_label(names)):
         return ClassOrder(names, model_names)
-    by_label = dict(names) if isinstance(names, Mapping) else dict(enumerate(names))
-    if not all(str(label).isdigit() for label in by_label):
-        return ClassOrder(names, model_names)
-    ours = {plain_name(name): int(label) for label, name in by_label.items()}
+    ours = {plain_name(name): int(label) for label, name in by_label(names).items()}
     theirs = {plain_name(name): output for output, name in enumerate(model_names)}
     shared = ours.keys() & theirs.keys()
     moved = sorted(name for name in shared if ours[name] != theirs[name])
@@ -35,13 +32,13 @@ def match_classes(names: ClassNames | None, model_names: Sequence[str] | None) -
         return ClassOrder(names, model_names, note=note)
     if not moved:
         return ClassOrder(names, model_names)
-    distinct = len(ours) == len(by_label) and len(theirs) == len(model_names)
+    distinct = len(ours) == len(names) and len(theirs) == len(model_names)
     if distinct and len(shared) == min(len(ours), len(theirs)):
         extra = [name for name in model_names if plain_name(name) not in ours]
         added = dict(enumerate(extra, max(ours.values()) + 1))
         ours |= {plain_name(name): label for label, name in added.items()}
         note = "The model numbers its classes otherwise than the data, so they are matched by name."
-        return ClassOrder(by_label | added, model_names, [ours[name] for name in theirs], note=note)
+        return ClassOrder(by_label(names) | added, model_names, [ours[name] for name in theirs], note=note)
     if len(moved) * 10 < len(shared):  # Long lists hold a few names that mean two things.
         return ClassOrder(names, model_names)
     conflict = (

@@ -17,6 +17,8 @@ SAMPLE_SIZE = 32
 class Feed(Protocol):
     origin: Any
     """The user's objects behind the batches, for hashing and for finding class names and transforms."""
+    source: Any
+    """The `Columns` or `Items` that are indexed. None for a stream."""
     total: int | None
     """Items in the whole data set. None for a stream."""
     rows: int | None

@@ -24,6 +24,11 @@ def is_file_name(value: Any) -> bool:
     return isinstance(value, os.PathLike)
 
 
+def base_name(path: str | None) -> str:
+    """What follows the last slash of either kind."""
+    return (path or "").replace("\\", "/").rpartition("/")[2]
+
+
 def without_extension(name: str) -> str:
     return _EXTENSION.sub("", name)
 

@@ -118,7 +118,7 @@ class IndexedFeed:
         items: NDArray[np.int64] | None = None,
         loader: DataLoader[Any] | None = None,
     ) -> None:
-        self._source, self._loader = source, loader
+        self.source, self._loader = source, loader
         self.total: int | None = len(source)
         items = np.arange(len(source)) if items is None else items
         self.items: Any = items[choose(len(items), limit)]
@@ -178,7 +178,7 @@ class IndexedFeed:
     @functools.cached_property
     def _collate_reorders(self) -> bool:
         """Whether the user's collate function moves or mixes items."""
-        source = self._source
+        source = self.source
         if not isinstance(source, Items) or source.collate in (collate, default_collate) or self._asked_size == 1:
             return False
         ahead, behind = self._load([(_PROBE, self._sampled_items), (_PROBE, self._sampled_items[::-1].copy())])
@@ -186,7 +186,7 @@ class IndexedFeed:
 
     def _refuse_self_changing(self) -> None:
         """The sampled items are read more than once, so reading must not change them. In a worker it cannot last."""
-        source, item = self._source, self.items[:1]
+        source, item = self.source, self.items[:1]
         if not isinstance(source, Items) or (self._loader is not None and self._loader.num_workers):
             return
         if digest(source.load(_PROBE, item).content) != digest(source.load(_PROBE, item).content):
@@ -201,7 +201,7 @@ class IndexedFeed:
 
     def _load(self, jobs: Sequence[tuple[int, NDArray[np.int64]]]) -> Iterator[Batch]:
         """Load the batches in order, in worker processes if the user's loader has some."""
-        loader, source = self._loader, self._source
+        loader, source = self._loader, self.source
         if loader is None or not loader.num_workers or not jobs:
             batches = (dataclasses.replace(source.load(*job), collate=source.collate) for job in jobs)
             pins = loader is not None and loader.pin_memory and torch.cuda.is_available()

@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from explorer.data.batch import Batch
 from explorer.data.feed import Feed
-from explorer.data.file_names import Paths, as_paths, is_file_name
+from explorer.data.file_names import Paths, as_paths, base_name, is_file_name
 from explorer.data.indexed import Columns, Items
 from explorer.data.joining import ItemFiles
 from explorer.data.path_lists import listed_paths
@@ -29,8 +29,7 @@ def find_files(feed: Feed, images: Any, rows: RowData | None = None) -> ItemFile
 
     `rows` are those of a finished pass, with the paths that came in its batches.
     """
-    source = _source(feed)
-    known = _dataset_paths(source.dataset, _MOST_WRAPPERS) if isinstance(source, Items) else None
+    known = _dataset_paths(feed.source.dataset, _MOST_WRAPPERS) if isinstance(feed.source, Items) else None
     if rows is not None and rows.paths is not None:
         carried = pd.Series(rows.paths, rows.items, object)
         if known is None or _partly_contradicts(carried, known):
@@ -43,11 +42,7 @@ def find_files(feed: Feed, images: Any, rows: RowData | None = None) -> ItemFile
 
 def is_in_memory(feed: Feed) -> bool:
     """Whether the user has laid out the rows herself, as tensors or columns, and so knows their order."""
-    return isinstance(_source(feed), Columns)
-
-
-def _source(feed: Feed) -> Any:
-    return feed.origin[0] if isinstance(feed.origin, tuple) else None
+    return isinstance(feed.source, Columns)
 
 
 def paths_in_batch(batch: Batch) -> Paths | None:
@@ -69,12 +64,8 @@ def _file_columns(tree: Any, size: int) -> list[Sequence[Any]]:
 
 def _partly_contradicts(carried: pd.Series, known: Paths) -> bool:
     """As where a data set gives the next item in place of one that it cannot read."""
-    same = [_name(path) == _name(known[item]) for item, path in zip(carried.index, carried.tolist(), strict=True)]
+    same = [base_name(path) == base_name(known[item]) for item, path in carried.items()]
     return any(same) and not all(same)
-
-
-def _name(path: str | None) -> str:
-    return re.split(r"[/\\]", path or "")[-1]
 
 
 def _dataset_paths(dataset: Any, depth: int) -> Paths | None:
@@ -116,13 +107,10 @@ def _loaded(module: str, name: str) -> Any:
 
 
 def _fetches_like(dataset: Any, kind: Any) -> bool:
-    return (
-        isinstance(kind, type)
-        and isinstance(dataset, kind)
-        and all(
-            getattr(type(dataset), name, None) is getattr(kind, name, None) for name in ("__getitem__", "__getitems__")
-        )
-    )
+    if not isinstance(kind, type) or not isinstance(dataset, kind):
+        return False
+    methods = ("__getitem__", "__getitems__")
+    return all(getattr(type(dataset), name, None) is getattr(kind, name, None) for name in methods)
 
 
 def _hugging_face_paths(dataset: Any) -> Paths:

@@ -102,12 +102,9 @@ def _as_columns(data: Any) -> Columns | None:
     if not sizes:
         raise empty()
     if len(sizes) > 1 or sizes == {()}:
-        splits = " A dict of tensors is columns: for splits, give each as a tuple, like (x,)." * isinstance(
-            data, Mapping
-        )
-        raise DataError(
-            f"the data's parts do not have one length: {describe(tree)}. Give each an entry for every item.{splits}"
-        )
+        fault = f"the data's parts do not have one length: {describe(tree)}. Give each an entry for every item."
+        splits = " A dict of tensors is columns: for splits, give each as a tuple, like (x,)."
+        raise DataError(fault + splits if isinstance(data, Mapping) else fault)
     return Columns(tree, sizes.pop()[0])
 
 
@@ -168,7 +165,7 @@ def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | N
             order = [order[at : at + step] for at in range(0, len(order), step)]
         ordered = DataLoader(dataset, batch_size=None, sampler=order, collate_fn=loader.collate_fn)
         return StreamFeed(ordered, batch_size, batched=True, sure=bool(step))
-    source: Columns | Items = Items(dataset, loader.collate_fn)
+    source = Items(dataset, loader.collate_fn)
     items = sampled_items(sampler, len(source))
     if type(dataset) is TensorDataset and loader.collate_fn is torch_data.default_collate:
         return IndexedFeed(Columns(list(dataset.tensors), len(dataset)), limit, size, items)

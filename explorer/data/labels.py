@@ -69,6 +69,10 @@ def read_labels(raw: NDArray[Any], task: str | None, outputs: int | None) -> Lab
     return _from_rows(raw.reshape(len(raw), -1), task)
 
 
+def by_label(names: ClassNames) -> dict[Any, str]:
+    return dict(names) if isinstance(names, Mapping) else dict(enumerate(names))
+
+
 def name_classes(classes: Sequence[Any], names: ClassNames | None) -> list[str] | None:
     """A name for each class, or None if `names` leaves one out."""
     if names is None:

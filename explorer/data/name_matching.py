@@ -25,7 +25,7 @@ class Matches:
     """The table's folder and the data's, if the names were written where the files lay elsewhere."""
 
 
-def match_names(names: Sequence[str | None], paths: Sequence[str | None], *, loosely: bool = False) -> Matches:
+def match_names(names: Sequence[str | None], paths: Sequence[str | None], *, loosely: bool) -> Matches:
     """A name fits a path if one is the end of the other. `loosely` ignores extensions, case and a number's padding."""
     on_disk = any(os.path.exists(path) for path in paths[:1] if path)  # noqa: PTH110 - It never raises.
     here = Path.cwd().as_posix() if on_disk else ""
@@ -39,17 +39,13 @@ def match_names(names: Sequence[str | None], paths: Sequence[str | None], *, loo
     ]
     moved = None if all(rows) else _match_by_common_end(rows_by_name, files, rows)
     owners: dict[int, str | None] = {}
-    shared = {row for path, found in zip(paths, rows, strict=True) for row in found[:1] if _taken(owners, row, path)}
+    shared = {own[0] for path, own in zip(paths, rows, strict=True) if own and owners.setdefault(own[0], path) != path}
     return Matches(rows, shared, moved)
 
 
 def stem(path: str) -> str:
     """The bare name, as it is compared `loosely`."""
     return _normal(path, "", loosely=True).rpartition("/")[2]
-
-
-def _taken(owners: dict[int, str | None], row: int, path: str | None) -> bool:
-    return owners.setdefault(row, path) != path
 
 
 def _match_by_common_end(

@@ -26,6 +26,7 @@ from explorer.base.hashing import digest
 from explorer.data.batch_roles import main_input
 from explorer.data.file_names import Paths, as_paths, is_file_name
 from explorer.data.seeding import seeded
+from explorer.data.substitution import replaced
 
 _TESTED_ITEMS = 16
 _MOST_TESTED = 256
@@ -77,7 +78,8 @@ class _NameList:
             return table
         entries = self.entries.astype(object) if isinstance(self.entries, np.ndarray) else list(self.entries)
         for at, name in changes.items():
-            entries[at] = name if self.field is None else _with_field(entries[at], self.field, name)
+            entry = list(entries[at]) if isinstance(entries[at], np.ndarray) else entries[at]
+            entries[at] = name if self.field is None else replaced(entry, (self.field,), name)
         return entries
 
 
@@ -86,7 +88,7 @@ class _SwapTest:
 
     def __init__(self, dataset: Any, items: list[int], *, all_distinct: bool) -> None:
         self._dataset, self._items, self._all_distinct = dataset, items, all_distinct
-        self._inputs: dict[int, str] = {}
+        self._input = functools.cache(lambda item: _input_digest(self._original, item))
 
     def paths_in_list(self, listed: _NameList) -> Paths | None:
         whole_names = is_file_name(listed.first)
@@ -146,11 +148,6 @@ class _SwapTest:
             return False
         distinct = len(set(map(self._input, partners)))
         return distinct > max(1, len(partners) - 1 if self._all_distinct else len(partners) / 2)
-
-    def _input(self, item: int) -> str:
-        if item not in self._inputs:
-            self._inputs[item] = _input_digest(self._original, item)
-        return self._inputs[item]
 
     @functools.cached_property
     def _original(self) -> Any:
@@ -224,10 +221,3 @@ def _private_copy(dataset: Any) -> Any:
 def _is_dataset(value: Any) -> bool:
     indexed = all(hasattr(value, name) for name in ("__getitem__", "__len__", "__dict__"))
     return indexed and not (isinstance(value, Mapping | pd.DataFrame) or hasattr(value, "dtype") or callable(value))
-
-
-def _with_field(entry: Any, field: Any, name: Any) -> Any:
-    if isinstance(entry, Mapping):
-        return {**entry, field: name}
-    values = [name if at == field else value for at, value in enumerate(entry)]
-    return type(entry)(*values) if hasattr(entry, "_fields") else tuple(values) if isinstance(entry, tuple) else values

@@ -1,6 +1,5 @@
 """From a picture to an array like the data's own, where the data has arrays and no transform to tell how."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +42,8 @@ class PixelScale:
 
     @property
     def note(self) -> str:
-        black, white = (", ".join(f"{value:.3g}" for value in dict.fromkeys(end.tolist())) for end in self._ends)
+        ends = self.maker.black, self.maker.white
+        black, white = (", ".join(f"{value:.3g}" for value in dict.fromkeys(end.tolist())) for end in ends)
         how = f"The data set has no transform that can be used, so black was scaled to {black} and white to {white}"
         if self.exact:
             return f"{how}. That reproduces the data's own items."
@@ -56,12 +56,8 @@ class PixelScale:
         assert places is not None
         _, height, width, channels = places.shape
         pixels = np.asarray(picture.convert("L" if channels == 1 else "RGB").resize((width, height)), np.float32)
-        black, white = self._ends
-        values = np.empty(math.prod(like.shape), np.float32)
+        black, white = self.maker.black, self.maker.white
+        values = np.empty(like.size, np.float32)
         values[places[0].astype(np.intp)] = black + pixels.reshape(height, width, channels) / 255 * (white - black)
         item = (values if like.dtype.kind == "f" else values.round()).astype(like.dtype).reshape(like.shape)
         return torch.from_numpy(item).to(self.like.dtype) if isinstance(self.like, Tensor) else item
-
-    @property
-    def _ends(self) -> tuple[Any, Any]:
-        return self.maker.black, self.maker.white

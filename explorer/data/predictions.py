@@ -1,13 +1,14 @@
 """Predictions, confidence and loss from a model's outputs, where the outputs fit the labels."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.base.threads import spans
 from explorer.data.class_order import ClassOrder, plain_name
 from explorer.data.labels import Labels, Task, read_labels
 from explorer.data.wide_scores import WideScores
@@ -19,7 +20,7 @@ _SLAB = 1 << 18
 
 @dataclass(frozen=True)
 class Predictions:
-    task: Task
+    kind: Task
     values: NDArray[Any]
     """As in `Labels`."""
     confidence: NDArray[np.float32] | None
@@ -72,7 +73,11 @@ def _multiclass(outputs: Outputs, labels: Labels | None, order: ClassOrder, *, t
     count, width = outputs.shape[0], max(2, outputs.shape[1])
     classes = _classes_by_output(width, labels, order)
     codes = np.full(count, -1, np.int32) if labels is None else _codes(labels, classes)
-    best, top, at_label = outputs.read(codes) if isinstance(outputs, WideScores) else _read_scores(outputs, codes)
+    if isinstance(outputs, WideScores):
+        best, top, at_label = outputs.read(codes)
+    else:
+        given = _are_probabilities(outputs)
+        best, top, at_label = _read_scores(outputs, given, codes)
     best = best.astype(np.int32)
     if labels is not None and not trusted:
         named = order.by_output is not None or (order.model_names is not None and _are_texts(labels))
@@ -83,31 +88,23 @@ def _multiclass(outputs: Outputs, labels: Labels | None, order: ClassOrder, *, t
         output_of_code = np.argsort(classes)
         recode = np.append(np.argsort(np.argsort(classes)), -1).astype(np.int32)
         best, codes, classes = recode[best], recode[codes], sorted(classes)
-    recoded, loss = (
-        (None, None) if labels is None else (Labels("multiclass", codes, classes), -at_label.astype(np.float32))
-    )
-    losses = None if isinstance(outputs, WideScores) else _ClassLosses(outputs, output_of_code)
+    recoded = None if labels is None else Labels("multiclass", codes, classes)
+    loss = None if labels is None else -at_label.astype(np.float32)
+    losses = None if isinstance(outputs, WideScores) else partial(_class_losses, outputs, given, output_of_code)
     return Predictions("multiclass", best, np.exp(top).astype(np.float32), loss, classes, recoded, losses)
 
 
-class _ClassLosses:
-    def __init__(self, outputs: NDArray[np.float32], output_of_code: NDArray[np.intp]) -> None:
-        self._outputs, self._output_of_code = outputs, output_of_code
-
-    @functools.cached_property
-    def _given(self) -> bool:
-        return _are_probabilities(self._outputs)
-
-    def __call__(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
-        with np.errstate(all="ignore"):
-            log_p = _log_probabilities(self._outputs[rows], given=self._given)
-        return (-log_p[:, self._output_of_code]).astype(np.float32)
+def _class_losses(
+    outputs: NDArray[np.float32], given: bool, output_of_code: NDArray[np.intp], rows: NDArray[np.intp]
+) -> NDArray[np.float32]:
+    with np.errstate(all="ignore"):
+        log_p = _log_probabilities(outputs[rows], given=given)
+    return (-log_p[:, output_of_code]).astype(np.float32)
 
 
-def _read_scores(outputs: NDArray[np.float32], codes: NDArray[np.int32]) -> tuple[NDArray[Any], ...]:
+def _read_scores(outputs: NDArray[np.float32], given: bool, codes: NDArray[np.int32]) -> tuple[NDArray[Any], ...]:
     """As `WideScores.read`."""
     best, top, at_label = np.empty((3, len(outputs)))
-    given = _are_probabilities(outputs)
     for rows in _slabs(outputs):
         log_p = _log_probabilities(outputs[rows], given=given)
         best[rows] = np.where(np.isnan(log_p).any(1), -1, log_p.argmax(1))
@@ -165,10 +162,8 @@ def _fits(width: int, codes: NDArray[np.int32], best: NDArray[np.int32], stated:
 
 
 def _are_probabilities(outputs: NDArray[np.float32]) -> bool:
-    single = outputs.shape[1] == 1
-    return _within_unit(outputs) and (
-        single or not any((abs(outputs[rows].sum(1) - 1) > 1e-2).any() for rows in _slabs(outputs))
-    )
+    unnormalized = ((abs(outputs[rows].sum(1) - 1) > 1e-2).any() for rows in _slabs(outputs))
+    return _within_unit(outputs) and (outputs.shape[1] == 1 or not any(unnormalized))
 
 
 def _log_probabilities(outputs: NDArray[np.float32], *, given: bool) -> NDArray[np.float64]:
@@ -221,5 +216,4 @@ def _within_unit(outputs: NDArray[np.float32]) -> bool:
 
 
 def _slabs(outputs: NDArray[np.float32]) -> list[slice]:
-    step = max(1, _SLAB // outputs.shape[1])
-    return [slice(start, start + step) for start in range(0, len(outputs), step)]
+    return spans(len(outputs), _SLAB // outputs.shape[1])

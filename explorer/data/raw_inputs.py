@@ -33,24 +33,9 @@ class PictureInputs:
         self, items: SampledItems, normalization: Normalization | None, show: Callable[[Any], Image.Image | None]
     ) -> None:
         self._show = show
-        self._scale: PixelScale | None = None
-        slot = items.find(lambda value: isinstance(value, Image.Image), "transform", "item", "batch")
-        for stages in () if slot else (("transform",), ("item", "batch")):
-            if slot := items.find(is_array, *stages):
-                self._scale = PixelScale.fit(slot.examples, None if slot.stage == "transform" else normalization)
-            if self._scale:
-                break
-        else:
-            if slot is None or not isinstance(slot.examples[0], Image.Image):
-                raise DataError(
-                    "cannot find how the data set makes the model's input of one picture. "
-                    f"Pass {_PREPROCESS.format('PIL image')}, or pass inputs in the form of the data's items."
-                )
-        assert slot is not None
-        self._slot: Slot = slot
-        self.style = PictureStyle(
-            list(map(self._scale.maker.full_size, slot.examples)) if self._scale else slot.examples
-        )
+        self._slot, self._scale = _picture_slot(items, normalization)
+        examples = self._slot.examples
+        self.style = PictureStyle(list(map(self._scale.maker.full_size, examples)) if self._scale else examples)
 
     def content(self, picture: Image.Image | Drawing, notes: list[str], *, as_stored: bool = False) -> Any:
         """`as_stored` is for the data's own files, which the data set neither turns upright nor gives a background."""
@@ -98,6 +83,20 @@ class PictureInputs:
         """A smooth picture with no symmetry."""
         cells = np.random.default_rng(0).integers(0, 256, (5, 5, 3), np.uint8)
         return Image.fromarray(cells).resize(size, Image.Resampling.BILINEAR).convert(self.style.mode)
+
+
+def _picture_slot(items: SampledItems, normalization: Normalization | None) -> tuple[Slot, PixelScale | None]:
+    """Where the data has a PIL image, or else where it has an array, with the scale of that."""
+    if slot := items.find(lambda value: isinstance(value, Image.Image), "transform", "item", "batch"):
+        return slot, None
+    if (slot := items.find(is_array, "transform")) and (scale := PixelScale.fit(slot.examples, None)):
+        return slot, scale
+    if (slot := items.find(is_array, "item", "batch")) and (scale := PixelScale.fit(slot.examples, normalization)):
+        return slot, scale
+    raise DataError(
+        "cannot find how the data set makes the model's input of one picture. "
+        f"Pass {_PREPROCESS.format('PIL image')}, or pass inputs in the form of the data's items."
+    )
 
 
 def _difference(first: Image.Image | None, second: Image.Image | None) -> float:

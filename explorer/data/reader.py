@@ -23,7 +23,7 @@ from explorer.data.labels import as_array
 from explorer.data.shrinking import can_shrink, shrink
 from explorer.data.texts import texts_of_batch, texts_of_columns, texts_of_tokens
 from explorer.data.thumbnails import ThumbnailMaker
-from explorer.data.user_arrays import image_paths, take
+from explorer.data.user_arrays import has_entries, image_paths, take
 from explorer.modules.trees import describe, first_tensor, own_copy, to_device
 
 _CPU = torch.device("cpu")
@@ -134,18 +134,13 @@ class DetailReader:
         if texts := batch.texts or texts_of_batch(batch.content, len(batch)):
             return texts
         tokens = main_input(batch.content, self._used)
-        if (
-            self._thumbnail_maker is None
-            and isinstance(tokens, Tensor)
-            and _are_tokens(tokens)
-            and len(batch) in tokens.shape
-        ):
+        if self._thumbnail_maker is None and _are_tokens(tokens) and len(batch) in tokens.shape:
             return texts_of_tokens(batch.content, tokens if len(tokens) == len(batch) else tokens.T, self._tokenizer)
         return None
 
 
-def _are_tokens(tensor: Tensor) -> bool:
-    return tensor.ndim == 2 and tensor.dtype in (torch.int64, torch.int32)
+def _are_tokens(part: Any) -> bool:
+    return isinstance(part, Tensor) and part.ndim == 2 and part.dtype in (torch.int64, torch.int32)
 
 
 def call_on_batch(option: str, function: Callable[[Any], Any], batch: Batch) -> Any:
@@ -162,12 +157,7 @@ def call_on_batch(option: str, function: Callable[[Any], Any], batch: Batch) -> 
 
 
 def _one_each(what: str, values: Any, batch: Batch) -> Any:
-    if (
-        isinstance(values, str)
-        or not hasattr(values, "__len__")
-        or getattr(values, "ndim", 1) == 0
-        or len(values) != len(batch)
-    ):
+    if not has_entries(values) or len(values) != len(batch):
         raise DataError(
             f"{what} gave {describe(values)} for the {len(batch)} items from item {batch.items[0]} on. "
             "It must give one entry for each, and the collate function must drop none."

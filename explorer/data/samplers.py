@@ -48,10 +48,8 @@ def shuffling_sampler(stream: Any) -> Any:
             dataset = getattr(part, "dataset", getattr(part, "_dataset", None))
             sampler = getattr(part, "_index_sampler", getattr(part, "sampler", None))
             sampler = getattr(sampler, "sampler", sampler)
-            in_order = isinstance(sampler, torch_data.SequentialSampler) or isinstance(
-                dataset, torch_data.IterableDataset
-            )
-            if isinstance(sampler, torch_data.Sampler) and not in_order:
+            reorders = isinstance(sampler, torch_data.Sampler) and not isinstance(sampler, torch_data.SequentialSampler)
+            if reorders and not isinstance(dataset, torch_data.IterableDataset):
                 return sampler
     return None
 

@@ -1,6 +1,6 @@
 """The table of rows: items, labels, predictions and metadata, side by side."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -154,10 +154,9 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     columns: dict[str, Any] = {"item": np.array(rows.items)}
     for name, part in (("label", labels), ("prediction", predictions)):
         if part is not None:
-            kind = part.kind if isinstance(part, Labels) else part.task
-            columns[name] = label_column(kind, part.values, classes)
+            columns[name] = label_column(part.kind, part.values, classes)
             if named and named != classes:
-                columns[f"{name}_name"] = label_column(kind, part.values, named)
+                columns[f"{name}_name"] = label_column(part.kind, part.values, named)
     if predictions is not None:
         scores = {"confidence": predictions.confidence, "loss": predictions.loss}
         columns |= {name: values for name, values in scores.items() if values is not None}
@@ -172,12 +171,12 @@ def make_samples(rows: RowData, annotations: Annotations) -> Samples:
     return Samples(
         table=table,
         label_kind=labels.kind if labels else None,
-        task=predictions.task if predictions else None,
+        task=predictions.kind if predictions else None,
         note=note,
         class_names=tuple(named or map(str, classes)),
         class_values=tuple(classes),
         label_codes=labels.values if labels and labels.kind == "multiclass" else None,
-        prediction_codes=predictions.values if predictions and predictions.task == "multiclass" else None,
+        prediction_codes=predictions.values if predictions and predictions.kind == "multiclass" else None,
         metadata_columns=tuple(name for name in metadata if name != "text"),
         total=rows.total,
         digest=content,
@@ -217,6 +216,11 @@ def label_column(kind: str, values: NDArray[Any], classes: Sequence[Any]) -> Any
     return known.reindex(values).reset_index(drop=True)
 
 
+def free_name(name: str, taken: Container[str]) -> str:
+    """What to call a column of metadata whose own name may be taken."""
+    return free_name(f"metadata_{name}", taken) if name in taken else name
+
+
 def _metadata_columns(metadata: pd.DataFrame | None, items: NDArray[np.int64], own: Collection[str]) -> dict[str, Any]:
     if metadata is None:
         return {}
@@ -226,7 +230,6 @@ def _metadata_columns(metadata: pd.DataFrame | None, items: NDArray[np.int64], o
         if title == "text" and title not in own:
             column = column.astype(object).fillna("").astype(str)
         elif title in _OWN_COLUMNS or title in own:
-            while title in _OWN_COLUMNS or title in metadata.columns:
-                title = f"metadata_{title}"
+            title = free_name(title, {*_OWN_COLUMNS, *metadata.columns})
         columns[title] = column
     return columns

@@ -14,8 +14,8 @@ from explorer.base.errors import DataError
 from explorer.base.hashing import digest
 from explorer.base.wording import did_you_mean, some
 from explorer.data.class_order import plain_name
-from explorer.data.labels import ClassNames, join_labels
-from explorer.data.samples import Annotations, RowData, Samples, make_samples
+from explorer.data.labels import ClassNames, by_label, join_labels
+from explorer.data.samples import Annotations, RowData, Samples, free_name, make_samples
 from explorer.data.wide_scores import WideScores, as_outputs
 from explorer.modules.trees import leaves, shape_of
 
@@ -71,19 +71,18 @@ def join_samples(splits: Mapping[str, tuple[RowData, Annotations]], stack: Stack
     sizes = [len(part.items) for part in parts]
     names, labels = _shared_classes(splits)
     outputs, note = _join_outputs(parts, stack)
+    texts = [text for part in parts for text in part.texts or [""] * len(part.items)]
     joined = RowData(
         items=np.arange(sum(sizes)),
         total=sum(part.total for part in parts),
         labels=_join_labels(labels, sizes),
         outputs=outputs,
-        texts=[text for part in parts for text in part.texts or [""] * len(part.items)]
-        if any(part.texts for part in parts)
-        else None,
+        texts=texts if any(part.texts for part in parts) else None,
         note=note or ("" if any(each is not None for each in labels.values()) else parts[0].note),
     )
     metadata = _by_row([each.metadata for each in notes], parts)
     if metadata is not None and "split" in metadata:
-        metadata = metadata.rename(columns={"split": _free_name("metadata_split", metadata)})
+        metadata = metadata.rename(columns={"split": free_name("split", metadata.columns)})
     paths = _by_row([None if each.paths is None else each.paths.to_frame("path") for each in notes], parts)
     known = None if paths is None else paths["path"].astype(object).where(paths["path"].notna(), None)
     samples = make_samples(joined, dataclasses.replace(notes[0], found_names=names, metadata=metadata, paths=known))
@@ -102,7 +101,7 @@ def _shared_classes(
     An ImageFolder numbers the class folders that it has, so one that is missing shifts all later labels of its split.
     """
     labels = {name: rows.labels for name, (rows, _) in splits.items()}
-    found = {name: _by_label(notes.found_names) for name, (_, notes) in splits.items() if notes.found_names}
+    found = {name: _plain_names(notes.found_names) for name, (_, notes) in splits.items() if notes.found_names}
     if not found:
         return None, labels
     fullest = max(found, key=lambda name: len(found[name]))
@@ -123,10 +122,8 @@ def _shared_classes(
     return splits[fullest][1].found_names, labels
 
 
-def _by_label(names: ClassNames) -> dict[Any, str]:
-    return {
-        label: plain_name(name) for label, name in (names.items() if isinstance(names, Mapping) else enumerate(names))
-    }
+def _plain_names(names: ClassNames) -> dict[Any, str]:
+    return {label: plain_name(name) for label, name in by_label(names).items()}
 
 
 def _join_labels(labels: Mapping[str, NDArray[Any] | None], sizes: Sequence[int]) -> NDArray[Any] | None:
@@ -192,7 +189,3 @@ def _by_row(tables: Sequence[pd.DataFrame | None], parts: Sequence[RowData]) -> 
         column = pd.Series(pd.array(values))
         joined[name] = column.map(str, na_action="ignore") if column.dtype == object else column
     return pd.DataFrame(joined, range(sum(map(len, picked))))
-
-
-def _free_name(name: str, table: pd.DataFrame) -> str:
-    return _free_name(f"metadata_{name}", table) if name in table else name

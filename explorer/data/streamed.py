@@ -29,6 +29,7 @@ class StreamFeed:
     With `collate_lists`, each element is a list of items, of which that function makes a batch.
     """
 
+    source: Any = None
     total: int | None = None
     rows: int | None = None
     items: Any = None
@@ -138,11 +139,8 @@ class SampledFeed(StreamFeed):
         draw, total = sample_generator(), 0
         kept: list[tuple[Batch, Any]] = []
         held = 0
-        most = (
-            math.inf
-            if isinstance(getattr(stream._stream, "dataset", stream._stream), Sized)
-            else max(_MOST, 100 * limit)
-        )
+        ends = isinstance(getattr(stream._stream, "dataset", stream._stream), Sized)
+        most = math.inf if ends else max(_MOST, 100 * limit)
         for batch in stream.batches():
             if total >= most:
                 warnings.warn(

@@ -55,10 +55,9 @@ class SampledItems:
 
     def __init__(self, feed: Feed, read: Callable[[Any], Any]) -> None:
         self._read = read
-        source = feed.origin[0] if feed.items is not None and isinstance(feed.origin, tuple) else None
-        self._dataset = source.dataset if isinstance(source, Items) else None
+        self._dataset = feed.source.dataset if isinstance(feed.source, Items) else None
         self._rows = [(batch, row) for batch in feed.sample() for row in range(len(batch))][:32]
-        self.collate: Collate | None = source.collate if isinstance(source, Items) else None
+        self.collate: Collate | None = feed.source.collate if isinstance(feed.source, Items) else None
         """What makes a batch of the data set's items, where the data is one."""
 
     def __len__(self) -> int:

@@ -69,11 +69,9 @@ def texts_of_batch(batch: Any, size: int) -> list[str] | None:
 def texts_of_tokens(batch: Any, tokens: Tensor, tokenizer: Any) -> list[str]:
     """Decoded where the data carries a tokenizer, and else the ids themselves."""
     mask = first_tensor(fields(batch).get("attention_mask"))
-    rows = (
-        [row[mask[at].bool()] for at, row in enumerate(tokens)]
-        if mask is not None and mask.shape == tokens.shape
-        else tokens
-    )
+    rows = list(tokens)
+    if mask is not None and mask.shape == tokens.shape:
+        rows = [row[real] for row, real in zip(rows, mask.bool(), strict=True)]
     if tokenizer is not None:
         return [str(tokenizer.decode(row.tolist(), skip_special_tokens=True))[:_LONGEST] for row in rows]
     return [" ".join(map(str, row[:64].tolist())) for row in rows]

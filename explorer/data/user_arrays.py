@@ -13,15 +13,16 @@ from explorer.data.file_names import Paths, as_paths, is_file_name
 from explorer.data.metadata import check_count
 
 
+def has_entries(values: Any) -> bool:
+    """False for a single value, be it a string or an array of no dimensions."""
+    return not isinstance(values, str) and hasattr(values, "__len__") and getattr(values, "ndim", 1) != 0
+
+
 def check_given(option: str, values: Any, size: int | None) -> None:
     """Refuse what is neither a function nor an entry for each of `size` items."""
     if values is None or callable(values):
         return
-    if (
-        isinstance(values, str | os.PathLike | dict)
-        or not hasattr(values, "__len__")
-        or getattr(values, "ndim", 1) == 0
-    ):
+    if isinstance(values, os.PathLike | dict) or not has_entries(values):
         raise DataError(f"{option}= cannot be a {type(values).__name__}. Pass an array, or a function of a batch.")
     if size is not None:
         check_count(f"{option}=", len(values), size)
@@ -43,10 +44,9 @@ def take(images: Any, items: NDArray[np.int64]) -> Any:
     if getattr(images, "ndim", 1) > 1:
         return images[items]
     entries = [images[item] for item in items.tolist()]
-    names_a_file = (
-        isinstance(images[0], str | os.PathLike) and Path(images[0]).suffix.lower() in Image.registered_extensions()
-    )
-    return [_open(path) for path in entries] if names_a_file else entries
+    if isinstance(images[0], str | os.PathLike) and Path(images[0]).suffix.lower() in Image.registered_extensions():
+        return [_open(path) for path in entries]
+    return entries
 
 
 def _open(path: str | os.PathLike[str]) -> Image.Image:

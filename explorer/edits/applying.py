@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from explorer.base.hashing import digest
-from explorer.data.samples import Samples, label_column
+from explorer.base.threads import spans
+from explorer.data.samples import Samples, free_name, label_column
 
 EDIT_COLUMNS = ("original_label", "original_label_name", "reviewed", "excluded")
 TAG_PREFIX = "tag_"
@@ -50,11 +51,8 @@ def with_columns(samples: Samples, columns: Mapping[str, Any]) -> Samples:
     """The columns are listed as metadata. Metadata that has one of their names gets "metadata_" before it."""
     if not columns:
         return samples
-    renamed = {}
-    for name in columns.keys() & set(samples.metadata_columns):
-        renamed[name] = name
-        while renamed[name] in samples.table or renamed[name] in columns:
-            renamed[name] = f"metadata_{renamed[name]}"
+    taken = {*samples.table, *columns}
+    renamed = {name: free_name(name, taken) for name in samples.metadata_columns if name in columns}
     table = pd.concat([samples.table.rename(columns=renamed), pd.DataFrame(columns, samples.table.index)], axis=1)
     names = (*(renamed.get(name, name) for name in samples.metadata_columns), *columns)
     return dataclasses.replace(samples, table=table, metadata_columns=names)
@@ -62,9 +60,8 @@ def with_columns(samples: Samples, columns: Mapping[str, Any]) -> Samples:
 
 def _relabelled(samples: Samples, edits: RowEdits) -> Samples:
     rows, table = np.flatnonzero(edits.labels >= 0), samples.table.copy()
-    codes = (
-        edits.labels if samples.label_codes is None else np.where(edits.labels < 0, samples.label_codes, edits.labels)
-    )
+    old = samples.label_codes
+    codes = edits.labels if old is None else np.where(edits.labels < 0, old, edits.labels)
     values = (*samples.class_values, *edits.more_classes)
     names = (*samples.class_names, *edits.more_classes.values())
     for column, classes in (("label", values), ("label_name", names)):
@@ -97,8 +94,8 @@ def _losses(samples: Samples, rows: NDArray[np.intp], codes: NDArray[np.int32]) 
         predicted = -np.log(samples.table["confidence"].to_numpy(np.float32)[rows])
     losses = np.where(codes == samples.prediction_codes[rows], predicted, np.float32("nan"))
     if samples.class_losses is not None:
-        known, step = np.flatnonzero(codes < len(samples.class_values)), max(1, _SLAB // len(samples.class_values))
-        for start in range(0, len(known), step):
-            part = known[start : start + step]
+        known = np.flatnonzero(codes < len(samples.class_values))
+        for span in spans(len(known), _SLAB // len(samples.class_values)):
+            part = known[span]
             losses[part] = samples.class_losses(rows[part])[np.arange(len(part)), codes[part]]
     return losses

@@ -16,6 +16,7 @@ from explorer.data.hints import find_class_names
 from explorer.data.indexed import Columns, IndexedFeed, Items
 from explorer.data.item_paths import find_files
 from explorer.data.kinds import open_feed
+from explorer.data.labels import by_label
 from explorer.data.seeding import seeded
 from explorer.data.splits import as_splits
 from explorer.edits.csv_format import Line
@@ -23,7 +24,6 @@ from explorer.edits.editor import Edits
 from explorer.edits.label_places import Place, in_form_of, part_at, parts, plain, read_class, with_part
 from explorer.edits.row_keys import RowKeys
 from explorer.edits.same_data import OtherData, same_file
-from explorer.edits.values import Classes
 from explorer.modules.trees import map_leaves
 
 _CHECKED_ITEMS = 64
@@ -106,7 +106,7 @@ def correct(data: Any, edits: Edits, split: str | None) -> CorrectedDataset:
         raise DataError(f"this data set could be any of the splits {some(map(repr, fitting))}. Pass split=.")
 
     ((lines, places),) = fitting.values()
-    numbers = Classes(keys.samples).are_numbers
+    numbers = keys.classes.are_numbers
     excluded = {int(line["item"]) for line in lines if line["action"] == "exclude"}
     labels = {
         int(line["item"]): (int(line["value"]) if numbers else line["value"], line["value_name"] or line["value"])
@@ -123,10 +123,8 @@ def _indexable(data: Any) -> Any:
     data = data.dataset if isinstance(data, DataLoader) else data
     if isinstance(data, Dataset) and not isinstance(data, IterableDataset) and hasattr(data, "__len__"):
         return data
-    feed = open_feed(data)
-    if not isinstance(feed, IndexedFeed):
+    if (source := open_feed(data).source) is None:
         raise DataError("corrected needs items that can be indexed, and this is a stream. Pass a Dataset or a list.")
-    source = feed.origin[0]
     return _ItemsOfColumns(source) if isinstance(source, Columns) else source.dataset
 
 
@@ -172,10 +170,10 @@ def _read(dataset: Any, items: Sequence[int]) -> dict[Place, dict[int, Any]]:
 
 
 def _renumbering(dataset: Any, keys: RowKeys) -> dict[str, str]:
-    names, ours = find_class_names(dataset) or (), {plain_name(name): text for text, name in keys.class_names.items()}
-    ours = {plain_name(text): text for text in Classes(keys.samples).texts if text not in keys.class_names} | ours
-    own = names.items() if isinstance(names, Mapping) else enumerate(names)
-    mapping = {str(label): ours.get(plain_name(name), "") for label, name in own}
+    ours = {plain_name(text): text for text in keys.classes.texts if text not in keys.class_names}
+    ours |= {plain_name(name): text for text, name in keys.class_names.items()}
+    names = by_label(find_class_names(dataset) or ())
+    mapping = {str(label): ours.get(plain_name(name), "") for label, name in names.items()}
     moved = {label: text for label, text in mapping.items() if label != text}
     return moved if all(text.isdecimal() for text in mapping.values()) else {}
 

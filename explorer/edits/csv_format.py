@@ -13,10 +13,8 @@ from explorer.data.tables import read_cells
 
 VERSION = 1
 _TEXTS = ("split", "path", "id", "value", "value_name", "original_label", "original_name")
-COLUMNS = (
-    *("split", "item", "path", "id", "action", "value", "value_name", "original_label", "original_name"),
-    *("split_size", "fingerprint", "data_check", "version"),
-)
+SHOWN = ("split", "item", "path", "id", "action", "value", "value_name", "original_label", "original_name")
+COLUMNS = (*SHOWN, "split_size", "fingerprint", "data_check", "version")
 
 Line = Mapping[str, str]
 """A line's cells by column. Any that are not among `COLUMNS` are the user's, and are written back as they were."""

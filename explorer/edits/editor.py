@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -158,8 +159,7 @@ class Edits:
     def count_missing(self, other: bytes) -> int:
         """How many lines of another edits file decide something that these edits do not, and never took back."""
         lines = read_lines(other, Path("edits.csv"))[0].values() if other else ()
-        slots = (slot_of(line["split"], int(line["item"]), line["action"], line["value"]) for line in lines)
-        return sum(slot not in self.contents.lines and slot not in self._touched for slot in slots)
+        return sum(slot not in self.contents.lines and slot not in self._touched for slot in map(slot_of, lines))
 
     def rows(self, contents: Contents) -> NDArray[np.intp]:
         """Each line's row, or -1."""
@@ -174,7 +174,8 @@ class Edits:
         contents, classes, count = self.contents, Classes(samples), len(samples.table)
         labels, codes = np.full(count, -1, np.int32), dict(classes.texts)
         more: dict[int | str, str] = {}
-        masks, tags = {action: np.zeros(count, bool) for action in ("keep", "exclude")}, {}
+        masks = {action: np.zeros(count, bool) for action in ("keep", "exclude")}
+        tags: dict[str, NDArray[np.bool_]] = defaultdict(lambda: np.zeros(count, bool))
         for line, row in zip(contents.lines.values(), self.rows(contents).tolist(), strict=True):
             action, value = line["action"], line["value"]
             if row < 0:
@@ -185,12 +186,10 @@ class Edits:
                     more[int(value) if classes.are_numbers else value] = line["value_name"] or value
                 labels[row] = codes[value]
             elif action == "tag":
-                if value not in tags:
-                    tags[value] = np.zeros(count, bool)
                 tags[value][row] = True
             else:
                 masks[action][row] = True
-        return RowEdits(labels, masks["keep"], masks["exclude"], tags, more)
+        return RowEdits(labels, masks["keep"], masks["exclude"], dict(tags), more)
 
     def for_page(self) -> PageEdits:
         keys, contents, splits = self.keys, self.contents, []
@@ -217,32 +216,27 @@ class Edits:
     def _labels(self, rows: Sequence[int], label: Any) -> list[str]:
         if reason := self.why_not_relabel:
             raise DataError(reason)
-        classes = Classes(self.keys.samples)
         if isinstance(label, pd.Series):
             if not label.index.is_unique or not pd.Index(rows).isin(label.index).all():
                 raise DataError("a Series of labels follows its index, which lacks some rows. Pass label.to_numpy().")
             label = label.loc[list(rows)]
         label = label.tolist() if hasattr(label, "tolist") else label
         if not isinstance(label, list | tuple | range):
-            return [classes.find(label)] * len(rows)
+            return [self.keys.classes.find(label)] * len(rows)
         if len(label) != len(rows):
             raise DataError(
                 f"there are {counted(len(label), 'label')} for {counted(len(rows), 'different row')}. "
                 "Give one label for all, or one for each row."
             )
-        return [classes.find(each.tolist() if hasattr(each, "tolist") else each) for each in label]
+        return [self.keys.classes.find(each.tolist() if hasattr(each, "tolist") else each) for each in label]
 
     def _changes(self, lines: Sequence[Line], *, replace: bool) -> _Changes:
         present, changes = self.contents.lines, _Changes()
         for line in lines:
-            split, item, action = (
-                self.contents.names.get(line["split"], line["split"]),
-                int(line["item"]),
-                line["action"],
-            )
+            split, action = self.contents.names.get(line["split"], line["split"]), line["action"]
+            slot = slot_of({**line, "split": split, "action": _REMOVALS.get(action, action)})
             if replace:
-                changes |= {Slot(split, item, "label"): None, Slot(split, item, "exclude"): None}
-            slot = slot_of(split, item, _REMOVALS.get(action, action), line["value"])
+                changes |= {Slot(split, slot.item, "label"): None, Slot(split, slot.item, "exclude"): None}
             was = None if slot in changes else present.get(slot)
             if action in _REMOVALS:
                 changes[slot] = None

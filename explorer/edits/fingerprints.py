@@ -11,6 +11,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from explorer.base.threads import spans
+
 Fingerprints = NDArray[np.uint32]
 
 _BITS = 32
@@ -28,12 +30,12 @@ def of_pictures(thumbnails: NDArray[np.uint8], rows: NDArray[np.intp]) -> Finger
     )
     lowest = np.argsort(np.add.outer(np.arange(_WAVES), np.arange(_WAVES)).ravel(), kind="stable")[1 : _BITS + 1]
     found = np.empty(len(rows), np.uint32)
-    for start in range(0, len(rows), _SLAB):
-        gray = thumbnails[rows[start : start + _SLAB]].mean(3, dtype=np.float32)
+    for span in spans(len(rows), _SLAB):
+        gray = thumbnails[rows[span]].mean(3, dtype=np.float32)
         gray -= gray.mean((1, 2), keepdims=True)
         waves = (down @ gray @ across.T).reshape(len(gray), -1)[:, lowest]
         # A symmetric picture has waves of about zero, whose sign rounding would decide.
-        found[start : start + _SLAB] = _packed(waves > 0.01 * np.abs(waves).max(1, keepdims=True) + 0.01)
+        found[span] = _packed(waves > 0.01 * np.abs(waves).max(1, keepdims=True) + 0.01)
     return found
 
 
@@ -51,8 +53,7 @@ def of_texts(texts: Iterable[str]) -> Fingerprints:
 
 def distances(first: Fingerprints, second: Fingerprints) -> NDArray[np.int_]:
     """How many bits differ, with broadcasting."""
-    counts: NDArray[np.int_] = _unpacked(first ^ second).sum(-1, dtype=int)
-    return counts
+    return _unpacked(first ^ second).sum(-1, dtype=int)
 
 
 def share_nearer(prints: Fingerprints, others: Fingerprints, own: NDArray[np.int_]) -> NDArray[np.float64]:

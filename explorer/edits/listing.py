@@ -4,18 +4,16 @@ from typing import Any
 
 import pandas as pd
 
-from explorer.edits.csv_format import COLUMNS
+from explorer.edits.csv_format import COLUMNS, SHOWN
 from explorer.edits.editor import Edits
-from explorer.edits.values import Classes
 
-_SHOWN = ("split", "item", "path", "id", "action", "value", "value_name", "original_label", "original_name")
 _ALWAYS = ("item", "action", "value", "original_label")
 
 
 def as_table(edits: Edits) -> pd.DataFrame:
     """Labels have the type that they have in the samples."""
-    contents, samples = edits.contents, edits.keys.samples
-    names, numbers = {name: split for split, name in contents.names.items() if split}, Classes(samples).are_numbers
+    contents, samples, numbers = edits.contents, edits.keys.samples, edits.keys.classes.are_numbers
+    names = {name: split for split, name in contents.names.items() if split}
 
     def label(text: str) -> Any:
         return int(text) if numbers and text.removeprefix("-").isdecimal() else text
@@ -31,7 +29,7 @@ def as_table(edits: Edits) -> pd.DataFrame:
     ]
     rows = pd.Series(edits.rows(contents), dtype="Int64")
     columns = {"row": rows.where(rows >= 0)}
-    for name in (*_SHOWN, *contents.header[len(COLUMNS) :]):
+    for name in (*SHOWN, *contents.header[len(COLUMNS) :]):
         values = [None if (value := line.get(name, "")) == "" else value for line in lines]
         if name in _ALWAYS or any(value is not None for value in values) or (name == "split" and samples.split_totals):
             columns[name if name != "row" else "row (2)"] = pd.Series(values, dtype=object)

@@ -9,10 +9,11 @@ import numpy as np
 from explorer.base.errors import DataError
 from explorer.base.notes import Note
 from explorer.base.wording import counted, did_you_mean, some
+from explorer.data.file_names import base_name
 from explorer.edits.csv_format import COLUMNS, VERSION, Line, whole_number
 from explorer.edits.row_keys import RowKeys
 from explorer.edits.same_data import OtherData, check_split, same_file, same_text
-from explorer.edits.values import Classes, check_tag_count, checked_tag, why_not_relabel
+from explorer.edits.values import check_tag_count, checked_tag, why_not_relabel
 
 ACTIONS = ("tag", "relabel", "keep", "exclude")
 
@@ -27,8 +28,9 @@ class Slot(NamedTuple):
     tag: str = ""
 
 
-def slot_of(split: str, item: int, action: str, value: str = "") -> Slot:
-    return Slot(split, item, "label" if action in ("relabel", "keep") else action, value if action == "tag" else "")
+def slot_of(line: Line) -> Slot:
+    about = "label" if line["action"] in ("relabel", "keep") else line["action"]
+    return Slot(line["split"], int(line["item"]), about, line["value"] if about == "tag" else "")
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,13 @@ def match(numbered: Mapping[int, Line], header: list[str], keys: RowKeys, where:
 
     names, notes = _pair_splits(groups, keys, where)
     checks = {line["split"]: line["data_check"] for line in lines.values() if line["data_check"]}
-    classes = Classes(keys.samples)
     for split, name in names.items():
-        _fill_in(groups[name], keys, split, classes, where)
+        _fill_in(groups[name], keys, split, where)
 
     numbers: dict[Slot, int] = {}
     for number, line in lines.items():
         line["data_check"] = ""
-        first = numbers.setdefault(slot_of(line["split"], int(line["item"]), line["action"], line["value"]), number)
+        first = numbers.setdefault(slot_of(line), number)
         if (line["action"], line["value"]) != (lines[first]["action"], lines[first]["value"]):
             raise DataError(
                 f"{where}: lines {first} and {number} give item {line['item']} different labels. Delete one of them."
@@ -137,18 +138,14 @@ class _ItemFinder:
             return []
         if not self._rows:
             for row, value in (*enumerate(keys.paths or ()), *enumerate(keys.ids or ())):
-                self._rows.setdefault(_last_part(value), []).append(row)
+                self._rows.setdefault(base_name(value), []).append(row)
         split = keys.splits.index(line["split"]) if line["split"] in keys.splits else None
         codes = keys.samples.split_codes
         return [
             row
-            for row in dict.fromkeys(self._rows.get(_last_part(line[name]), ()))
+            for row in dict.fromkeys(self._rows.get(base_name(line[name]), ()))
             if _ends_alike(line[name], column[row]) and split in (None, codes[row])
         ]
-
-
-def _last_part(path: str) -> str:
-    return path.replace("\\", "/").rpartition("/")[2]
 
 
 def _ends_alike(first: str, second: str) -> bool:
@@ -214,7 +211,7 @@ def _other_data(where: str, split: str, why: str) -> DataError:
     )
 
 
-def _fill_in(lines: Mapping[int, dict[str, str]], keys: RowKeys, split: str, classes: Classes, where: str) -> None:
+def _fill_in(lines: Mapping[int, dict[str, str]], keys: RowKeys, split: str, where: str) -> None:
     """Settle each new label, and restore the cells that a person left out or a spreadsheet rounded."""
     rows = keys.find(split, [int(line["item"]) for line in lines.values()])
     incomplete = []
@@ -223,11 +220,11 @@ def _fill_in(lines: Mapping[int, dict[str, str]], keys: RowKeys, split: str, cla
             if int(line["item"]) >= keys.sizes[split]:
                 raise DataError(f"there is no item {line['item']}. They go from 0 to {keys.sizes[split] - 1}.")
             if line["action"] == "relabel":
-                line["value"] = _new_label(line, keys, classes)
+                line["value"] = _new_label(line, keys)
                 line["value_name"] = keys.class_names.get(line["value"], line["value_name"])
         except DataError as error:
             raise DataError(f"{where}, line {number}: {error}") from None
-        if classes.are_numbers and (was := whole_number(line["original_label"])) is not None:
+        if keys.classes.are_numbers and (was := whole_number(line["original_label"])) is not None:
             line["original_label"] = str(was)
         if row >= 0 and not line["split_size"]:
             incomplete.append((line, row))
@@ -240,8 +237,8 @@ def _fill_in(lines: Mapping[int, dict[str, str]], keys: RowKeys, split: str, cla
         line.update({name: cell for name, cell in cells.items() if name != "split" and not line[name]})
 
 
-def _new_label(line: Line, keys: RowKeys, classes: Classes) -> str:
-    samples, value, name = keys.samples, line["value"], line["value_name"]
+def _new_label(line: Line, keys: RowKeys) -> str:
+    samples, classes, value, name = keys.samples, keys.classes, line["value"], line["value_name"]
     if reason := why_not_relabel(samples):
         raise DataError(reason)
     if not value:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from explorer.data.samples import Samples
 from explorer.edits import fingerprints
 from explorer.edits.csv_format import COLUMNS, VERSION
+from explorer.edits.values import Classes
 
 WITNESSES = 24
 _ID = re.compile(r"((image|img|sample|item|example|text|doc)_?)?(id|uu?id|guid)|file_?(name|path)?|path", re.IGNORECASE)
@@ -74,6 +75,10 @@ class RowKeys:
         return [""] * len(self.items) if codes is None else [texts[code] for code in codes.tolist()]
 
     @functools.cached_property
+    def classes(self) -> Classes:
+        return Classes(self.samples)
+
+    @functools.cached_property
     def class_names(self) -> dict[str, str]:
         """By the class's text, for the classes whose name is another."""
         pairs = zip(self.samples.class_values, self.samples.class_names, strict=True)
@@ -123,9 +128,9 @@ class RowKeys:
         return self.kind != "p" or self.augmented(split) is False
 
     def _cells(self, rows: NDArray[np.intp]) -> list[str]:
-        return (
-            [f"{self.kind}{each:08x}" for each in self.fingerprints(rows).tolist()] if self.kind else [""] * len(rows)
-        )
+        if not self.kind:
+            return [""] * len(rows)
+        return [f"{self.kind}{each:08x}" for each in self.fingerprints(rows).tolist()]
 
 
 def short_hash(label: str) -> str:

@@ -1,6 +1,7 @@
 """Reading a record: a folder of files named by their checksums, and a manifest that is written last."""
 
 import contextlib
+import hashlib
 import io
 import json
 import re
@@ -140,13 +141,10 @@ def own_files(folder: Path) -> list[Path]:
 
 
 def _check(path: Path) -> None:
-    state = xxhash.xxh3_128()
     try:
         with path.open("rb", buffering=0) as file:
             header = file.read(HEADER_BYTES) if path.suffix == ".npy" else b""
-            block = memoryview(bytearray(_BLOCK))
-            while count := file.readinto(block):
-                state.update(block[:count])
+            state = hashlib.file_digest(file, xxhash.xxh3_128)
     except OSError as error:
         raise _damaged(path, error.strerror or str(error)) from error
     state.update(header)

@@ -25,7 +25,7 @@ class Staging:
 
     with Staging(folder) as staging:
         staging.append("rows", batch)
-        record = staging.publish(folder, "session", facts)
+        record = staging.publish(folder, "session", facts, {"rows": "rows"})
     """
 
     def __init__(self, parent: Path) -> None:

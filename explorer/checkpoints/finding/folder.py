@@ -23,6 +23,13 @@ _NEVER = re.compile(
 )
 _USUAL_INDEX = re.compile(r"\.(safetensors|bin)\.index\.json$")
 _DEEPSPEED = re.compile(r"(model|optim)_states")
+_LAYOUTS = {
+    Role.RANK: rank_files.read,
+    Role.FAIRSCALE: fairscale.read,
+    Role.SHARD_LIST: fairscale.read_list,
+    Role.DEEPSPEED_MODEL: deepspeed.read,
+    Role.SLICES: sliced.read,
+}
 
 
 @dataclass(frozen=True)
@@ -41,20 +48,9 @@ class FoundCheckpoint:
         return self.layout(self.paths)
 
 
-def lone_file(path: Path, *, loose: bool = False) -> FoundCheckpoint:
-    return FoundCheckpoint((path,), single.read, path, path, loose)
-
-
-def alone(path: Path, role: Role) -> FoundCheckpoint:
-    """A file that the scan of its folder passed over, for its suffix or because it holds no weights."""
-    layouts = {
-        Role.RANK: rank_files.read,
-        Role.FAIRSCALE: fairscale.read,
-        Role.SHARD_LIST: fairscale.read_list,
-        Role.DEEPSPEED_MODEL: deepspeed.read,
-        Role.SLICES: sliced.read,
-    }
-    return FoundCheckpoint((path,), layouts.get(role, single.read), path, path)
+def lone_file(path: Path, role: Role = Role.WHOLE, *, loose: bool = False) -> FoundCheckpoint:
+    """One file as a checkpoint, read by the layout that its role calls for."""
+    return FoundCheckpoint((path,), _LAYOUTS.get(role, single.read), path, path, loose)
 
 
 def children(folder: Path) -> list[Path]:
@@ -106,9 +102,9 @@ def scan(folder: Path, paths: Sequence[Path], roles: Roles) -> list[FoundCheckpo
     take([_shard_list(path) for path in files[Role.SHARD_LIST]])
     take(_deepspeed(folder, files))
     take(_slices(folder, files))
-    for role, layout in ((Role.RANK, rank_files.read), (Role.FAIRSCALE, fairscale.read)):
+    for role in (Role.RANK, Role.FAIRSCALE):
         groups = group_ranks(folder, files[role], files[Role.DAMAGED])
-        take([_of_ranks(folder, group, layout) for group in groups])
+        take([_of_ranks(folder, group, role) for group in groups])
     take(_parts(folder, files))
     found += [lone_file(path) for path in files[Role.WHOLE] + files[Role.SLICES]]
     found += [lone_file(path) for path in files[Role.DAMAGED] if not NOT_WEIGHTS.search(path.name)]
@@ -122,9 +118,8 @@ def _indexed(index: Path) -> FoundCheckpoint:
         stem = index.name.partition(".")[0]
         listed = [path for path in children(index.parent) if path.name.startswith(f"{stem}-0")]
     stem = index.name.removesuffix(".index.json")
-    return FoundCheckpoint(
-        (index, *listed), index_file.read, index, index.parent if stem == ".metadata" else index.with_name(stem)
-    )
+    label = index.parent if stem == ".metadata" else index.with_name(stem)
+    return FoundCheckpoint((index, *listed), index_file.read, index, label)
 
 
 def _shard_list(path: Path) -> FoundCheckpoint:
@@ -139,7 +134,7 @@ def _deepspeed(folder: Path, files: dict[Role, list[Path]]) -> list[FoundCheckpo
     models, optimizers = files[Role.DEEPSPEED_MODEL], files[Role.DEEPSPEED_OPTIMIZER]
     damaged = [path for path in files[Role.DAMAGED] if _DEEPSPEED.search(path.name)]
     if not optimizers and not damaged and not all(_DEEPSPEED.search(path.name) for path in models):
-        return [FoundCheckpoint((path,), deepspeed.read, path, path) for path in models]
+        return [lone_file(path, Role.DEEPSPEED_MODEL) for path in models]
     paths = (*models, *optimizers, *damaged)
     return [FoundCheckpoint(paths, deepspeed.read, paths[0], folder)] if paths else []
 
@@ -154,13 +149,13 @@ def _slices(folder: Path, files: dict[Role, list[Path]]) -> list[FoundCheckpoint
     ]
 
 
-def _of_ranks(folder: Path, group: list[Path], layout: Callable[[Sequence[Path]], Contents]) -> FoundCheckpoint:
+def _of_ranks(folder: Path, group: list[Path], role: Role) -> FoundCheckpoint:
     paths = sorted(group, key=natural_order)
     label = paths[0]
     if len(paths) > 1 and RANK.search(str(label.relative_to(folder))):
         name = re.sub(rf"[-_.]?{RANK.pattern}", "", label.name, flags=re.IGNORECASE).lstrip("-_")
         label = folder / name if name[:1] not in ("", ".") else folder
-    return FoundCheckpoint(tuple(paths), layout, paths[0], label)
+    return FoundCheckpoint(tuple(paths), _LAYOUTS[role], paths[0], label)
 
 
 def _parts(folder: Path, files: dict[Role, list[Path]]) -> list[FoundCheckpoint]:

@@ -63,10 +63,9 @@ def _by_number(family: Group, name: Callable[[Path], str]) -> list[Group] | None
     sample = next((found for found in map(probe, family) if found.role is not Role.DAMAGED), None)
     if sample is None:
         return [family]
-    if RANK.search(name(family[0])):
-        groups = split(family, lambda path: RANK.sub("", name(path)))
-        if sample.rank is None or all(len(group) == sample.world for group in groups):
-            return groups  # The usual case, settled by opening one file.
+    labelled = split(family, lambda path: RANK.sub("", name(path))) if RANK.search(name(family[0])) else None
+    if labelled and (sample.rank is None or all(len(group) == sample.world for group in labelled)):
+        return labelled  # The usual case, settled by opening one file.
 
     def without(field: int) -> list[Group]:
         return split(family, lambda path: tuple(n for at, n in enumerate(numbers(name(path))) if at != field))
@@ -84,7 +83,7 @@ def _by_number(family: Group, name: Callable[[Path], str]) -> list[Group] | None
         one_moment = all(len({tuple(position(name(path)).items()) for path in group}) == 1 for group in groups)
         if len(groups) < len(family) and one_moment and (sample.rank is None or all(map(_distinct, groups))):
             return groups
-    return split(family, lambda path: RANK.sub("", name(path))) if RANK.search(name(family[0])) else None
+    return labelled
 
 
 def _rejoin(groups: list[Group]) -> list[Group]:

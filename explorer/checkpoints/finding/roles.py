@@ -62,7 +62,7 @@ def _probe(file: File) -> Probe:
     role, counters = _role(parsed), tuple(parsed.envelope.counters.items())
     if role is Role.SLICES:
         with parsing(file.path):
-            places = json.loads(parsed.root[sliced.OFFSETS]).values()
+            places = json.loads(parsed.metadata[sliced.OFFSETS]).values()
             return Probe(role, offset=any(any(place["saved_offsets"]) for place in places))
     if role is not Role.RANK:
         return Probe(role, counters=counters)
@@ -72,7 +72,7 @@ def _probe(file: File) -> Probe:
 
 
 def _role(file: ParsedFile) -> Role:
-    if file.format == "safetensors" and sliced.OFFSETS in file.root:
+    if sliced.OFFSETS in file.metadata:
         return Role.SLICES
     if fairscale.is_shard_list(file.root):
         return Role.SHARD_LIST

@@ -89,7 +89,7 @@ class Search:
 
     def _is_model(self, found: FoundCheckpoint) -> bool:
         kind = template(found.label.name)
-        if kind not in self._holds_weights or not self._holds_weights[kind]:
+        if not self._holds_weights.get(kind):
             try:
                 self._holds_weights[kind] = dcp.holds_weights(found.paths[0])
             except CheckpointError:
@@ -114,7 +114,7 @@ class Search:
         for found in beside:
             if path in found.paths:
                 return found
-        return folders.alone(path, role)
+        return folders.lone_file(path, role)  # The scan passed it over, for its suffix or because it holds no weights.
 
 
 def unique(found: Iterable[FoundCheckpoint]) -> list[FoundCheckpoint]:

@@ -25,6 +25,7 @@ TRAINING_STATE = re.compile(
     r"|(datamodule_)?hyper_parameters|loops|frozen_param_fragments"
 )
 EXTRA_STATE = "_extra_state"
+BATCH_COUNT = "num_batches_tracked"
 
 _COUNTERS = {
     "epoch": re.compile(r"(current_|cur_|last_)?epoch(_idx)?|epochs_run|phase_idx"),
@@ -131,8 +132,7 @@ class _TensorFinder:
             if isinstance(node, torch.Tensor):
                 if node.is_meta:
                     return Unreadable(self._path, ".".join(key), "a tensor on the meta device", needs_pickle=False)
-                tensor = node.detach()
-                return InMemory(tuple(node.shape), node.dtype, id(tensor), tensor)
+                return InMemory.of(node.detach())
             return ExtraState(lambda reader: copy.deepcopy(node)) if extra else None
         if not extra and not isinstance(node, InertObject):
             return None

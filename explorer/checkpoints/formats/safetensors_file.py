@@ -6,7 +6,6 @@ The library maps whole files and writes from memory. Merging a model larger than
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 
@@ -38,13 +37,8 @@ def is_safetensors(head: bytes) -> bool:
     return head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= _MAX_HEADER
 
 
-@dataclass(frozen=True)
-class Header:
-    tensors: dict[str, Stored]
-    metadata: dict[str, str]
-
-
-def read_header(window: Window) -> Header:
+def read_header(window: Window) -> tuple[dict[str, Stored], dict[str, str]]:
+    """The tensors and the metadata."""
     path = window.file.path
     with parsing(path):
         length = int.from_bytes(window.peek_at(0, 8), "little")
@@ -67,7 +61,7 @@ def read_header(window: Window) -> Header:
                 raise damaged(path, f"{name} {'overlaps' if start < end else 'leaves a gap after'} the data before it")
             storage = Storage(window.file, 8 + length + start, stop - start)
             tensors[name], end = Stored(shape, dtype, storage, 0, row_major(shape)), stop
-        return Header({name: tensors[name] for name in entries}, metadata)
+        return {name: tensors[name] for name in entries}, metadata
 
 
 def write_header(tensors: Mapping[str, LazyTensor]) -> tuple[bytes, list[str]]:

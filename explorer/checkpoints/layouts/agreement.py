@@ -8,12 +8,10 @@ import torch
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import counted, some
 from explorer.checkpoints.files import Reader
-from explorer.checkpoints.formats.envelope import Key
+from explorer.checkpoints.formats.envelope import BATCH_COUNT, Key
 from explorer.checkpoints.layouts.single import ParsedFile
 from explorer.checkpoints.tensors import LazyTensor, Stored, raw_bytes
 from explorer.checkpoints.values import Sharded
-
-_BATCH_COUNT = "num_batches_tracked"
 
 
 def missing_ranks(paths: Sequence[Path], world: int, missing: Iterable[int]) -> CheckpointError:
@@ -56,7 +54,7 @@ def check_same_save(files: Sequence[ParsedFile]) -> None:
                 raise different_saves(first.path, other.path, f"{key[-1]} is {value} in one and {theirs} in the other")
         for key, tensor in first.envelope.tensors.items():
             copy = other.envelope.tensors.get(key)
-            counts = key and key[-1].endswith(_BATCH_COUNT) and tensor.numel == 1
+            counts = key and key[-1].endswith(BATCH_COUNT) and tensor.numel == 1
             if counts and isinstance(tensor, Stored) and isinstance(copy, Stored) and not same_values(tensor, copy):
                 raise different_saves(first.path, other.path, f"they differ in {key[-1]}")
 

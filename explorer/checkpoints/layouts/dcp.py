@@ -167,7 +167,7 @@ class _Index:
                 self._pieces[name].append((corner, chunk))
 
     def _locate(self, listing: Path, places: dict[Any, Any]) -> dict[tuple[str, Shape | None], Storage]:
-        names = {place.fields["relative_path"] for place in places.values() if _named(listing, place)}
+        names = {_file_name(listing, place) for place in places.values()}
         paths = {name: inside(listing, name) for name in sorted(names)}
         ranks = {name: int(match[1]) for name in names if (match := _DATA_FILE.fullmatch(name))}
         self._ranks = max(self._ranks, 1 + max(ranks.values(), default=len(names) - 1))
@@ -214,15 +214,15 @@ class _Index:
         return Contents("distributed checkpoint", files, tensors, self._ranks, skipped, counters)
 
 
-def _named(listing: Path, place: pickles.InertObject) -> bool:
+def _file_name(listing: Path, place: pickles.InertObject) -> str:
     if place.fields.get("transform_descriptors"):
         raise CheckpointError(
             f"{listing.parent} was saved through a stream transform, such as compression, which is not supported. "
             "Convert it with torch.distributed.checkpoint.format_utils."
         )
-    if not isinstance(place.fields["relative_path"], str):
+    if not isinstance(name := place.fields["relative_path"], str):
         raise damaged(listing, "it lists a file without a proper name")
-    return True
+    return name
 
 
 def _object(name: str, blob: Storage, reader: Reader) -> Any:

@@ -47,8 +47,7 @@ def read(paths: Sequence[Path]) -> Contents:
             raise CheckpointError(f"{index} says that {name} is in {path.name}, and it is not. Use one save's files.")
         tensors[(name,)] = files[path].envelope.tensors[(name,)]
     for file in files.values():
-        if file.format == "safetensors":
-            metadata |= file.root
+        metadata |= file.metadata
     restore_aliases(tensors, metadata)
     return Contents(f"{next(iter(files.values())).format} files with an index", (index, *files), tensors)
 
@@ -71,6 +70,5 @@ def read_parts(paths: Sequence[Path]) -> Contents:
             )
         tensors |= file.envelope.tensors
     for file in files:
-        if file.format == "safetensors":
-            restore_aliases(tensors, file.root)
+        restore_aliases(tensors, file.metadata)
     return Contents(f"numbered {files[0].format} files", tuple(paths), tensors)

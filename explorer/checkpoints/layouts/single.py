@@ -3,7 +3,7 @@
 import pickle
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +23,13 @@ _PLAIN_PICKLE = "a plain pickle, not a file from torch.save"
 
 @dataclass(frozen=True, eq=False)
 class ParsedFile:
-    """`root` is a torch file's inert pickle, or a safetensors file's metadata."""
+    """`root` is a torch file's inert pickle. Only a safetensors file has `metadata`."""
 
     path: Path
     format: str
     root: Any
     envelope: Envelope
+    metadata: dict[str, str] = field(default_factory=dict)
 
 
 def parse(path: Path) -> ParsedFile:
@@ -36,9 +37,9 @@ def parse(path: Path) -> ParsedFile:
         window = Window(reader, File.at(path))
         head = window.read(32)
         if is_safetensors(head):
-            header = read_header(window)
-            tensors: dict[Key, LazyTensor] = {(name,): tensor for name, tensor in header.tensors.items()}
-            return ParsedFile(path, "safetensors", header.metadata, Envelope(tensors))
+            stored, metadata = read_header(window)
+            envelope = Envelope({(name,): tensor for name, tensor in stored.items()})
+            return ParsedFile(path, "safetensors", None, envelope, metadata)
         if is_torch_file(head):
             source = read_torch_file(window)
             return ParsedFile(path, "torch.save", source.root, open_envelope(source))
@@ -68,11 +69,9 @@ def restore_aliases(tensors: dict[Key, LazyTensor], metadata: Mapping[str, Any])
 def contents_of(parsed: ParsedFile, layout: str = "") -> Contents:
     envelope = parsed.envelope
     tensors = dict(envelope.tensors)
-    if parsed.format == "safetensors":
-        restore_aliases(tensors, parsed.root)
-    layout = layout or f"single file ({parsed.format})"
+    restore_aliases(tensors, parsed.metadata)
     return Contents(
-        layout,
+        layout or f"single file ({parsed.format})",
         (parsed.path,),
         tensors,
         skipped=tuple(envelope.skipped),

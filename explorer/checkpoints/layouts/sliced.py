@@ -25,7 +25,7 @@ def read(paths: Sequence[Path]) -> Contents:
     slices: dict[Key, dict[tuple[Shape, Shape], tuple[Path, LazyTensor]]] = defaultdict(dict)
     for file in map(parse, paths):
         with parsing(file.path):
-            offsets = json.loads(file.root[OFFSETS])
+            offsets = json.loads(file.metadata[OFFSETS])
             for key, piece in file.envelope.tensors.items():
                 corner = naturals(offsets[key[0]]["saved_offsets"])
                 owner, copy = slices[key].setdefault((corner, piece.shape), (file.path, piece))

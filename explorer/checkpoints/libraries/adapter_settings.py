@@ -30,10 +30,10 @@ def check_settings(model: Any, adapter: str, saved: object, folder: Path) -> Non
     if not isinstance(saved, Mapping):
         raise damaged(folder / ADAPTER_CONFIG, "it holds no settings")
     config = model.peft_config[adapter]
-    own = _as_json(config.to_dict())
+    own = as_json(config.to_dict())
     # What an older release did not write, it ran at the default.
-    defaults = {field.name: field.default for field in dataclasses.fields(config) if _is_plain(field.default)}
-    theirs = _converted(model, config, _as_json(defaults) | dict(saved))
+    defaults = {f.name: f.default for f in dataclasses.fields(config) if isinstance(f.default, int | float | str)}
+    theirs = _converted(model, config, as_json(defaults) | dict(saved))
     names = [name for name in theirs if not _WITHOUT_EFFECT.fullmatch(name) and not _SHOWN_BY_NAMES.fullmatch(name)]
     if any(_CHANGES_THE_BASE.fullmatch(str(settings.get("init_lora_weights"))) for settings in (own, theirs)):
         names.append("init_lora_weights")
@@ -99,9 +99,6 @@ def _converted(model: Any, config: Any, settings: dict[str, Any]) -> dict[str, A
     return settings | {name: getattr(rewritten, name) for name in ("rank_pattern", "alpha_pattern")}
 
 
-def _is_plain(value: object) -> bool:
-    return isinstance(value, bool | int | float | str)
-
-
-def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+def as_json(settings: Any) -> Any:
+    """As a config file would give them back."""
     return json.loads(json.dumps(settings, default=lambda value: list(value) if isinstance(value, set) else str(value)))

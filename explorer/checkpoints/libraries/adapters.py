@@ -198,8 +198,7 @@ def _place(
         )
     first = next(iter(saved.values()))
     return {
-        name: entries.get(id(value))
-        or Entry(parts_of(name), first.depth, InMemory(tuple(value.shape), value.dtype, id(value), value))
+        name: entries.get(id(value)) or Entry(parts_of(name), first.depth, InMemory.of(value))
         for name, value in placed.items()
     }
 

@@ -11,6 +11,7 @@ from torch import nn
 from explorer.base.errors import CheckpointError
 from explorer.base.wording import some
 from explorer.checkpoints.entries import Entry, Parts, parts_of, place_under, shared_prefixes
+from explorer.checkpoints.libraries.adapter_settings import as_json
 from explorer.checkpoints.libraries.adapters import fresh_adapter_names, names_without_adapters
 from explorer.checkpoints.libraries.conversion import convert_saved
 from explorer.checkpoints.matching import unwrapped
@@ -155,11 +156,8 @@ def _with_models_prefix(name: str, reading: _Reading) -> str:
     model, prefix = reading.model, f"{reading.model.base_model_prefix}."
     if model.base_model is model:
         return name.removeprefix(prefix)
-    return (
-        prefix + name
-        if not hasattr(model, parts_of(name)[0]) and hasattr(model.base_model, parts_of(name)[0])
-        else name
-    )
+    top = parts_of(name)[0]
+    return prefix + name if not hasattr(model, top) and hasattr(model.base_model, top) else name
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -216,7 +214,7 @@ def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:
     differing = [
         f"{name}={saved!r} (the model has {own[name]!r})"
         for name, saved in opened.config.items()
-        if name in own and _SHAPELESS_SETTINGS.fullmatch(name) and _plain(saved) != _plain(own[name])
+        if name in own and _SHAPELESS_SETTINGS.fullmatch(name) and saved != as_json(own[name])
     ]
     if not differing:
         return []
@@ -224,10 +222,3 @@ def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:
         f"The config.json of {opened.path} has {some(differing)}, so the model computes something else than it did "
         "in training. Build it with from_pretrained, or from that config."
     ]
-
-
-def _plain(value: Any) -> Any:
-    """As JSON would give it back."""
-    if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

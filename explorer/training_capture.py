@@ -24,7 +24,7 @@ from explorer.recording.distributed.capturing import local_folder
 from explorer.recording.distributed.rank_runner import RankRunner
 from explorer.recording.distributed.session_writer import SessionWriter, open_splits
 from explorer.recording.runner import has_lazy_layers
-from explorer.recording.splits import split_inputs
+from explorer.recording.split_captures import split_inputs
 from explorer.session import Session
 from explorer.store import Staging, is_record
 

@@ -13,7 +13,7 @@ from PIL import Image
 from platformdirs import user_cache_path
 
 from explorer.base.errors import DataError
-from explorer.demo.idx import Split, read_splits
+from explorer.demo.idx import LabelledImages, read_splits
 
 _SIDE = 28
 _HELD_OUT_SHARE = 0.2
@@ -65,13 +65,13 @@ def load_digits(data: str | os.PathLike[str] = "digits") -> Digits:
     return Digits(np.concatenate([split.images for split in splits]), labels, held_out, classes)
 
 
-def _bundled() -> Split:
+def _bundled() -> LabelledImages:
     from sklearn import datasets
 
     digits = datasets.load_digits()
     small = (digits.images * (255 / 16)).round().astype(np.uint8)
     images = [Image.fromarray(image).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for image in small]
-    return Split(np.stack([np.asarray(image) for image in images]), digits.target.astype(np.int64))
+    return LabelledImages(np.stack([np.asarray(image) for image in images]), digits.target.astype(np.int64))
 
 
 def _folder(data: str | os.PathLike[str]) -> Path:

@@ -24,14 +24,14 @@ _DEPTH = 3
 
 
 @dataclass(frozen=True)
-class Split:
+class LabelledImages:
     """One file of images with its file of labels."""
 
     images: NDArray[np.uint8]
     labels: NDArray[np.int64]
 
 
-def read_splits(folder: Path) -> list[Split]:
+def read_splits(folder: Path) -> list[LabelledImages]:
     """The one split in a folder, or its training and test splits, in that order."""
     files = _find(folder)
     names = sorted({name for name, _ in files}, key=lambda name: "train" not in name)
@@ -83,7 +83,7 @@ def _find(folder: Path) -> dict[tuple[str, str], list[Path]]:
     return files
 
 
-def _read_split(image_files: list[Path], label_files: list[Path]) -> Split:
+def _read_split(image_files: list[Path], label_files: list[Path]) -> LabelledImages:
     if not image_files or not label_files:
         found, missing = (image_files[0], "labels") if image_files else (label_files[0], "images")
         raise DataError(f"{found} has no file of {missing} to go with it. Copy that file into the same folder.")
@@ -104,7 +104,7 @@ def _read_split(image_files: list[Path], label_files: list[Path]) -> Split:
         )
     if image_files[0].name.lower().startswith("emnist"):
         images = images.transpose(0, 2, 1)  # EMNIST stores its images column by column.
-    return Split(images, labels.astype(np.int64))
+    return LabelledImages(images, labels.astype(np.int64))
 
 
 def _read_copies(paths: list[Path]) -> NDArray[Any]:

@@ -18,14 +18,14 @@ from explorer.base.wording import counted
 from explorer.data.row_choice import checked_rows
 from explorer.data.samples import Samples
 from explorer.edits.applying import RowEdits
+from explorer.edits.checked_lines import ACTIONS, EditLines, EditSlot, match, slot_of
+from explorer.edits.classes_and_tags import Classes, check_tag_count, checked_tag, why_not_relabel
 from explorer.edits.csv_format import Line, read_lines, write_lines
 from explorer.edits.file import free_path, locked, read_file, write_file
-from explorer.edits.matching import ACTIONS, Contents, Slot, match, slot_of
 from explorer.edits.row_keys import RowKeys
-from explorer.edits.values import Classes, check_tag_count, checked_tag, why_not_relabel
 
 _REMOVALS = {"untag": "tag", "include": "exclude", "restore": "relabel"}
-_Changes = dict[Slot, Line | None]
+_Changes = dict[EditSlot, Line | None]
 """The new line in each slot, or None to remove the one there."""
 
 
@@ -66,7 +66,7 @@ class Edits:
         self._on_disk = b"" if path is None else read_file(path)
         self.contents = self._read(self._on_disk, path) if self._on_disk.strip() else self._read(start, None)
         self._steps: list[_Step] = []
-        self._touched: set[Slot] = set()
+        self._touched: set[EditSlot] = set()
         self._observers: list[Callable[[], None]] = []
         self._lock = threading.RLock()
 
@@ -161,7 +161,7 @@ class Edits:
         lines = read_lines(other, Path("edits.csv"))[0].values() if other else ()
         return sum(slot not in self.contents.lines and slot not in self._touched for slot in map(slot_of, lines))
 
-    def rows(self, contents: Contents) -> NDArray[np.intp]:
+    def rows(self, contents: EditLines) -> NDArray[np.intp]:
         """Each line's row, or -1."""
         splits = np.array([slot.split for slot in contents.lines], object)
         items, rows = np.array([slot.item for slot in contents.lines], np.int64), np.full(len(splits), -1, np.intp)
@@ -236,7 +236,7 @@ class Edits:
             split, action = self.contents.names.get(line["split"], line["split"]), line["action"]
             slot = slot_of({**line, "split": split, "action": _REMOVALS.get(action, action)})
             if replace:
-                changes |= {Slot(split, slot.item, "label"): None, Slot(split, slot.item, "exclude"): None}
+                changes |= {EditSlot(split, slot.item, "label"): None, EditSlot(split, slot.item, "exclude"): None}
             was = None if slot in changes else present.get(slot)
             if action in _REMOVALS:
                 changes[slot] = None
@@ -268,7 +268,7 @@ class Edits:
         self.revision += 1
         return {slot: old.lines.get(slot) for slot in after}, after
 
-    def _changed(self, changes: _Changes) -> Contents:
+    def _changed(self, changes: _Changes) -> EditLines:
         old = self.contents
         lines = {slot: line for slot, line in {**old.lines, **changes}.items() if line is not None}
         check_tag_count(len({slot.tag for slot in lines if slot.tag}))
@@ -293,9 +293,9 @@ class Edits:
         announce(notes)
         return True
 
-    def _read(self, content: bytes, path: Path | None) -> Contents:
+    def _read(self, content: bytes, path: Path | None) -> EditLines:
         if not content:
-            return Contents()
+            return EditLines()
         lines, header, notes = read_lines(content, path or Path("edits.csv"))
         contents, more = match(lines, header, self.keys, str(path or "the session's table of edits"))
         if path is not None:

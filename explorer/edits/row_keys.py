@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from explorer.data.samples import Samples
 from explorer.edits import fingerprints
+from explorer.edits.classes_and_tags import Classes
 from explorer.edits.csv_format import COLUMNS, VERSION
-from explorer.edits.values import Classes
 
 WITNESSES = 24
 _ID = re.compile(r"((image|img|sample|item|example|text|doc)_?)?(id|uu?id|guid)|file_?(name|path)?|path", re.IGNORECASE)

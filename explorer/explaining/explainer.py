@@ -37,7 +37,7 @@ _POSITIONS: WeakKeyDictionary[CapturePlan, dict[tuple[object, ...], Positions]] 
 
 
 @dataclass(frozen=True)
-class Target:
+class MapTarget:
     """The score to explain: a weighted sum of a layer's pooled row. For a class, that is one of the model's outputs."""
 
     words: str
@@ -99,7 +99,7 @@ class Item:
                 "its batch. The map is of the run alone."
             )
 
-    def at_best(self, target: Target, steps: int) -> Explanation:
+    def at_best(self, target: MapTarget, steps: int) -> Explanation:
         """For a photo, Grad-CAM at the last feature map: its pixels' gradients are slow to get, and look like noise."""
         survey = self._plan.survey
         if len(self._places.shape) == 2 and max(self._places.shape) > SMALL_SIDE:
@@ -111,7 +111,7 @@ class Item:
                     return found
         return self.at_input(target, steps)
 
-    def at_input(self, target: Target, steps: int, *, occlude: bool = False) -> Explanation:
+    def at_input(self, target: MapTarget, steps: int, *, occlude: bool = False) -> Explanation:
         """Integrated gradients, or occlusion where there is no gradient."""
         item, blank, notes = self._run.input, self._baseline(), []
         weights = self._weights(target)
@@ -138,7 +138,7 @@ class Item:
         values = methods.occlusion(score, item, blank, self._places, self._per_pass)
         return self._result(values, "Occlusion", target.words, notes)
 
-    def at_layer(self, target: Target, layer: str, *, asked: bool = True) -> Explanation:
+    def at_layer(self, target: MapTarget, layer: str, *, asked: bool = True) -> Explanation:
         """Grad-CAM. After a vision transformer's last attention only the class token counts, so it steps back.
 
         There each patch is read on its own, and Grad-CAM's mean gradient would blur which. HiResCAM keeps it.
@@ -189,7 +189,7 @@ class Item:
                 known[key] = find_positions(self._run, layer)
         return known[key]
 
-    def _trace(self, target: Target, layers: list[str]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def _trace(self, target: MapTarget, layers: list[str]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """These layers' tensors, and the score's gradients there."""
         activations: dict[str, Tensor] = {}
         gradients: dict[str, Tensor] = {}
@@ -218,13 +218,13 @@ class Item:
         size, mask = self._run.size, self._run.masks.get(layer)
         return self._plan.pooled(layer, tensor, size, pool, None if mask is None else mask.expand(size, -1))
 
-    def _weights(self, target: Target) -> Tensor:
+    def _weights(self, target: MapTarget) -> Tensor:
         if target.weights is not None:
             return torch.from_numpy(target.weights).to(self._run.input.device)
         row = self._rows(self._run.input[None], target.layer, target.pool)[0]
         return (torch.arange(len(row), device=row.device) == row.argmax()).float()
 
-    def _weighted(self, rows: Tensor, weights: Tensor, target: Target) -> Tensor:
+    def _weighted(self, rows: Tensor, weights: Tensor, target: MapTarget) -> Tensor:
         if rows.shape[1] != len(weights):
             raise LayerError(f'the rows of layer {target.layer!r} include their padding. Use pool="mean", or another.')
         used = weights != 0  # A masked class's output is -inf.

@@ -17,10 +17,10 @@ from explorer.export.explained_rows import most_rows
 from explorer.modules.layers import find_checkpoint
 from explorer.projection import METHODS
 from explorer.scores.training_run import spread
-from explorer.sources.channels import channel_pool
+from explorer.sources.channel_rows import channel_pool
 from explorer.sources.compared import layer_at, model_at, models_of, pair_of, side_of
-from explorer.sources.explaining import why_no_maps
 from explorer.sources.fixed import not_for_tokens
+from explorer.sources.row_maps import why_no_maps
 from explorer.sources.source import Source
 from explorer.view import colors, schedule
 from explorer.view.atlas import pictures_of

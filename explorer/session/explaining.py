@@ -14,8 +14,8 @@ from explorer.scores import history, responses
 from explorer.scores.applicability import require
 from explorer.scores.training_run import spread_note
 from explorer.session.core import Checkpoints, SessionCore
-from explorer.sources.channels import require_channels, unit_values
-from explorer.sources.explaining import STEPS, Question, heat_maps, mean_heat_map
+from explorer.sources.channel_rows import require_channels, unit_values
+from explorer.sources.row_maps import STEPS, Question, heat_maps, mean_heat_map
 
 if TYPE_CHECKING:
     import pandas as pd

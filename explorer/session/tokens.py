@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from explorer.base.errors import DataError
 from explorer.data.row_choice import checked_rows
 from explorer.data.token_rows import TokenOptions
 from explorer.projection.settings import whole

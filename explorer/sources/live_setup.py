@@ -9,10 +9,10 @@ from explorer.base.wording import some
 from explorer.checkpoints import find_series
 from explorer.data.kinds import as_data_module
 from explorer.recording.capture_options import CaptureOptions
-from explorer.recording.splits import in_split, split_inputs
+from explorer.recording.split_captures import in_split, split_inputs
 from explorer.recording.weights import Weights
 from explorer.sources.live import LiveSource, SharedInputs
-from explorer.sources.splits import SplitSource
+from explorer.sources.split_source import SplitSource
 from explorer.sources.starting_point import first_that_loads
 
 

@@ -34,7 +34,7 @@ def tokens_of(source: Source, options: TokenOptions, progress: Progress | None =
             "tokens need the model, since this session holds only pooled rows. In the session that has it, call "
             "session.tokens().save(folder)."
         )
-    from explorer.sources.tokens import TokenSource
+    from explorer.sources.token_source import TokenSource
 
     return TokenSource(source, options, progress)
 

@@ -23,7 +23,7 @@ from explorer.explaining.item_run import model_inputs
 from explorer.explaining.places import Places
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.runner import Runner
-from explorer.tokens import labels
+from explorer.tokens import tagging
 from explorer.tokens.patches import Patches
 from explorer.tokens.recorder import Chosen
 from explorer.tokens.sequences import RealTokens, Sequences
@@ -118,15 +118,15 @@ class Sampler:
         only_words = self._options.labels is None
         with contextlib.closing(self._each(items, "Reading tokens")) as batches:
             for plan, runner, batch, own in batches:
-                given = labels.batch_labels(batch, self._options.labels, plan.survey.used, None)
+                given = tagging.batch_labels(batch, self._options.labels, plan.survey.used, None)
                 for place, tokens in sorted(places.read(plan, runner, batch, list(own)).items()):
                     row = own[place]
                     chosen = self._candidates(row, tokens)[self._numbers[row]]
                     self.chosen[row] = chosen, tokens
-                    tags = None if given is None else labels.token_labels(given[place], tokens)
+                    tags = None if given is None else tagging.token_labels(given[place], tokens)
                     self._labels.append(None if tags is None else tags[chosen])
                     if tokens.ids is not None:
-                        only_words = only_words and (tags is None or labels.are_words(tags, tokens.ids))
+                        only_words = only_words and (tags is None or tagging.are_words(tags, tokens.ids))
                         sentence, every = vocabulary.read(tokens.ids, self._text(row))
                         sentences.append(sentence)
                         spans.append(every[chosen])
@@ -150,10 +150,10 @@ class Sampler:
                 if Places.of(inputs[0]).shape != places.size:
                     raise DataError("patches need pictures of one size, and these differ. Resize them in the data set.")
                 pictures[len(self.chosen) :][: len(own)] = painter.paint(inputs)
-                masks = labels.batch_labels(batch, self._options.labels, plan.survey.used, places.size)
+                masks = tagging.batch_labels(batch, self._options.labels, plan.survey.used, places.size)
                 for place, row in own.items():
                     self.chosen[row] = self._numbers[row], None
-                    cells = None if masks is None else labels.cell_labels(masks[place], places.grid)
+                    cells = None if masks is None else tagging.cell_labels(masks[place], places.grid)
                     self._labels.append(None if cells is None else cells[self._numbers[row]])
         return {"grid": places.grid, "pictures": pictures}
 
@@ -165,8 +165,8 @@ class Sampler:
             return None
         sizes = (len(places) for places, _ in self.chosen.values())
         parts = [
-            np.full(n, labels.NO_LABEL) if own is None else own for own, n in zip(self._labels, sizes, strict=True)
+            np.full(n, tagging.NO_LABEL) if own is None else own for own, n in zip(self._labels, sizes, strict=True)
         ]
         joined = np.concatenate(parts)
-        joined = labels.without_ignored_pixels(joined) if isinstance(self._tokens.places, Patches) else joined
+        joined = tagging.without_ignored_pixels(joined) if isinstance(self._tokens.places, Patches) else joined
         return joined if (joined >= 0).any() else None

@@ -9,7 +9,7 @@ from explorer.modules.layers import Pool
 from explorer.projection.rows import RowNumbers
 from explorer.scores import Study
 from explorer.scores.training_run import MOST_CHECKPOINTS, spread
-from explorer.sources.channels import channel_pool, require_channels
+from explorer.sources.channel_rows import channel_pool, require_channels
 from explorer.sources.compared import model_at, models_of, side_of
 from explorer.view import kernel
 from explorer.view.aligner import Aligner

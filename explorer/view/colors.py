@@ -9,7 +9,7 @@ from explorer.modules.layers import Pool
 from explorer.projection import Settings
 from explorer.scores import Study
 from explorer.scores.training_run import spread
-from explorer.sources.channels import require_channels
+from explorer.sources.channel_rows import require_channels
 from explorer.sources.compared import models_of, pair_of
 from explorer.view import columns
 from explorer.view.kinds import KINDS

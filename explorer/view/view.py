@@ -27,7 +27,7 @@ from explorer.view.backend import Backend
 from explorer.view.carrying_over import carried_over, same_items
 from explorer.view.cells import replace_earlier_views
 from explorer.view.channel import ResultChannel
-from explorer.view.editing import link_edits
+from explorer.view.edit_sync import link_edits
 from explorer.view.frontend import Frontend, close_all
 from explorer.view.given_color import given_values, with_color
 from explorer.view.kinds.kind import Result
@@ -37,7 +37,7 @@ from explorer.view.scope import rows_in_play
 from explorer.view.snapshot import ViewSnapshot, as_pressed, exported
 from explorer.view.state import State, method_name, rows_from_wire, rows_to_wire
 from explorer.view.token_switch import TokenSwitch, describe_switch
-from explorer.view.traits import Checked, Color, Selection
+from explorer.view.trait_types import Checked, Color, Selection
 from explorer.view.worker import Worker, failure_message
 from explorer.web.bytes_widget import plotly_widget_id
 

@@ -330,7 +330,7 @@ def test_the_mean_map_of_marked_images_peaks_on_the_mark():
 
 
 def test_where_a_channel_fires():
-    from explorer.sources.explaining import firing_maps
+    from explorer.sources.row_maps import firing_maps
 
     model = seeded(ConvNet)
     found = firing_maps(Session(model, (X, Y))._source, [4, 1], "bn", 3)

@@ -14,7 +14,7 @@ from torch import nn
 
 from explorer import ExplorerError, Session
 from explorer.demo import load_digits
-from explorer.scores.leaks import search
+from explorer.scores.leaks import nearest_pairs
 from tests.models import mlp
 
 DIGITS = load_digits()
@@ -133,9 +133,9 @@ def test_the_index_finds_the_nearest_as_measuring_every_pair_does(monkeypatch):
     earlier = DIGITS.images[:, ::3, ::3].reshape(len(DIGITS), -1).astype(np.float32)
     later = earlier[:300, None] + random.normal(0, [[10], [200]], (300, 2, earlier.shape[1])).astype(np.float32)
     expected = cdist(later[:, 0], earlier).argmin(1)
-    assert search.nearest(earlier, later, lambda _: None)[:, 0].tolist() == expected.tolist()
-    monkeypatch.setattr(search, "_EXACT_COST", 0)
-    assert (search.nearest(earlier, later, lambda _: None)[:, 0] == expected).mean() > 0.98
+    assert nearest_pairs.nearest(earlier, later, lambda _: None)[:, 0].tolist() == expected.tolist()
+    monkeypatch.setattr(nearest_pairs, "_EXACT_COST", 0)
+    assert (nearest_pairs.nearest(earlier, later, lambda _: None)[:, 0] == expected).mean() > 0.98
 
 
 def texts_session(splits):

@@ -1,7 +1,7 @@
 """Content hashes of tensors, arrays, code, and the objects that hold them."""
 
 from explorer.base.hashing.array_hashes import array_digest
-from explorer.base.hashing.fingerprints import Fingerprint, digest, has_branches
+from explorer.base.hashing.digests import Fingerprint, digest, has_branches
 from explorer.base.hashing.object_state import forward_hooks
 from explorer.base.hashing.walk import Budget, Hashed, Walk
 

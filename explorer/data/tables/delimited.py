@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from explorer.base.errors import DataError
-from explorer.data.tables.layout import HEAD_ROWS, as_columns, count_filled, find_header, table_from_cells
+from explorer.data.tables.extent import HEAD_ROWS, as_columns, count_filled, find_header, table_from_cells
 from explorer.data.tables.table import Table
 
 _DELIMITERS = "\t;,|"

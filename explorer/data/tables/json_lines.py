@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from explorer.base.errors import DataError
 from explorer.data.tables.table import Table
-from explorer.data.tables.values import whole_numbers
+from explorer.data.tables.typed_cells import whole_numbers
 
 _SPACE = re.compile(r"\s*")
 _ADVICE = 'Write an object for each item, one to a line, such as {"file_name": "a.png", "size": 3}.'

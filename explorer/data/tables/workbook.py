@@ -11,7 +11,7 @@ import pandas as pd
 from explorer.base.errors import DataError
 from explorer.base.notes import Note
 from explorer.base.wording import some
-from explorer.data.tables.layout import HEAD_ROWS, as_columns, find_header, table_from_cells
+from explorer.data.tables.extent import HEAD_ROWS, as_columns, find_header, table_from_cells
 from explorer.data.tables.table import Table
 
 

@@ -20,7 +20,7 @@ from explorer.recording.distributed.rank_runner import RankRunner
 from explorer.recording.distributed.rounds import Rounds
 from explorer.recording.layer_recorder import SCORES
 from explorer.recording.pass_writer import PassWriter, staged_name
-from explorer.recording.splits import (
+from explorer.recording.split_captures import (
     all_thumbnails,
     in_split,
     pooled_differently,

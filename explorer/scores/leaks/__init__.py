@@ -23,8 +23,8 @@ from explorer.modules.layers import INPUT
 from explorer.projection.isolated import ReportShare
 from explorer.projection.rows import Floats, RowNumbers
 from explorer.scores.applicability import require
-from explorer.scores.leaks import pictures, texts, vectors
-from explorer.scores.leaks.search import Candidates
+from explorer.scores.leaks import picture_copies, text_copies, vector_copies
+from explorer.scores.leaks.nearest_pairs import Candidates
 from explorer.scores.memos import remember
 from explorer.scores.tables import described, items_last, noted
 from explorer.sources.source import Source
@@ -55,7 +55,7 @@ def table(source: Source, progress: Progress) -> pd.DataFrame:
         lambda: find(items, samples.split_codes, match, lambda done: progress(_STAGE, done)),
     )
     rows, partners, scores = found["rows"], found["partners"], found["scores"].copy()
-    unseen = _differ_unseen(source, items, rows, partners) if match is texts.match else np.zeros(len(rows), bool)
+    unseen = _differ_unseen(source, items, rows, partners) if match is text_copies.match else np.zeros(len(rows), bool)
     scores[unseen] = LISTED
     kept = np.flatnonzero(~(samples.excluded[rows] | samples.excluded[partners]))
     kept = kept[np.argsort(-scores[kept], kind="stable")]
@@ -113,10 +113,11 @@ def _inputs(source: Source) -> tuple[NDArray[Any], Match]:
             raise ProjectionError(
                 f"The search for leaks compares the inputs, and the layer {INPUT} is not captured. Add it to layers=."
             )
-        return source.activations(INPUT), vectors.match
+        return source.activations(INPUT), vector_copies.match
     if (thumbnails := source.thumbnails) is None:
-        return source.samples.table["text"].to_numpy(object), texts.match
-    return thumbnails, pictures.match if min(thumbnails.shape[1:3]) >= pictures.LEAST_SIDE else vectors.match
+        return source.samples.table["text"].to_numpy(object), text_copies.match
+    is_large = min(thumbnails.shape[1:3]) >= picture_copies.LEAST_SIDE
+    return thumbnails, picture_copies.match if is_large else vector_copies.match
 
 
 def _differ_unseen(source: Source, shown: NDArray[Any], rows: RowNumbers, partners: RowNumbers) -> NDArray[np.bool_]:

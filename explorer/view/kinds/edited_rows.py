@@ -6,7 +6,7 @@ import numpy as np
 
 from explorer.data.samples import Samples
 from explorer.edits import Edits, with_columns
-from explorer.edits.values import MOST_TAGS
+from explorer.edits.classes_and_tags import MOST_TAGS
 from explorer.sources.edited import EditedSource, WithColumns, edits_of
 from explorer.view import columns, palette
 from explorer.view.kinds.kind import CHECKPOINT, Job, RequestKind, Result

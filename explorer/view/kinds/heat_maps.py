@@ -13,7 +13,7 @@ from explorer.base.progress import Progress, silent
 from explorer.explaining import drawing
 from explorer.explaining.explanation import Explanation
 from explorer.sources.compared import class_to_run
-from explorer.sources.explaining import Question, firing_maps, heat_maps, mean_heat_map
+from explorer.sources.row_maps import Question, firing_maps, heat_maps, mean_heat_map
 from explorer.sources.source import Source
 from explorer.view.kinds.kind import CHECKPOINT, LAYER, Job, RequestKind, Result
 from explorer.web.packing import pack

@@ -6,8 +6,8 @@ from explorer.base.errors import LayerError
 from explorer.scores import responses, votes
 from explorer.scores.spaces import sample
 from explorer.scores.units import measure_units
-from explorer.sources.channels import channel_pool, unit_values
-from explorer.sources.explaining import has_map
+from explorer.sources.channel_rows import channel_pool, unit_values
+from explorer.sources.row_maps import has_map
 from explorer.view.kinds.kind import LAYER, Job, RequestKind, Result, compact
 
 _ROWS, _CLASSES = 6, 3

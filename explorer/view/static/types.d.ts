@@ -144,7 +144,7 @@ interface Status {
   idle: boolean;
 }
 
-/** One press of Tag, Relabel, Exclude or Undo. See editing.py. */
+/** One press of Tag, Relabel, Exclude or Undo. See edit_sync.py. */
 interface EditStep {
   id: string;
   action: "tag" | "untag" | "relabel" | "keep" | "restore" | "exclude" | "include" | "undo";

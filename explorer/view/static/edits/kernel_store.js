@@ -10,7 +10,7 @@ import { edit, editAgain, timeOf } from "./making.js";
 
 /**
  * @typedef {StoredEdits & { file: string, path: string, last: string | null, answered: string[],
- *   refused: (EditStep & { reason: string })[], undoable: string[] }} Answer See editing.py.
+ *   refused: (EditStep & { reason: string })[], undoable: string[] }} Answer See edit_sync.py.
  */
 
 /** An answer usually comes sooner than this, and a warning would only flash. */

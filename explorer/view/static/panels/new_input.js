@@ -5,14 +5,14 @@ import { changes } from "../../../web/static/memo.js";
 import { toBase64 } from "../../../web/static/packing.js";
 import { textButton } from "../controls/icons.js";
 import { pad } from "../controls/pad.js";
-import { markedIn, markerAddress } from "../data/new_input.js";
+import { markedIn, markerAddress } from "../data/marked.js";
 import { panelChanges } from "../data/results.js";
 import { breakable, hint, waitingHint } from "../elements.js";
 import { percent, sentence } from "../format.js";
 import { rowGallery } from "./gallery.js";
 import { addPanel } from "./tabs.js";
 
-/** @import { Marked } from "../data/new_input.js" */
+/** @import { Marked } from "../data/marked.js" */
 
 /** Jupyter's server drops a connection that sends 10 MB at once, and Export sends the state again. */
 const MOST_BYTES = 3_000_000;

@@ -1,11 +1,11 @@
 // The new input's marker in one pane, which travels with the points.
 
 import { h } from "../../../web/static/dom.js";
-import { markedIn, markerAddress } from "../data/new_input.js";
+import { markedIn, markerAddress } from "../data/marked.js";
 import { abridged, percent } from "../format.js";
 import { axesOf, eased, screenSpot } from "./motion.js";
 
-/** @import { Marked } from "../data/new_input.js" */
+/** @import { Marked } from "../data/marked.js" */
 
 const EDGE = 10;
 

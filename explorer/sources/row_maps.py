@@ -26,7 +26,7 @@ from explorer.sources.fixed import not_for_tokens
 from explorer.sources.source import Source
 
 if TYPE_CHECKING:
-    from explorer.explaining.explainer import Item, Target
+    from explorer.explaining.explainer import Item, MapTarget
     from explorer.sources.live import LiveSource
 
 METHODS = ("auto", "integrated_gradients", "occlusion")
@@ -142,8 +142,8 @@ def _each(
     return [found[row] for row in rows]
 
 
-def _targets(source: Source, question: Question, layer: str | None) -> Callable[[int], Target]:
-    from explorer.explaining.explainer import Target
+def _targets(source: Source, question: Question, layer: str | None) -> Callable[[int], MapTarget]:
+    from explorer.explaining.explainer import MapTarget
     from explorer.recording.survey.main_layers import ends_in_head
 
     samples, plan = source.samples, live_parts(source)[0].plan
@@ -157,20 +157,20 @@ def _targets(source: Source, question: Question, layer: str | None) -> Callable[
         points = source.activations(name)
         center = np.nanmean(points[:: max(1, len(points) // _CENTER_ROWS)], axis=0)
 
-        def likeness(row: int) -> Target:
+        def likeness(row: int) -> MapTarget:
             other = row if question.like is None else question.like
             ours, theirs = points[row] - center, points[other] - center
             lengths = np.linalg.norm(ours) * np.linalg.norm(theirs)
             if not lengths > 0:
                 raise LayerError(f"rows {row} and {other} are not finite in {name!r}, or all rows are the same there.")
             words = "what sets the row apart" if other == row else f"likeness to row {other}"
-            return Target(f"{words} in {name}", name, pool, theirs / lengths)
+            return MapTarget(f"{words} in {name}", name, pool, theirs / lengths)
 
         return likeness
     if not width:
         raise DataError(f"target= names one of the model's scores, but {plan.note}. Pass like= another row.")
 
-    def one_output(row: int) -> Target:
+    def one_output(row: int) -> MapTarget:
         if samples.task in ("multiclass", "multilabel"):
             code = _predicted(samples, row) if question.target is None else _class_code(samples, question.target)
             words = "the highest score" if code is None else f"class {samples.class_names[code]}"
@@ -180,10 +180,10 @@ def _targets(source: Source, question: Question, layer: str | None) -> Callable[
             words = "the output" if width == 1 else "the highest output" if output is None else f"output {output}"
         if width == 1:  # One logit speaks for the second of two classes.
             sign = -1 if samples.task == "multiclass" and output == 0 else 1
-            return Target(words, OUTPUT, "flatten", np.array([sign], np.float32))
+            return MapTarget(words, OUTPUT, "flatten", np.array([sign], np.float32))
         if output is not None and output >= width:
             raise DataError(f"the model has no output for {words}. Choose another target=.")
-        return Target(words, OUTPUT, "flatten", None if output is None else np.eye(1, width, output, np.float32)[0])
+        return MapTarget(words, OUTPUT, "flatten", None if output is None else np.eye(1, width, output, np.float32)[0])
 
     return one_output
 

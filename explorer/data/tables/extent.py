@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from explorer.base.errors import DataError
 from explorer.data.tables.table import Table
-from explorer.data.tables.values import typed_columns
+from explorer.data.tables.typed_cells import typed_columns
 
 HEAD_ROWS = 1000
 """How many rows are looked at to find the delimiter and the header."""

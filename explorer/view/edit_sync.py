@@ -6,7 +6,7 @@ from typing import Any
 
 from explorer.base.errors import DataError
 from explorer.edits import Edits
-from explorer.edits.values import Classes
+from explorer.edits.classes_and_tags import Classes
 from explorer.sources.edited import edits_of
 from explorer.sources.source import Source
 from explorer.view.channel import ResultChannel

@@ -19,7 +19,7 @@ from explorer.data.new_inputs import InputResults
 from explorer.data.splits import join_samples
 from explorer.modules.layers import Pool, find_checkpoint
 from explorer.modules.selectors import Selectors
-from explorer.recording.splits import (
+from explorer.recording.split_captures import (
     all_thumbnails,
     in_split,
     pooled_differently,

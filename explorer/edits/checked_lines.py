@@ -10,15 +10,15 @@ from explorer.base.errors import DataError
 from explorer.base.notes import Note
 from explorer.base.wording import counted, did_you_mean, some
 from explorer.data.file_names import base_name
+from explorer.edits.classes_and_tags import check_tag_count, checked_tag, why_not_relabel
 from explorer.edits.csv_format import COLUMNS, VERSION, Line, whole_number
 from explorer.edits.row_keys import RowKeys
 from explorer.edits.same_data import OtherData, check_split, same_file, same_text
-from explorer.edits.values import check_tag_count, checked_tag, why_not_relabel
 
 ACTIONS = ("tag", "relabel", "keep", "exclude")
 
 
-class Slot(NamedTuple):
+class EditSlot(NamedTuple):
     """What a line decides. No two lines have the same."""
 
     split: str
@@ -28,16 +28,16 @@ class Slot(NamedTuple):
     tag: str = ""
 
 
-def slot_of(line: Line) -> Slot:
+def slot_of(line: Line) -> EditSlot:
     about = "label" if line["action"] in ("relabel", "keep") else line["action"]
-    return Slot(line["split"], int(line["item"]), about, line["value"] if about == "tag" else "")
+    return EditSlot(line["split"], int(line["item"]), about, line["value"] if about == "tag" else "")
 
 
 @dataclass(frozen=True)
-class Contents:
+class EditLines:
     """The edits in force. Splits go by their names in the file."""
 
-    lines: Mapping[Slot, Line] = field(default_factory=dict)
+    lines: Mapping[EditSlot, Line] = field(default_factory=dict)
     header: tuple[str, ...] = COLUMNS
     names: Mapping[str, str] = field(default_factory=dict)
     """What the file calls each of the session's splits that it has lines for."""
@@ -53,7 +53,7 @@ class Contents:
         ]
 
 
-def match(numbered: Mapping[int, Line], header: list[str], keys: RowKeys, where: str) -> tuple[Contents, list[Note]]:
+def match(numbered: Mapping[int, Line], header: list[str], keys: RowKeys, where: str) -> tuple[EditLines, list[Note]]:
     """Lines of other splits, and of items that are not among the rows, are kept."""
     lines = {number: dict(line) for number, line in numbered.items()}
     groups: dict[str, dict[int, dict[str, str]]] = {}
@@ -71,7 +71,7 @@ def match(numbered: Mapping[int, Line], header: list[str], keys: RowKeys, where:
     for split, name in names.items():
         _fill_in(groups[name], keys, split, where)
 
-    numbers: dict[Slot, int] = {}
+    numbers: dict[EditSlot, int] = {}
     for number, line in lines.items():
         line["data_check"] = ""
         first = numbers.setdefault(slot_of(line), number)
@@ -82,7 +82,7 @@ def match(numbered: Mapping[int, Line], header: list[str], keys: RowKeys, where:
         for name in header[len(COLUMNS) :]:  # A repeated line may have a remark of its own.
             lines[first][name] = "; ".join(filter(None, dict.fromkeys([lines[first][name], line[name]])))
     check_tag_count(len({slot.tag for slot in numbers if slot.tag}))
-    return Contents({slot: lines[number] for slot, number in numbers.items()}, tuple(header), names, checks), notes
+    return EditLines({slot: lines[number] for slot, number in numbers.items()}, tuple(header), names, checks), notes
 
 
 def _tidy(line: dict[str, str]) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from explorer.base.threads import spans
 from explorer.projection.isolated import ReportShare
 from explorer.projection.rows import Floats
-from explorer.scores.leaks.search import Candidates, best_distinct
+from explorer.scores.leaks.nearest_pairs import Candidates, best_distinct
 
 _PIECE = 5
 _BANDS, _HASHES_A_BAND = 24, 3

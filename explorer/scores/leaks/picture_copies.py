@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from explorer.base.threads import spans
 from explorer.projection.isolated import ReportShare
 from explorer.projection.rows import Floats
-from explorer.scores.leaks.search import Candidates, nearest
+from explorer.scores.leaks.nearest_pairs import Candidates, nearest
 
 Pixels = NDArray[np.uint8]
 

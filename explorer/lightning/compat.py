@@ -4,7 +4,6 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import torch
 from packaging.version import Version
 
 from explorer.base.errors import ExplorerError, LibraryMissing
@@ -15,19 +14,13 @@ OLDEST_LIGHTNING = "2.2"
 _NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
 
 
-def check_versions(trainer: Any) -> None:
-    """Refuse a trainer from a Lightning, or on a torch, older than the callbacks support. Call it in `setup`."""
-    _require("torch", torch.__version__, OLDEST_TORCH)
-    package = namespace(trainer).__name__.partition(".")[0]
-    _require(package, import_module(package).__version__, OLDEST_LIGHTNING)
-
-
 def namespace(trainer: Any) -> ModuleType:
     """`lightning.pytorch` or `pytorch_lightning`, whichever the trainer came from. Their classes are unrelated."""
     return next(module for module in _INSTALLED if isinstance(trainer, module.Trainer))
 
 
-def _require(package: str, found: str, oldest: str) -> None:
+def _require(package: str, oldest: str) -> None:
+    found = import_module(package).__version__
     if Version(found).release < Version(oldest).release:
         raise ExplorerError(
             f"explorer's Lightning callbacks need {package} {oldest} or later, and this is {found}. "
@@ -58,3 +51,7 @@ else:
 
     class Callback(*(module.Callback for module in _INSTALLED)):
         """A callback to both namespaces, since each one's Trainer accepts only its own kind."""
+
+        def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+            _require("torch", OLDEST_TORCH)
+            _require(namespace(trainer).__name__.partition(".")[0], OLDEST_LIGHTNING)

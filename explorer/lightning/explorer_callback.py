@@ -3,7 +3,7 @@
 from typing import Any
 
 from explorer.base.progress import silent
-from explorer.lightning.compat import Callback, check_versions, namespace
+from explorer.lightning.compat import Callback, namespace
 from explorer.lightning.trainer_runner import TrainerRunner, validation_data
 from explorer.training_capture import TrainingCapture, TrainingRun
 
@@ -28,9 +28,6 @@ class ExplorerCallback(TrainingCapture, Callback):
         **session_options: `Session`'s: pool, limit, forward, labels, images, task, class_names, metadata,
             metadata_key, batch_size, device and cache.
     """
-
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        check_versions(trainer)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._start(self._run(trainer), trainer.current_epoch, trainer.log_dir, lambda: validation_data(trainer))

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from explorer.base.errors import ExplorerError
-from explorer.lightning.compat import Callback, check_versions
+from explorer.lightning.compat import Callback
 from explorer.monitor.monitor import Monitor, TrainerMonitor
 
 # The trainer knows these.
@@ -50,9 +50,6 @@ class MonitorCallback(Callback):
         """Pickling the trainer, as spawning does, takes the options alone."""
         return {**vars(self), "_monitor": None, "_training": False, "_loss": None}
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        check_versions(trainer)
-
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         # Only now is the model wrapped, and a resumed run's step known.
         scaler = getattr(trainer.precision_plugin, "scaler", None)
@@ -79,7 +76,10 @@ class MonitorCallback(Callback):
         self.monitor.step(loss)
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        self.monitor.end_batch()
+        if self._monitor:
+            self._monitor.end_batch()
+
+    on_validation_batch_end = on_test_batch_end = on_train_batch_end
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         self._enter("validation")
@@ -87,22 +87,19 @@ class MonitorCallback(Callback):
     def on_test_start(self, trainer: Any, pl_module: Any) -> None:
         self._enter("test")
 
-    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        if self._monitor:
-            self._monitor.end_batch()
-
-    on_test_batch_end = on_validation_batch_end
-
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         self._enter("train")
 
     on_test_end = on_validation_end
 
-    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._stop(trainer)
+    def on_train_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        if self._training:
+            self._training = False
+            self.monitor.unregister()
+            if self._options.get("check_inputs"):
+                del trainer.precision_plugin.convert_input
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._stop(trainer)
+    on_exception = on_train_end
 
     def _enter(self, phase: str) -> None:
         if self._monitor:
@@ -117,10 +114,3 @@ class MonitorCallback(Callback):
             return convert(batch)
 
         plugin.convert_input = convert_input
-
-    def _stop(self, trainer: Any) -> None:
-        if self._training:
-            self._training = False
-            self.monitor.unregister()
-            if self._options.get("check_inputs"):
-                del trainer.precision_plugin.convert_input

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest.mock import patch
 
 from torch import nn
 from torch.utils.data import DataLoader
@@ -58,17 +59,11 @@ def validation_data(trainer: Any) -> Any:
 @contextlib.contextmanager
 def _as_if_validating(trainer: Any) -> Iterator[None]:
     """Hooks often augment only while `trainer.training`, and what a `forward` logs must not reach the run's metrics."""
-    module, stage = trainer.lightning_module, trainer.state.stage
-    own_log = vars(module).get("log")
-    trainer.validating = True
-    module.log = lambda *args, **kwargs: None
-    try:
+    with (
+        patch.object(trainer.state, "stage", namespace(trainer).trainer.states.RunningStage.VALIDATING),
+        patch.object(trainer.lightning_module, "log", lambda *args, **kwargs: None),
+    ):
         yield
-    finally:
-        trainer.state.stage = stage
-        del module.log
-        if own_log is not None:
-            module.log = own_log
 
 
 def _only_network(trainer: Any) -> str:

@@ -48,6 +48,7 @@ export function heatMap(run, pick, dark) {
     ...colors(values, pick.statistic),
   };
   const rowHeight = Math.max(13, Math.min(34, 360 / layers.length));
+  const unruled = { ...axis, showgrid: false, zeroline: false };
   const outline = { type: "rect", xref: "paper", x0: 0, x1: 1, y0: picked - 0.5, y1: picked + 0.5 };
   return {
     layers,
@@ -57,22 +58,18 @@ export function heatMap(run, pick, dark) {
       height: Math.max(170, Math.round(layers.length * rowHeight) + 50),
       margin: { l: 10, r: 10, t: 6, b: 40 },
       xaxis: {
-        ...axis,
+        ...unruled,
         title: { text: "step", standoff: 4, font: { size: 11 } },
         // Cells are centered on their steps, so the first one would reach below zero.
         autorangeoptions: { minallowed: run.steps.length > 1 ? run.steps[0] : undefined },
-        showgrid: false,
-        zeroline: false,
         tickformat: ",d",
       },
       yaxis: {
-        ...axis,
+        ...unruled,
         tickvals: trace.y,
         ticktext: labels,
         ticklabelstandoff: 4,
         range: [layers.length - 0.5, -0.5],
-        showgrid: false,
-        zeroline: false,
       },
       shapes: picked < 0 ? [] : [{ ...outline, line: { color: layout.font.color, width: 2 } }],
     },

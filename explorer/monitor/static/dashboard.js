@@ -1,7 +1,7 @@
 // The dashboard: a line of totals, the flags, three pickers, a heat map and curves.
 
 import { choice } from "../../web/static/choice.js";
-import { fill, h, watchSize } from "../../web/static/dom.js";
+import { div, fill, h, watchSize } from "../../web/static/dom.js";
 import { changes } from "../../web/static/memo.js";
 import { PLOTLY_CONFIG } from "../../web/static/plotly.js";
 import { watchTheme } from "../../web/static/theme.js";
@@ -23,8 +23,6 @@ export function mount(parent, Plotly, signal) {
   let run;
   /** @type {Pick} */
   const pick = { tensor: "output", statistic: "std", layer: "" };
-  /** @type {string[]} */
-  let heatLayers = [];
   let dark = false;
 
   const pickers = {
@@ -39,16 +37,10 @@ export function mount(parent, Plotly, signal) {
   const flags = h("ul", { class: "flags", "data-testid": "flags" });
   const note = h("span", { class: "note" });
   const waiting = h("p", { class: "note" }, "No step has been recorded yet.");
-  const heat = h("div", { "data-testid": "heat-map" });
+  const heat = /** @type {any} */ (h("div", { "data-testid": "heat-map" }));
   const lines = h("div", { "data-testid": "curves" });
-  const body = h(
-    "div",
-    {},
-    h("div", { class: "bar" }, tensor, statistic, note),
-    h("div", { class: "heat" }, heat),
-    h("div", { class: "bar" }, layer, h("span", { class: "note" }, "or click a row above")),
-    lines,
-  );
+  const hint = h("span", { class: "note" }, "or click a row above");
+  const body = h("div", {}, div("bar", tensor, statistic, note), div("heat", heat), div("bar", layer, hint), lines);
   const root = h("div", { class: "explorer-monitor", "data-explorer-monitor": true }, totals, flags, waiting, body);
   parent.append(root);
 
@@ -80,14 +72,10 @@ export function mount(parent, Plotly, signal) {
     const map = heatMap(run, pick, dark);
     const plot = curves(run, pick, dark);
     const width = root.clientWidth || undefined;
-    const first = !heat.classList.contains("js-plotly-plot");
-    heatLayers = map.layers;
     Plotly.react(heat, map.data, { ...map.layout, width: heat.clientWidth || width }, PLOTLY_CONFIG);
     Plotly.react(lines, plot.data, { ...plot.layout, width }, PLOTLY_CONFIG);
-    if (first) {
-      const onClick = (/** @type {any} */ event) => choose("layer", heatLayers[event.points[0].y]);
-      /** @type {any} */ (heat).on("plotly_click", onClick);
-    }
+    heat.removeAllListeners("plotly_click");
+    heat.on("plotly_click", (/** @type {any} */ event) => choose("layer", map.layers[event.points[0].y]));
   }
 
   function draw() {

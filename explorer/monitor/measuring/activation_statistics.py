@@ -37,18 +37,16 @@ class ActivationStatistics(Listener):
         self._metrics = metrics
         self._scale = scale
         self._training = training
-        self._found: dict[tuple[str, str, int], TensorSummary] = {}
-        self._waiting: list[tuple[tuple[str, str, int], Tensor]] = []
+        self._found: defaultdict[Key, dict[int, TensorSummary]] = defaultdict(dict)
+        """Then by the tensor's place in a tuple of outputs."""
+        self._waiting: list[tuple[Key, int, Tensor]] = []
         self._waiting_size = 0
         self._awaiting_recomputation: defaultdict[str, list[str]] = defaultdict(list)
 
     def result(self) -> dict[Key, TensorSummary]:
         """In the order that layers ran. Of a tuple, the gradient is that of the first tensor that got one."""
         self._summarize_waiting()
-        first: dict[Key, int] = {}
-        for layer, tensor, index in self._found:
-            first[layer, tensor] = min(index, first.get((layer, tensor), index))
-        return {key: self._found[(*key, index)] for key, index in first.items()}
+        return {key: found[min(found)] for key, found in self._found.items()}
 
     def enter(self, call: ModuleCall) -> None:
         if call.evaluating:
@@ -60,13 +58,13 @@ class ActivationStatistics(Listener):
                 self._waiting, self._waiting_size = [], 0
             self._training |= call.module.training
         if call.name in self._layers and (tensor := first_input(call.args, call.kwargs)) is not None:
-            self._add((_row_name(call), "input", 0), tensor)
+            self._add((_row_name(call), "input"), 0, tensor)
 
     def leave(self, call: ModuleCall, output: Any) -> None:
         if call.evaluating or call.name not in self._layers or not (outputs := tensors(output)):
             return
         layer = _row_name(call)
-        self._add((layer, "output", 0), outputs[0])
+        self._add((layer, "output"), 0, outputs[0])
         if will_be_recomputed():
             self._awaiting_recomputation[call.name].append(layer)
         for index, tensor in enumerate(outputs):
@@ -84,15 +82,15 @@ class ActivationStatistics(Listener):
             awaiting = self._awaiting_recomputation[name]
             layer.append(awaiting.pop() if awaiting else name)
         scale = self._scale()
-        self._add((layer[0], "output_grad", index), gradient if scale == 1 else gradient.detach().float() / scale)
+        self._add((layer[0], "output_grad"), index, gradient if scale == 1 else gradient.detach().float() / scale)
 
-    def _add(self, key: tuple[str, str, int], tensor: Tensor) -> None:
+    def _add(self, key: Key, index: int, tensor: Tensor) -> None:
         values = local(tensor)
         if not (size := values.numel()):
             return
         with REPLICA_LOCK:
             with unobserved():
-                self._waiting.append((key, values.clone() if size <= _SMALL else values))
+                self._waiting.append((key, index, values.clone() if size <= _SMALL else values))
             self._waiting_size += size
             if size > _SMALL or self._waiting_size > _MOST_WAITING:
                 self._summarize_waiting()
@@ -100,9 +98,10 @@ class ActivationStatistics(Listener):
     def _summarize_waiting(self) -> None:
         waiting, self._waiting, self._waiting_size = self._waiting, [], 0
         with unobserved():
-            for key, values in waiting:
+            for key, index, values in waiting:
                 summary = summarize(values.to_dense() if values.is_sparse else values, self._metrics)
-                self._found[key] = merge(self._found[key], summary) if key in self._found else summary
+                found = self._found[key]
+                found[index] = merge(found[index], summary) if index in found else summary
 
 
 def _row_name(call: ModuleCall) -> str:

@@ -56,20 +56,18 @@ def unwrap(model: nn.Module) -> nn.Module:
 
 def named_layers(model: nn.Module) -> dict[str, nn.Module]:
     """Each module once, by clean name, with every wrapper skipped. The root's name is ""."""
-    found: dict[str, nn.Module] = {}
-    seen: set[nn.Module] = set()
+    names: dict[nn.Module, str] = {}
 
     def visit(name: str, module: nn.Module) -> None:
         while inner := _wrapped(module):
             module = module.get_submodule(inner)
-        if module not in seen:
-            seen.add(module)
-            found[name] = module
+        if module not in names:
+            names[module] = name
             for part, child in module.named_children():
                 visit(f"{name}.{part}" if name else part, child)
 
     visit("", model)
-    return found
+    return {name: module for module, name in names.items()}
 
 
 def outermost(model: nn.Module, wanted: Callable[[nn.Module], bool]) -> list[tuple[str, nn.Module]]:

@@ -5,7 +5,6 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 from explorer.base.errors import DataError
 from explorer.base.hashing import digest
@@ -17,8 +16,6 @@ from explorer.recording.chunks import Chunk, ChunkMaker
 from explorer.recording.pass_writer import PassWriter
 from explorer.recording.runner import Runner
 from explorer.store import Cache
-
-T = TypeVar("T")
 
 _SHRINK = 'Pass limit= for fewer rows, layers= for fewer layers or pool="mean" for fewer features'
 ONE_PASS_ADVICE = "Make a new session with layers=[...], naming every layer that you need, to capture them in one pass."
@@ -75,25 +72,23 @@ def run_pass(
         yield writer, digests
 
 
-class _ReadAhead(Generic[T]):
-    """An iterator whose next value can be read early. An error then waits for its turn."""
+class _ReadAhead:
+    """Batches with their hashes, of which the next can be read early. An error then waits for its turn."""
 
-    def __init__(self, values: Iterator[T]) -> None:
-        self._values, self._read = values, deque[T | Exception]()
+    def __init__(self, values: Iterator[tuple[Batch, str]]) -> None:
+        self._values, self._read = values, deque[tuple[Batch, str] | Exception | None]()
 
     def read(self) -> None:
         try:
-            self._read.append(next(self._values))
+            self._read.append(next(self._values, None))
         except Exception as error:
             self._read.append(error)
 
-    def __iter__(self) -> "_ReadAhead[T]":
-        return self
-
-    def __next__(self) -> T:
-        if isinstance(value := self._read.popleft() if self._read else next(self._values), Exception):
-            raise value
-        return value
+    def __iter__(self) -> Iterator[tuple[Batch, str]]:
+        while (value := self._read.popleft() if self._read else next(self._values, None)) is not None:
+            if isinstance(value, Exception):
+                raise value
+            yield value
 
 
 @contextlib.contextmanager

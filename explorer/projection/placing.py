@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
 from explorer.base.threads import spans
-from explorer.projection.rows import Floats, RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks, seeded_sample, unit_vectors
 
 Matrix = NDArray[np.float64]
 
@@ -55,10 +55,8 @@ def nearest_rows(
 
 
 def _distances(queries: Matrix, block: Matrix, metric: str) -> Matrix:
-    if metric == "cosine":  # As in the graph, a row of zeros is at a right angle to all others.
-        queries, block = (np.c_[each, ~each.any(axis=1)] for each in (queries, block))
-        queries /= np.linalg.norm(queries, axis=1, keepdims=True)
-        block /= np.linalg.norm(block, axis=1, keepdims=True)
+    if metric == "cosine":
+        queries, block = unit_vectors(queries), unit_vectors(block)
     elif metric != "euclidean":
         from sklearn.metrics import pairwise_distances
 
@@ -77,7 +75,8 @@ def usual_distances(points: Floats, rows: RowNumbers, metric: str, progress: Pro
     """The median and the `FAR_QUANTILE` of a row's mean distance to its neighbors, from a seeded sample."""
     if len(rows) < 2:
         return np.zeros(2)
-    means = nearest_rows(points, rows, points[_sample(rows)], NEIGHBORS + 1, metric, progress)[1][:, 1:].mean(axis=1)
+    sample = points[seeded_sample(rows, _SAMPLE)]
+    means = nearest_rows(points, rows, sample, NEIGHBORS + 1, metric, progress)[1][:, 1:].mean(axis=1)
     return np.array([np.median(means[means > 0]) if means.any() else 0, np.quantile(means, FAR_QUANTILE)])
 
 
@@ -88,8 +87,8 @@ def neighborhood_radius(coordinates: Floats, rows: RowNumbers) -> float:
     spots = np.unique(coordinates[rows], axis=0)
     if len(spots) < 2:
         return 1.0
-    reach = KDTree(spots).query(spots[_sample(np.arange(len(spots)))], [min(NEIGHBORS, len(spots) // 2) + 1])[0]
-    return float(np.median(reach))
+    sample = spots[seeded_sample(np.arange(len(spots)), _SAMPLE)]
+    return float(np.median(KDTree(spots).query(sample, [min(NEIGHBORS, len(spots) // 2) + 1])[0]))
 
 
 def among_neighbors(spots: NDArray[Any], distances: Matrix, radius: float) -> Matrix:
@@ -133,7 +132,3 @@ def as_mix_of_rows(place: NDArray[Any], coordinates: Floats) -> tuple[RowNumbers
         left = left - np.outer(left @ direction, direction) / (direction @ direction or 1)
     shares = np.linalg.lstsq(offsets[chosen[1:]].T, place - coordinates[rows[0]], rcond=1e-5)[0]
     return rows[chosen], np.append(1 - shares.sum(), shares)
-
-
-def _sample(rows: RowNumbers) -> RowNumbers:
-    return np.sort(np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False))

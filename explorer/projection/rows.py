@@ -21,6 +21,11 @@ def row_blocks(count: int, width: int, values: int = 2**18) -> list[slice]:
     return spans(count, values // max(1, width))
 
 
+def seeded_sample(rows: RowNumbers, most: int) -> RowNumbers:
+    """These rows, or a seeded `most` of them, in order."""
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
 def finite_rows(points: Floats, rows: NDArray[np.intp] | None = None) -> NDArray[np.bool_]:
     """Which of these rows, or of all, are free of NaN and infinity."""
     finite = np.empty(len(points if rows is None else rows), bool)
@@ -60,6 +65,12 @@ def read_only(values: Floats) -> Floats:
     view = values.view(np.ndarray)
     view.flags.writeable = False
     return view
+
+
+def unit_vectors(block: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rows of zeros get an axis of their own, as in the graph: at a right angle to all others."""
+    block = np.column_stack([block, ~block.any(axis=1)])
+    return block / np.linalg.norm(block, axis=1, keepdims=True)
 
 
 def _in_range(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], float]:

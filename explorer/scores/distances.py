@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.projection.rows import Floats, RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks, unit_vectors
 
 
 def between(points: Floats, first: RowNumbers, second: RowNumbers, metric: str = "euclidean") -> NDArray[np.float64]:
@@ -12,16 +12,10 @@ def between(points: Floats, first: RowNumbers, second: RowNumbers, metric: str =
     for span in row_blocks(len(first), points.shape[1]):
         a, b = points[first[span]].astype(np.float64), points[second[span]].astype(np.float64)
         if metric == "cosine":
-            distances[span] = np.square(_directions(a) - _directions(b)).sum(axis=1) / 2
+            distances[span] = np.square(unit_vectors(a) - unit_vectors(b)).sum(axis=1) / 2
         else:
             distances[span] = np.linalg.norm(a - b, axis=1)
     return distances
-
-
-def _directions(block: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Unit vectors. Rows of zeros get an axis of their own, as in the graph: at a right angle to all others."""
-    block = np.column_stack([block, ~block.any(axis=1)])
-    return block / np.linalg.norm(block, axis=1, keepdims=True)
 
 
 def typical_gap(points: Floats, rows: RowNumbers) -> float:

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from explorer.base.errors import DataError, LayerError
 from explorer.base.integers import is_whole
-from explorer.base.threads import spans
 from explorer.data.samples import Samples
 from explorer.projection.rows import Floats, RowNumbers, row_blocks
 from explorer.scores.spaces import sample
@@ -52,7 +51,7 @@ def preferences(values: Floats, rows: RowNumbers, classes: Codes, k: int) -> tup
         return preferred, correlations
     units, members = measure_units(values, rows), sparse.csr_array((1 / sizes[codes], (codes, np.arange(len(rows)))))
     odds = np.sqrt(sizes / (len(rows) - sizes))
-    for some in _unit_blocks(values, len(rows)):
+    for some in row_blocks(values.shape[1], len(rows), _CELLS_AT_ONCE):
         leads = (members @ (values[rows, some] - units.mean[some])).T
         found = leads * odds / np.where(units.dead[some], np.inf, units.deviation[some])[:, None]
         order = np.argsort(-found, axis=1, kind="stable")[:, :k]
@@ -67,13 +66,9 @@ def separation(values: Floats, chosen: RowNumbers, others: RowNumbers) -> Floats
     ours, theirs = sample(chosen, _RANKED_ROWS), sample(others, _RANKED_ROWS)
     wins = [
         mannwhitneyu(values[ours, some], values[theirs, some], method="asymptotic").statistic
-        for some in _unit_blocks(values, len(ours) + len(theirs))
+        for some in row_blocks(values.shape[1], len(ours) + len(theirs), _CELLS_AT_ONCE)
     ]
     return np.asarray(np.concatenate(wins) / (len(ours) * len(theirs)), np.float32)
-
-
-def _unit_blocks(values: Floats, rows: int) -> list[slice]:
-    return spans(values.shape[1], max(1, _CELLS_AT_ONCE // rows))
 
 
 def one_unit(values: Floats, layer: str, unit: Any) -> NDArray[np.float32]:

@@ -15,7 +15,7 @@ from explorer.base.hashing import digest
 from explorer.base.progress import Progress
 from explorer.modules.layers import Pool
 from explorer.projection import Graph, Space
-from explorer.projection.rows import Floats, RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks, seeded_sample
 from explorer.scores.tables import rows_note
 from explorer.sources.source import Source
 from explorer.store import CacheMemo
@@ -28,10 +28,7 @@ _MOST_OUTSIZED = {"tokens": 1 / 3, "patches": 0.1}
 
 
 def sample(rows: RowNumbers, most: int | None = None) -> RowNumbers:
-    """These rows, or a seeded `most` of them, in order. By default that is `SAMPLE_ROWS`."""
-    if len(rows) <= (most := most or SAMPLE_ROWS):
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    return seeded_sample(rows, most or SAMPLE_ROWS)
 
 
 def stage(progress: Progress, name: str, position: int, parts: int, length: int = 1) -> Progress:

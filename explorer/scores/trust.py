@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
 from explorer.projection import METRICS, Settings
-from explorer.projection.rows import Floats, RowNumbers, row_blocks
+from explorer.projection.rows import Floats, RowNumbers, row_blocks, seeded_sample
 from explorer.scores.distances import between
 from explorer.scores.memos import remember
 from explorer.scores.spaces import OpenLayer
@@ -61,7 +61,7 @@ def trustworthiness(points: Floats, coordinates: Floats, metric: str = "euclidea
     count, k = len(drawn), neighborhood_size(len(drawn))
     if count < 3:
         return np.nan
-    sample = np.sort(np.random.default_rng(0).choice(count, min(count, EXACT_ROWS), replace=False))
+    sample = seeded_sample(np.arange(count), EXACT_ROWS)
     rows, picture = drawn[sample], _jittered(coordinates[drawn])
     # The neighbors are those of the whole picture. Only their ranks are scaled up from the sample.
     shown = drawn[KDTree(picture).query(picture[sample], k + 1)[1][:, 1:]]

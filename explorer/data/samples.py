@@ -17,7 +17,7 @@ from explorer.data.predictions import NoPredictions, Outputs, Predictions, Wrong
 from explorer.data.token_rows import PLACE_COLUMNS, TokenItems
 
 TASKS = ("auto", "multiclass", "multilabel", "regression", None)
-_OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
+OWN_COLUMNS = ("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text")
 
 LossReader = Callable[[NDArray[np.intp]], NDArray[np.float32]]
 """For some rows, the (rows, classes) loss that each class code would have as the label."""
@@ -58,6 +58,10 @@ class Samples:
     """The rows that the user has excluded. They stay in the table, and are left out of the scores."""
     tokens: TokenItems | None = field(default=None, compare=False)
     """Where the rows are tokens or patches. Then `table` also has `source_row`, and their places are metadata."""
+
+    def has(self, column: str) -> bool:
+        """Whether the table has this column as one of its own, and not as metadata of the same name."""
+        return column in self.table and column not in self.metadata_columns
 
     @property
     def excluded(self) -> NDArray[np.bool_]:
@@ -229,7 +233,7 @@ def _metadata_columns(metadata: pd.DataFrame | None, items: NDArray[np.int64], o
         title = str(name)
         if title == "text" and title not in own:
             column = column.astype(object).fillna("").astype(str)
-        elif title in _OWN_COLUMNS or title in own:
-            title = free_name(title, {*_OWN_COLUMNS, *metadata.columns})
+        elif title in OWN_COLUMNS or title in own:
+            title = free_name(title, {*OWN_COLUMNS, *metadata.columns})
         columns[title] = column
     return columns

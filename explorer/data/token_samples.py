@@ -57,22 +57,21 @@ def token_samples(
         # As categories, a text is held once however many tokens it has.
         return (parent[name].astype("category") if name in ("text", "path") else parent[name]).array.take(rows)
 
-    known = [name for name in parent if name not in of_items.metadata_columns]
-    columns = {"source_row": rows} | {name: inherited(name) for name in ("split", "item", "path") if name in known}
+    columns = {"source_row": rows} | {name: inherited(name) for name in ("split", "item", "path") if of_items.has(name)}
     metadata = _places(sample)
     if sample.labels is None and outputs is None:
         codes = None if of_items.label_codes is None else of_items.label_codes[rows]
         judged = dataclasses.replace(of_items, task=None, note="", label_codes=codes, prediction_codes=None)
-        columns |= {name: inherited(name) for name in ("label", "label_name") if name in known}
+        columns |= {name: inherited(name) for name in ("label", "label_name") if of_items.has(name)}
     else:
         lacking = "the model's output is not a score for each class at each place" * (outputs is None)
         judged = make_samples(RowData(rows, len(rows), sample.labels, outputs, note=lacking), annotations)
         columns |= {name: column for name, column in judged.table.items() if name != "item"}
-        if "label" in known:
-            metadata["item_label"] = inherited("label_name" if "label_name" in known else "label")
+        if of_items.has("label"):
+            metadata["item_label"] = inherited("label_name" if of_items.has("label_name") else "label")
     if losses is not None:
         columns["loss"] = losses
-    if "text" in known:
+    if of_items.has("text"):
         columns["text"] = inherited("text")
     for name in of_items.metadata_columns:
         metadata[f"item_{name}" if name in columns or name in metadata else name] = inherited(name)

@@ -48,7 +48,7 @@ class RowKeys:
     @functools.cached_property
     def paths(self) -> list[str] | None:
         """Without the folder that they share, which may move."""
-        if "path" not in self.samples.table or "path" in self.samples.metadata_columns:
+        if not self.samples.has("path"):
             return None
         paths = _texts(self.samples.table["path"])
         shared = os.path.commonprefix(list(filter(None, paths)))  # noqa: RUF071  Paths may have either slash.

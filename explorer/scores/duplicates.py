@@ -9,7 +9,7 @@ from explorer.data.samples import Samples
 from explorer.projection.rows import RowNumbers
 from explorer.scores.distances import median_distance
 from explorer.scores.spaces import OpenLayer
-from explorer.scores.tables import described, excluded_note, items_last, noted
+from explorer.scores.tables import described_pairs, excluded_note, noted
 
 NEIGHBORS = 10
 
@@ -39,10 +39,6 @@ def closest_pairs(
 def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFrame:
     graph = layer.graph_without(samples.excluded, NEIGHBORS, progress)
     rows, partners, distances = closest_pairs(graph.indices, graph.distances)
-    frame = described(samples, rows, "label")
-    frame.insert(0, "duplicate_of", partners)
-    frame.insert(1, "distance", distances)
-    frame.insert(2, "relative_distance", distances / median_distance(graph.distances[:, 0]))
-    for name, column in described(samples, partners, "label").items():
-        frame[f"other_{name}"] = column.array
-    return noted(items_last(frame), [excluded_note(samples), layer.left_out_note], layer=layer.name)
+    ratio = distances / median_distance(graph.distances[:, 0])
+    frame = described_pairs(samples, rows, partners, duplicate_of=partners, distance=distances, relative_distance=ratio)
+    return noted(frame, [excluded_note(samples), layer.left_out_note], layer=layer.name)

@@ -24,12 +24,7 @@ def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFram
     graph = layer.graph_without(samples.excluded, NEIGHBORS, progress)
     distances = isolation(graph.indices, graph.distances)
     rows = np.flatnonzero(~np.isnan(distances))
-    frame = described(samples, rows, "label", "label_name")
-    frame.insert(0, "score", distances[rows] / median_distance(distances))
-    frame.insert(1, "distance", distances[rows])
-    notes = [
-        excluded_note(samples),
-        layer.left_out_note,
-        None if distances[rows].any() else f"No two rows differ in {layer.name!r}.",
-    ]
-    return noted(ranked(frame), notes, layer=layer.name)
+    scores = distances[rows] / median_distance(distances)
+    frame = described(samples, rows, "label", "label_name", score=scores, distance=distances[rows])
+    flat = None if distances[rows].any() else f"No two rows differ in {layer.name!r}."
+    return noted(ranked(frame), [excluded_note(samples), layer.left_out_note, flat], layer=layer.name)

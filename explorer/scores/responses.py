@@ -82,12 +82,9 @@ def top_rows(values: Floats, samples: Samples, layer: str, unit: Any, k: Any) ->
     if not is_whole(k) or k < 1:
         raise DataError(f"k={k!r} is no number of rows. Give a whole number, 1 or more.")
     rows = np.flatnonzero(np.isfinite(column) & ~samples.excluded)
-    flat = len(rows) > 1 and np.ptp(column[rows]) == 0
+    is_flat = len(rows) > 1 and np.ptp(column[rows]) == 0
     rows = rows[np.argsort(-column[rows], kind="stable")[: int(k)]]
-    frame = described(samples, rows, "label", "label_name", "prediction", "prediction_name", "text")
-    frame.insert(0, "activation", column[rows])
-    notes = [
-        "The unit has the same value on every row, so these are only the first." * bool(flat),
-        excluded_note(samples),
-    ]
-    return noted(items_last(frame), notes, layer=layer)
+    shown = "label", "label_name", "prediction", "prediction_name", "text"
+    frame = described(samples, rows, *shown, activation=column[rows])
+    flat = "The unit has the same value on every row, so these are only the first." if is_flat else None
+    return noted(items_last(frame), [flat, excluded_note(samples)], layer=layer)

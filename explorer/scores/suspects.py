@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
 from explorer.base.wording import counted
-from explorer.data.samples import Samples
+from explorer.data.samples import Samples, label_column
 from explorer.projection.rows import RowNumbers
 from explorer.scores.applicability import require
 from explorer.scores.memos import remember
@@ -77,6 +77,10 @@ def judged(layer: OpenLayer, samples: Samples) -> RowNumbers:
     return np.flatnonzero(layer.space.finite & (samples.label_codes >= 0) & ~samples.excluded)
 
 
+def tells_rows_apart(layer: OpenLayer, rows: RowNumbers) -> bool:
+    return len(rows) > 1 and not measure_units(layer.points, rows).dead.all()
+
+
 def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFrame:
     """Every labelled, finite row that is not excluded, the likeliest wrong label first."""
     require("suspects", samples)
@@ -85,7 +89,7 @@ def table(layer: OpenLayer, samples: Samples, progress: Progress) -> pd.DataFram
     labels, model = samples.label_codes[rows], model_scores(samples, rows)
 
     def compute() -> Arrays:
-        if len(rows) < 2 or measure_units(layer.points, rows).dead.all():
+        if not tells_rows_apart(layer, rows):
             raise ProjectionError(
                 f"no two labelled rows have different, finite values in {layer.name!r}, so their neighbors say nothing "
                 "about their labels. Choose another layer."
@@ -107,11 +111,10 @@ def listed(
     """The table of a `Suspicion`, with `more` columns."""
     assert samples.label_codes is not None
     labels, model = samples.label_codes[rows], model_scores(samples, rows)
-    frame = described(samples, rows, "label", "label_name")
-    frame.insert(0, "score", found["score"])
-    frame["suggested_label"] = _lookup(samples.class_values, found["suggested"])
+    frame = described(samples, rows, "label", "label_name", score=found["score"])
+    frame["suggested_label"] = label_column("multiclass", found["suggested"], samples.class_values).array
     if "label_name" in frame:
-        frame["suggested_name"] = _lookup(samples.class_names, found["suggested"])
+        frame["suggested_name"] = label_column("multiclass", found["suggested"], samples.class_names).array
     frame["neighbor_agreement"] = found["agreement"]
     if model:
         frame["prediction"] = samples.table["prediction"].iloc[rows].array
@@ -145,7 +148,3 @@ def model_scores(samples: Samples, rows: RowNumbers) -> ModelScores | None:
         return None
     confidence, loss = (samples.table[name].to_numpy(float, na_value=np.nan)[rows] for name in ("confidence", "loss"))
     return ModelScores(samples.prediction_codes[rows], confidence, np.exp(-loss))
-
-
-def _lookup(values: Sequence[Any], codes: Codes) -> Any:
-    return pd.Series(list(values)).iloc[codes].array

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,13 +59,17 @@ def excluded_note(samples: Samples) -> str | None:
     return rows_note(np.flatnonzero(samples.excluded), "Excluded, and so left out")
 
 
-def described(samples: Samples, rows: RowNumbers, *columns: str) -> pd.DataFrame:
-    """These rows of the sample table, in those of the columns that it has, and with the item that each stands for."""
-    wanted, known_by = (*columns, *samples.items, "path"), samples.items
-    own = [
-        name for name in wanted if name in known_by or (name in samples.table and name not in samples.metadata_columns)
-    ]
-    return samples.table[own].iloc[rows].rename_axis("row")
+def described(samples: Samples, rows: RowNumbers, *columns: str, **scores: Any) -> pd.DataFrame:
+    """By row: the `scores`, those of the `columns` that the sample table has, and the item that each row stands for."""
+    known_by = samples.items
+    own = [name for name in (*columns, *known_by, "path") if name in known_by or samples.has(name)]
+    return samples.table[own].iloc[rows].rename_axis("row").assign(**scores)[[*scores, *own]]
+
+
+def described_pairs(samples: Samples, rows: RowNumbers, partners: RowNumbers, **scores: Any) -> pd.DataFrame:
+    """The `scores`, and the label and item of each row and, as `other_...`, of its partner."""
+    others = {f"other_{name}": column.array for name, column in described(samples, partners, "label").items()}
+    return items_last(described(samples, rows, "label", **scores).assign(**others))
 
 
 def ranked(frame: pd.DataFrame) -> pd.DataFrame:

@@ -12,11 +12,11 @@ from scipy import sparse
 from explorer.base.errors import ProjectionError
 from explorer.base.progress import Progress
 from explorer.data.samples import Samples
-from explorer.projection.rows import Floats, RowNumbers
+from explorer.projection.rows import Floats
 from explorer.scores import suspects
 from explorer.scores.applicability import require, why_not
 from explorer.scores.spaces import OpenLayer, stage
-from explorer.scores.units import measure_units
+from explorer.scores.suspects import judged, tells_rows_apart
 from explorer.scores.votes import VOTERS, Codes, neighbor_classes, voter_count
 
 MOST_CHECKPOINTS = 12
@@ -92,7 +92,7 @@ def suspects_table(
     require("suspects", samples)
     assert samples.label_codes is not None
     # A run that has diverged or collapsed at some checkpoint still has the others.
-    usable = [(name, layer, at) for name, layer, at in run if _tells_rows_apart(layer, suspects.judged(layer, samples))]
+    usable = [(name, layer, at) for name, layer, at in run if tells_rows_apart(layer, judged(layer, samples))]
     finite = np.all([layer.space.finite for _, layer, _ in usable], axis=0)
     rows, last = np.flatnonzero(finite & (samples.label_codes >= 0) & ~samples.excluded), run[-1][1]
     if not usable or len(rows) < 2:
@@ -112,7 +112,3 @@ def suspects_table(
     lost = [name for name, _, _ in run if name not in names]
     unusable = f"Left out, since {last.name!r} is constant or not finite there: {', '.join(lost)}." if lost else None
     return suspects.listed(vars(found), rows, samples, last, more, [spread_note(run, checkpoints), unusable])
-
-
-def _tells_rows_apart(layer: OpenLayer, rows: RowNumbers) -> bool:
-    return len(rows) > 1 and not measure_units(layer.points, rows).dead.all()

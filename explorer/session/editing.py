@@ -8,6 +8,7 @@ import pandas as pd
 
 from explorer.base.errors import DataError
 from explorer.data.row_choice import by_row
+from explorer.data.samples import OWN_COLUMNS
 from explorer.edits.applying import EDIT_COLUMNS
 from explorer.edits.listing import as_table
 from explorer.session.core import SessionCore
@@ -15,10 +16,7 @@ from explorer.session.core import SessionCore
 if TYPE_CHECKING:
     from torch.utils.data import Dataset
 
-_RESERVED = (
-    *("row", "item", "label", "label_name", "prediction", "prediction_name", "confidence", "loss", "text"),
-    *("correct", "trust", "prediction_depth", "none", *EDIT_COLUMNS),
-)
+_RESERVED = (*OWN_COLUMNS, "correct", "trust", "prediction_depth", "none", *EDIT_COLUMNS)
 
 
 class Editing(SessionCore):

@@ -26,10 +26,8 @@ class Picture:
 
 
 def path_of(source: Source, row: int) -> str | None:
-    samples = source.samples
-    if "path" not in samples.table or "path" in samples.metadata_columns:
-        return None
-    return path if isinstance(path := samples.table["path"].iloc[row], str) else None
+    path = source.samples.table["path"].iloc[row] if source.samples.has("path") else None
+    return path if isinstance(path, str) else None
 
 
 def from_files(source: Source, rows: Iterable[int], longest: int) -> Iterator[Picture]:

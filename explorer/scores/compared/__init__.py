@@ -20,10 +20,10 @@ class PairStudy:
 
     def __init__(self, pair: Pair) -> None:
         self.pair, self.studies = pair, [Study(side) for side in pair.sides]
-        self._samples = pair.sides[0].samples, pair.sides[1].samples
+        self._samples = pair.sides[0].samples
 
     def neighbors_lost(self, layers: Sequence[str], progress: Progress = silent) -> Floats:
-        excluded = self._samples[0].excluded
+        excluded = self._samples.excluded
         graphs = [
             study.open(layer).graph_without(excluded, changed_rows.NEIGHBORS, stage(progress, layer, side, 2)).indices
             for side, (study, layer) in enumerate(zip(self.studies, layers, strict=True))
@@ -53,7 +53,7 @@ class PairStudy:
         self, layers: Sequence[Sequence[str]], progress: Progress = silent, *, debiased: bool = False
     ) -> pd.DataFrame:
         opened = [study.open(name) for study, own in zip(self.studies, layers, strict=True) for name in own]
-        whole, count = similarity.table(opened, self._samples[0], progress, debiased=debiased), len(layers[0])
+        whole, count = similarity.table(opened, self._samples, progress, debiased=debiased), len(layers[0])
         return whole.iloc[:count, count:].rename_axis(index=self.pair.names[0], columns=self.pair.names[1])
 
     def _shared(self) -> str | None:

@@ -43,11 +43,11 @@ def table(pair: Pair, lost: Floats) -> pd.DataFrame:
     first, rows = pair.sides[0].samples, np.arange(len(lost))
     change = np.full(len(lost), "same", object) if pair.change is None else np.asarray(pair.change, object)
     listed = np.isin(change, _LISTED) if is_judged(pair) else (change == "changed") | (lost > 0)
-    frame = described(first, rows, "label", "label_name")
-    frame.insert(0, "change", pd.Categorical(np.where(change == "same", "changed", change), _LISTED))
+    kinds = pd.Categorical(np.where(change == "same", "changed", change), _LISTED)
+    frame = described(first, rows, "label", "label_name", change=kinds)
     for column in ("prediction", "prediction_name", "confidence", "loss"):
         for name, side in zip(pair.names, pair.sides, strict=True):
-            if column in side.samples.table and column not in side.samples.metadata_columns:
+            if side.samples.has(column):
                 frame[f"{column}_{name}"] = side.samples.table[column]
     frame["neighbors_lost"] = lost
     frame = items_last(frame[listed]).sort_values(["change", "neighbors_lost"], ascending=[True, False], kind="stable")

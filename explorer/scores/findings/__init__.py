@@ -46,7 +46,7 @@ def table(evidence: Evidence, leaks: Score, suspects: Score) -> pd.DataFrame:
     frame = pd.DataFrame(found, columns=[each.name for each in fields(Finding)])
     more = f"And {len(frame) - _MOST} lighter findings." if len(frame) > _MOST else None
     possible = {
-        "slices": "loss" in samples.table and "loss" not in samples.metadata_columns,
+        "slices": samples.has("loss"),
         "shortcuts": evidence.training is not None and samples.label_codes is not None,
         "leaks": not why_not("leaks", samples) and not lacking,
         "wrong labels": not why_not("suspects", samples),

@@ -26,7 +26,7 @@ from explorer.scores.applicability import require
 from explorer.scores.leaks import picture_copies, text_copies, vector_copies
 from explorer.scores.leaks.nearest_pairs import Candidates
 from explorer.scores.memos import remember
-from explorer.scores.tables import described, items_last, noted
+from explorer.scores.tables import described_pairs, noted
 from explorer.sources.source import Source
 from explorer.store import Arrays
 
@@ -60,15 +60,12 @@ def table(source: Source, progress: Progress) -> pd.DataFrame:
     kept = np.flatnonzero(~(samples.excluded[rows] | samples.excluded[partners]))
     kept = kept[np.argsort(-scores[kept], kind="stable")]
 
-    frame = described(samples, rows[kept], "label")
-    for place, (name, values) in enumerate({"copy_of": partners, "score": scores, "sure": scores >= SURE}.items()):
-        frame.insert(place, name, values[kept])
-    for name, column in described(samples, partners[kept], "label").items():
-        frame[f"other_{name}"] = column.array
-    summary = _summary(samples, rows[kept][scores[kept] >= SURE])
+    rows, partners, scores = rows[kept], partners[kept], scores[kept]
+    frame = described_pairs(samples, rows, partners, copy_of=partners, score=scores, sure=scores >= SURE)
+    summary = _summary(samples, rows[scores >= SURE])
     cut = f"{counted(int(unseen.sum()), 'pair')} with equal texts differ in the model, so more is read than is shown."
     caveat = cut if unseen.any() else ""
-    return noted(items_last(frame), [*_sentences(summary), caveat], accuracy=summary, caveat=caveat)
+    return noted(frame, [*_sentences(summary), caveat], accuracy=summary, caveat=caveat)
 
 
 def find(items: NDArray[Any], splits: NDArray[np.integer[Any]], match: Match, report: ReportShare) -> Arrays:

@@ -358,7 +358,7 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
         _close_all(self._views)
         _close_all(self._dependents)
         if self._open is not None:
-            self._open[1].close()
+            self._open.close()
         self._open, self._earlier = None, {}
         self._reload = closed
 

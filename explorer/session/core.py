@@ -10,7 +10,8 @@ from explorer.base.errors import CheckpointError, DataError, ExplorerError
 from explorer.base.progress import shown
 from explorer.data.row_choice import checked_rows
 from explorer.edits import Edits
-from explorer.modules.layers import find_checkpoint
+from explorer.modules.layers import Pool, find_checkpoint
+from explorer.modules.selectors import Selectors
 from explorer.scores import Study
 from explorer.scores.spaces import stage
 from explorer.scores.training_run import spread
@@ -19,8 +20,6 @@ from explorer.sources.fixed import not_for_tokens
 from explorer.sources.source import Source
 
 if TYPE_CHECKING:
-    from explorer.modules.layers import Pool
-    from explorer.modules.selectors import Selectors
     from explorer.view import View
 
 PathLike = str | os.PathLike[str]
@@ -28,7 +27,7 @@ Checkpoints = bool | str | Sequence[str]
 
 
 class SessionCore:
-    _open: tuple[Source, Study] | None
+    _open: Study | None
     _earlier: dict[str, Study]
     """The other checkpoints that were last asked about."""
     _reload: Callable[[str | None], Source]
@@ -47,15 +46,15 @@ class SessionCore:
         return self
 
     def _use(self, source: Source) -> None:
-        self._open, self._earlier = (source, Study(source)), {}
+        self._open, self._earlier = Study(source), {}
 
     @property
     def _source(self) -> Source:
-        return (self._open or closed())[0]
+        return self._study.source
 
     @property
     def _study(self) -> Study:
-        return (self._open or closed())[1]
+        return self._open or closed()
 
     @property
     def _edits(self) -> Edits:

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from explorer.base.errors import DataError
 from explorer.base.progress import shown
 from explorer.data.row_choice import checked_rows
+from explorer.explaining.explanation import Explanation
+from explorer.modules.selectors import Selectors
 from explorer.scores import history, responses
 from explorer.scores.applicability import require
 from explorer.scores.training_run import spread_note
 from explorer.session.core import Checkpoints, SessionCore
 from explorer.sources.channel_rows import require_channels, unit_values
 from explorer.sources.row_maps import STEPS, Question, heat_maps, mean_heat_map
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from explorer.explaining.explanation import Explanation
-    from explorer.modules.selectors import Selectors
 
 
 class Explaining(SessionCore):

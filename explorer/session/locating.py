@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from explorer.base.errors import DataError
+from explorer.modules.layers import Pool
 from explorer.projection import Settings
 from explorer.scores import locations
 from explorer.session.core import SessionCore
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from explorer.modules.layers import Pool
 
 
 class Locating(SessionCore):

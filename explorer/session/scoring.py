@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from explorer.base.errors import CheckpointError, LayerError
 from explorer.base.progress import shown
 from explorer.data.row_choice import checked_rows
-from explorer.modules.layers import INPUT
+from explorer.modules.layers import INPUT, Pool
+from explorer.modules.selectors import Selectors
 from explorer.projection import Settings
 from explorer.scores.applicability import require
 from explorer.scores.leaks import reads_input_layer
 from explorer.session.core import Checkpoints, SessionCore
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from numpy.typing import NDArray
-
-    from explorer.modules.layers import Pool
-    from explorer.modules.selectors import Selectors
 
 
 class Scoring(SessionCore):

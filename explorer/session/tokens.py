@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+import pandas as pd
+
+from explorer.data.labels import ClassNames
 from explorer.data.row_choice import checked_rows
 from explorer.data.token_rows import TokenOptions
+from explorer.modules.selectors import Selectors
 from explorer.projection.settings import whole
 from explorer.session.core import SessionCore
 from explorer.sources.edited import edits_of, with_same_edits
 from explorer.sources.source import Source
 from explorer.sources.token_setup import logit_lens, tokens_of
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from explorer.data.labels import ClassNames
-    from explorer.modules.selectors import Selectors
 
 
 class Tokens(SessionCore):

@@ -1,1 +1,1 @@
-"""The three kinds of `Source`: a live model, a saved folder, and plain arrays."""
+"""The kinds of `Source`: live, saved, arrays and projector files, and those that wrap others."""

@@ -77,9 +77,8 @@ class ArraySource(FixedLayers):
 
     def summary(self) -> pd.DataFrame:
         rows = [(layer.name, layer.type, layer.shape, 0, 0, layer.shape[0]) for layer in self.layers]
-        return pd.DataFrame(rows, columns=["layer", "type", "shape", "params", "flops", "activations"]).set_index(
-            "layer"
-        )
+        columns = ["layer", "type", "shape", "params", "flops", "activations"]
+        return pd.DataFrame(rows, columns=columns).set_index("layer")
 
 
 def from_arrays(

@@ -27,7 +27,6 @@ from explorer.data.reader import DetailReader
 from explorer.data.samples import Samples, make_samples
 from explorer.data.thumbnails import are_charts
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
-from explorer.modules.selectors import Selectors
 from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.capture_plan import CapturePlan
 from explorer.recording.chunks import ChunkMaker, is_wide
@@ -90,7 +89,7 @@ class LiveSource:
         self.augmented = shared.feed.augmented
 
         plan = self.plan
-        self.title = plan.title
+        self.title, self.resolve, self.select = plan.title, plan.resolve, plan.select
         ready = self._ready(plan.main, None)
         self.layers = [dataclasses.replace(layer, main=layer.main and layer.name in ready) for layer in plan.layers]
         self.default_layer = plan.default_layer if plan.default_layer in ready else ready[-1]
@@ -130,12 +129,6 @@ class LiveSource:
             while batch.number < row // size:
                 batch = next(batches)
             yield reader.original(batch, row % size, thumbnails[row])
-
-    def resolve(self, name: str) -> str:
-        return self.plan.resolve(name)
-
-    def select(self, layers: Selectors) -> list[str]:
-        return self.plan.select(layers)
 
     def captured(self, pool: Pool | None = None) -> list[str]:
         return self._ready(self.plan.in_order([*(layer.name for layer in self.layers), *self._asked]), pool)

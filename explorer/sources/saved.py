@@ -1,7 +1,6 @@
 """The source behind `Session.open`: a saved folder, or a folder of them, one for each checkpoint."""
 
 import contextlib
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -141,8 +140,7 @@ def same_rows(first: Source, second: Source) -> bool:
     return ours.equals(theirs)
 
 
-def open_saved(path: str | os.PathLike[str], cache: Cache) -> SavedSource:
-    folder = Path(path).expanduser().absolute()
+def open_saved(folder: Path, cache: Cache) -> SavedSource:
     if (folder / "manifest.json").exists():
         if (record := Record(folder)).kind != SERIES:
             return SavedSource(folder, cache)

@@ -33,16 +33,16 @@ class Source(Protocol):
     cell may be training that model, and reading data seeds the global random generators. All else is thread-safe.
     """
 
-    @property
-    def title(self) -> str: ...
+    title: str
+    default_layer: str
+    """The layer to open at: the embedding before the head, where there is one."""
+    pool: str
+    """The name of the session's own pooling."""
+    checkpoint: str | None
 
     @property
     def layers(self) -> Sequence[Layer]:
         """In running order."""
-
-    @property
-    def default_layer(self) -> str:
-        """The layer to open at: the embedding before the head, where there is one."""
 
     @property
     def samples(self) -> Samples: ...
@@ -59,19 +59,12 @@ class Source(Protocol):
         """What these rising rows' thumbnails were reduced from, or a DataError. None where the data has changed."""
 
     @property
-    def pool(self) -> str:
-        """The name of the session's own pooling."""
-
-    @property
     def pools(self) -> Sequence[str]:
         """The poolings that a picker can offer."""
 
     @property
     def checkpoints(self) -> Sequence[str]:
         """Names in training order. Empty without a checkpoint."""
-
-    @property
-    def checkpoint(self) -> str | None: ...
 
     @property
     def load_report(self) -> Report | None: ...

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -18,7 +17,6 @@ from explorer.data.class_order import ClassOrder
 from explorer.data.new_inputs import InputResults
 from explorer.data.splits import join_samples
 from explorer.modules.layers import Pool, find_checkpoint
-from explorer.modules.selectors import Selectors
 from explorer.recording.split_captures import (
     all_thumbnails,
     in_split,
@@ -45,6 +43,7 @@ class SplitSource:
         self.title, self.pool, self.pools, self.load_report = first.title, first.pool, first.pools, first.load_report
         self.checkpoints, self.checkpoint = first.checkpoints, first.checkpoint
         self.checkpoint_path, self.input_kind, self.weights = first.checkpoint_path, first.input_kind, first.weights
+        self.resolve, self.select, self.summary = first.resolve, first.select, first.summary
 
         main, errors = [], []
         for name in (layer.name for layer in first.layers if layer.main):
@@ -80,15 +79,6 @@ class SplitSource:
             if own := [row - start for row in rows if start <= row < start + size]:
                 yield from part.images(own)
             start += size
-
-    def summary(self) -> pd.DataFrame:
-        return self._first.summary()
-
-    def select(self, layers: Selectors) -> list[str]:
-        return self._first.select(layers)
-
-    def resolve(self, name: str) -> str:
-        return self._first.resolve(name)
 
     def captured(self, pool: Pool | None = None) -> list[str]:
         ready = set.intersection(*(set(part.captured(pool)) for part in self.parts.values()))

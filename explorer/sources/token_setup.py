@@ -1,10 +1,9 @@
 """From a source of items to that of their tokens, and what only such a source can give."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageDraw
 
 from explorer.base.errors import DataError
@@ -15,9 +14,6 @@ from explorer.sources.array_tokens import array_tokens, has_tokens
 from explorer.sources.arrays import ArraySource
 from explorer.sources.edited import unedited
 from explorer.sources.source import Source
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _OUTLINE = (255, 214, 0)
 _AROUND = 100

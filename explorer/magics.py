@@ -5,7 +5,6 @@ import inspect
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
@@ -145,7 +144,8 @@ def _value(name: str, text: str, scope: dict[str, Any]) -> Any:
     quoted = re.fullmatch(r""""([^"]*)"|'([^']*)'""", text)
     # Unquoted as a shell would, so that the backslashes of a Windows path stay.
     word = _fill(text[1:-1] if quoted else text, scope)
-    plain = quoted or name in _WORDS or text in _WORDS_OR_EXPRESSIONS[name] or _exists(text)
+    is_path = os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111  Unlike pathlib, these take any text.
+    plain = quoted or name in _WORDS or text in _WORDS_OR_EXPRESSIONS[name] or is_path
     if not plain and _parses(text):
         try:
             value = eval(text, scope)
@@ -175,13 +175,6 @@ def _fill(text: str, scope: dict[str, Any]) -> str:
             return match[0]
 
     return re.sub(r"\$([A-Za-z_]\w*)|\$?\{([^{}]+)\}", value, text)
-
-
-def _exists(text: str) -> bool:
-    try:
-        return Path(text).expanduser().exists()
-    except (OSError, RuntimeError):
-        return False
 
 
 def _parses(text: str) -> bool:

@@ -31,6 +31,7 @@ class Fit:
     alternatives: list[Match]
     sources: dict[Target, LazyTensor] = field(default_factory=dict)
     hooked: list[HookedLoad] = field(default_factory=list)
+    """The modules that load their part of `sources` themselves."""
     missing: list[str] = field(default_factory=list)
     mismatched: dict[str, str] = field(default_factory=dict)
     unexpected: list[str] = field(default_factory=list)

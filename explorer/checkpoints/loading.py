@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,9 +15,10 @@ from explorer.base.errors import CheckpointError
 from explorer.base.notes import Note, announce
 from explorer.base.wording import some
 from explorer.checkpoints.files import Reader
+from explorer.checkpoints.fitting import Fit
 from explorer.checkpoints.load_hooks import HookedLoad, HookFailure
 from explorer.checkpoints.options import Checkpoint
-from explorer.checkpoints.planning import LoadPlan, open_for, plan_load, plan_read
+from explorer.checkpoints.planning import open_for, plan_load, plan_read
 from explorer.checkpoints.renaming import Rename
 from explorer.checkpoints.report import Report
 from explorer.checkpoints.targets import Target, transient_buffers
@@ -68,24 +70,25 @@ def load_checkpoint(
 def load_into(model: nn.Module, options: Checkpoint) -> Report:
     """`load_checkpoint`, for a caller that passes the report's warnings on itself."""
     check_model(model)
-    plan = plan_load(open_for(model, options), model, options)
-    report = _account_for_meta_tensors(model, plan, options.strict)
-    hooked = {target for target in plan.sources for load in plan.hooked if any(map(load.holds, target.names))}
+    fit, report = plan_load(open_for(model, options), model, options)
+    report = _account_for_meta_tensors(model, fit, report, options.strict)
+    hooked = {target for target in fit.sources for load in fit.hooked if any(map(load.holds, target.names))}
     with Reader() as reader, torch.no_grad():
-        for source in plan.sources.values():
+        for source in fit.sources.values():
             source.verify(reader)
-        direct = {target: source for target, source in plan.sources.items() if target.direct}
+        direct = {target: source for target, source in fit.sources.items() if target.direct}
         fresh = {target: _materialize(target, source, reader) for target, source in direct.items() if _is_meta(target)}
-        fresh |= {target: torch.zeros_like(target.value, device="cpu") for target in plan.uncounted if _is_meta(target)}
+        fresh |= {target: torch.zeros_like(target.value, device="cpu") for target in fit.uncounted if _is_meta(target)}
         reader.check_unchanged()
-        _load_indirect(model, {t: s for t, s in plan.sources.items() if not t.direct and t not in hooked}, plan, reader)
+        indirect = {t: s for t, s in fit.sources.items() if not t.direct and t not in hooked}
+        _load_indirect(model, indirect, report.path, reader)
         steps = [
             functools.partial(_fill, t, s, reader) for t, s in direct.items() if t not in fresh and t not in hooked
         ]
         steps += [functools.partial(_replace, model, fresh)]
-        steps += [functools.partial(_run_hooked, load, reader) for load in plan.hooked]
+        steps += [functools.partial(_run_hooked, load, reader) for load in fit.hooked]
         _overwrite(steps, reader)
-        _run_post_hooks(model, {module for load in plan.hooked for module in load.module.modules()})
+        _run_post_hooks(model, {module for load in fit.hooked for module in load.module.modules()})
     return report
 
 
@@ -136,15 +139,14 @@ def _is_meta(target: Target) -> bool:
     return target.direct and target.value.is_meta
 
 
-def _account_for_meta_tensors(model: nn.Module, plan: LoadPlan, strict: bool) -> Report:
+def _account_for_meta_tensors(model: nn.Module, fit: Fit, report: Report, strict: bool) -> Report:
     on_meta = tuple(name for name, buffer in transient_buffers(model).items() if buffer.is_meta)
     if on_meta and strict:
         raise CheckpointError(
             f"The model's non-persistent buffers ({some(on_meta)}) are on the meta device, and state dicts leave them "
             "out, so they would have no values. Build the model on the CPU."
         )
-    report = plan.report
-    known = {*report.loaded, *report.missing, *report.mismatched, *(t.names[0] for t in plan.uncounted)}
+    known = {*report.loaded, *report.missing, *report.mismatched, *(t.names[0] for t in fit.uncounted)}
     state = model.state_dict(keep_vars=True)
     empty = tuple(name for name, value in state.items() if getattr(value, "is_meta", False) and name not in known)
     if empty and strict:
@@ -178,7 +180,7 @@ def _replace(model: nn.Module, fresh: dict[Target, torch.Tensor]) -> None:
                 setattr(module, name, new[id(old)])  # Not the dicts: RNNs keep a list of their weights up to date.
 
 
-def _load_indirect(model: nn.Module, indirect: dict[Target, LazyTensor], plan: LoadPlan, reader: Reader) -> None:
+def _load_indirect(model: nn.Module, indirect: dict[Target, LazyTensor], path: Path, reader: Reader) -> None:
     """Hand over what only the model knows how to take. This is the one step that can be undone, so it goes first."""
     if not indirect:
         return
@@ -190,7 +192,7 @@ def _load_indirect(model: nn.Module, indirect: dict[Target, LazyTensor], plan: L
     except Exception as error:
         model.load_state_dict(before, strict=False)
         raise CheckpointError(
-            f"The model refused {some(values)} from {plan.report.path}, with {error!r}. "
+            f"The model refused {some(values)} from {path}, with {error!r}. "
             "Check that this is the model that was trained."
         ) from error
 

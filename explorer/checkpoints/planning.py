@@ -2,7 +2,6 @@
 
 import contextlib
 from collections import Counter
-from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -18,7 +17,6 @@ from explorer.checkpoints.flat import is_flat, split_flat_parameters
 from explorer.checkpoints.formats.envelope import BATCH_COUNT
 from explorer.checkpoints.libraries.adapters import active_adapters, translate_adapter
 from explorer.checkpoints.libraries.pretrained import translate_pretrained
-from explorer.checkpoints.load_hooks import HookedLoad
 from explorer.checkpoints.matching import Match
 from explorer.checkpoints.opening import OpenedCheckpoint, open_checkpoint
 from explorer.checkpoints.options import Checkpoint
@@ -33,16 +31,6 @@ _SMALL_SHARE = 0.15
 """The most of a model that may be left unfilled for `strict=False` to be good advice: about a head."""
 
 
-@dataclass(frozen=True)
-class LoadPlan:
-    """`hooked` modules load their part of `sources` themselves. `uncounted` are BatchNorm counters that it lacks."""
-
-    sources: dict[Target, LazyTensor]
-    hooked: list[HookedLoad]
-    uncounted: list[Target]
-    report: Report
-
-
 def open_for(model: nn.Module | None, options: Checkpoint) -> OpenedCheckpoint:
     """The checkpoint, in the form that suits the model if it was saved in several."""
     if model is None:
@@ -51,7 +39,7 @@ def open_for(model: nn.Module | None, options: Checkpoint) -> OpenedCheckpoint:
     return open_checkpoint(options, active_adapters(model))
 
 
-def plan_load(opened: OpenedCheckpoint, model: nn.Module, options: Checkpoint) -> LoadPlan:
+def plan_load(opened: OpenedCheckpoint, model: nn.Module, options: Checkpoint) -> tuple[Fit, Report]:
     targets, where = targets_of(model), str(opened.path)
     if not targets:
         raise CheckpointError(f"The model has no parameters or buffers to load {where} into. Check how it is built.")
@@ -67,7 +55,7 @@ def plan_load(opened: OpenedCheckpoint, model: nn.Module, options: Checkpoint) -
         raise packed
     if nothing_fits or (options.strict and not fit.exact):
         raise _mismatch_error(opened, fit, is_little=is_little)
-    return LoadPlan(fit.sources, fit.hooked, fit.uncounted, _report(opened, fit, options))
+    return fit, _report(opened, fit, options)
 
 
 def _best_fit(opened: OpenedCheckpoint, model: nn.Module, targets: list[Target], options: Checkpoint) -> Fit | None:
@@ -138,9 +126,9 @@ def _report(opened: OpenedCheckpoint, fit: Fit, options: Checkpoint) -> Report:
 def plan_read(opened: OpenedCheckpoint, model: nn.Module | None, options: Checkpoint) -> dict[str, LazyTensor]:
     """The state dict, unread: under the model's names if there is one, else under the names it was saved with."""
     if model is not None:
-        plan = plan_load(opened, model, options)
-        announce(Note(text, warning=True) for text in plan.report.warnings)
-        named = {name: source for target, source in plan.sources.items() for name in target.names}
+        fit, report = plan_load(opened, model, options)
+        announce(Note(text, warning=True) for text in report.warnings)
+        named = {name: source for target, source in fit.sources.items() for name in target.names}
         return {name: named[name] for name in model.state_dict(keep_vars=True) if name in named}
     where, advice = str(opened.path), "Pass the model as model= (--model MODULE:FACTORY on the command line)."
     if opened.contents.caveat:

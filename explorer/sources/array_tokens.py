@@ -23,13 +23,8 @@ def array_tokens(of_items: Source, source: ArraySource, options: TokenOptions) -
     if options.where is not None:
         raise DataError("where= looks for a word, and arrays do not say which word each token is. Leave it out.")
     layers, notes = _with_tokens(source, options)
-    length = next(iter(layers.values())).shape[1]
-    real = np.array(
-        [
-            np.any([_has_values(tokens[row]) for tokens in layers.values()], 0)
-            for row in range(len(source.samples.table))
-        ]
-    )
+    count, length = next(iter(layers.values())).shape[:2]
+    real = np.array([np.any([_has_values(tokens[row]) for tokens in layers.values()], 0) for row in range(count)])
     extra = 0 if options.grid is None else length - math.prod(options.grid)
     if extra < 0:
         raise DataError(f"grid={options.grid} has more cells than the arrays have tokens, {length:,}. Check it.")

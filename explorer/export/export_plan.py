@@ -114,14 +114,13 @@ class ExportPlan:
 def make_plan(
     backend: Backend,
     state: State,
-    *,
     layers: Iterable[str] | None,
     methods: Iterable[str] | None,
     checkpoints: Iterable[str] | None,
     neighbors: Iterable[str] | bool | None,
     units: Iterable[int],
-    picture_size: int | None = None,
-    heat_maps: int | None = None,
+    picture_size: int | None,
+    heat_maps: int | None,
 ) -> ExportPlan:
     """Check `export_html`'s choices, and move the opening state to what they include."""
     source = backend.study.source

@@ -78,17 +78,7 @@ def export_html(
     backend.note_subset(state)
     backend.on_main_thread = lambda job, _: _run_model(job)
     with contextlib.closing(backend):
-        plan = make_plan(
-            backend,
-            state,
-            layers=layers,
-            methods=methods,
-            checkpoints=checkpoints,
-            neighbors=neighbors,
-            units=units,
-            picture_size=picture_size,
-            heat_maps=heat_maps,
-        )
+        plan = make_plan(backend, state, layers, methods, checkpoints, neighbors, units, picture_size, heat_maps)
         check_size(plan, backend, max_mb)
         with shown("Exporting", progress) as report:
             samples = None

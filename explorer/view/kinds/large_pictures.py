@@ -8,7 +8,6 @@ import numpy as np
 from explorer.sources import pictures
 from explorer.sources.pictures import Picture
 from explorer.sources.source import Source
-from explorer.view import kernel
 from explorer.view.kinds.kind import Job, RequestKind, Result
 
 _LONGEST_LIVE = 4096
@@ -30,7 +29,7 @@ def _picture(job: Job) -> Result:
     source, row = job.study.source, job.request.number or 0
     found = list(pictures.from_files(source, [row], _LONGEST_LIVE))
     if found[0].image is None and pictures.data_has_more(source):
-        kernel.run_between_cells(lambda: found.extend(pictures.from_data(source, [row], _LONGEST_LIVE)), job.progress)
+        job.on_main_thread(lambda: found.extend(pictures.from_data(source, [row], _LONGEST_LIVE)), job.progress)
     note = " ".join(picture.note for picture in found if picture.note)
     return _encoded(found[-1], for_file=False) | {"note": note, "path": pictures.path_of(source, row)}
 

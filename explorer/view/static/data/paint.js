@@ -87,43 +87,30 @@ export function scaleOf(...columns) {
  * @param {boolean} unknown Whether the chosen color's values are not there.
  * @param {boolean} secondIsRare
  * @param {Uint8Array | null} excluded These rows are gray.
- */
-export function pointColors(catalog, column, scale, unknown, secondIsRare, excluded) {
-  const flag = column?.kind === "categories" && column.edit === "flag";
-  const { colors, rare } = columnColors(catalog, column, scale, unknown, secondIsRare || flag);
-  const gray = packed(catalog.palette.missing);
-  return { colors: excluded ? colors.map((color, row) => (excluded[row] ? gray : color)) : colors, rare };
-}
-
-/**
- * @param {Catalog} catalog
- * @param {Column | null} column
- * @param {Scale | null} scale
- * @param {boolean} unknown
- * @param {boolean} secondIsRare
  * @returns {PointColors}
  */
-function columnColors({ rows, palette }, column, scale, unknown, secondIsRare) {
+export function pointColors({ rows, palette }, column, scale, unknown, secondIsRare, excluded) {
   const colors = new Uint32Array(rows).fill(packed(column || unknown ? palette.missing : palette.plain));
+  let rare = null;
   if (column?.kind === "categories") {
-    for (let row = 0; row < rows; row++) colors[row] = categoryColor(palette, column, column.codes[row]);
-    const { background } = column;
-    if (background != null)
-      return { colors, rare: Uint8Array.from(column.codes, (code) => Number(code >= 0 && code !== background)) };
-    return { colors, rare: secondIsRare ? Uint8Array.from(column.codes, (code) => Number(code === 1)) : null };
+    const { codes, background, edit } = column;
+    for (let row = 0; row < rows; row++) colors[row] = categoryColor(palette, column, codes[row]);
+    if (background != null) rare = Uint8Array.from(codes, (code) => Number(code >= 0 && code !== background));
+    else if (secondIsRare || edit === "flag") rare = Uint8Array.from(codes, (code) => Number(code === 1));
+  } else if (column && scale) {
+    const steps = Uint32Array.from({ length: 256 }, (_, step) => rampColor(palette.ramp, step / 255));
+    const sample = sampleOf(column.values);
+    const usual = shareOf(scale, sample[sample.length >> 1] ?? scale.low);
+    rare = new Uint8Array(rows);
+    for (let row = 0; row < rows; row++) {
+      if (Number.isNaN(column.values[row])) continue;
+      const share = shareOf(scale, column.values[row]);
+      colors[row] = steps[Math.round(share * 255)];
+      rare[row] = Number(Math.abs(share - usual) > RARE_DISTANCE);
+    }
   }
-  if (!column || !scale) return { colors, rare: null };
-  const steps = Uint32Array.from({ length: 256 }, (_, step) => rampColor(palette.ramp, step / 255));
-  const sample = sampleOf(column.values);
-  const usual = shareOf(scale, sample[sample.length >> 1] ?? scale.low);
-  const rare = new Uint8Array(rows);
-  for (let row = 0; row < rows; row++) {
-    if (Number.isNaN(column.values[row])) continue;
-    const share = shareOf(scale, column.values[row]);
-    colors[row] = steps[Math.round(share * 255)];
-    rare[row] = Number(Math.abs(share - usual) > RARE_DISTANCE);
-  }
-  return { colors, rare };
+  const gray = packed(palette.missing);
+  return { colors: excluded ? colors.map((color, row) => (excluded[row] ? gray : color)) : colors, rare };
 }
 
 /**

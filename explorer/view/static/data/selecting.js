@@ -17,9 +17,6 @@ export function selectWhere({ host, scene }, test, { add = false, panel = "selec
   host.set({ selection, focus: null, panel });
 }
 
-/** @type {(host: Host, row: number) => Partial<State>} */
-const inItemTab = ({ state }, focus) => ({ focus, panel: state.panel === "history" ? "history" : "neighbors" });
-
 /**
  * A click on a point selects it and opens it in the Item tab. With Shift, it joins or leaves the selection.
  * @param {Context} context
@@ -28,7 +25,8 @@ const inItemTab = ({ state }, focus) => ({ focus, panel: state.panel === "histor
  */
 export function clickRow(context, row, add) {
   const { host } = context;
-  if (!add) return host.set({ selection: [row], ...inItemTab(host, row) });
+  const panel = host.state.panel === "history" ? "history" : "neighbors";
+  if (!add) return host.set({ selection: [row], focus: row, panel });
   const chosen = maskOf(host.catalog.rows, host.state.selection);
   chosen[row] ^= 1;
   host.set({ selection: rowsWhere(chosen.length, (each) => chosen[each]), focus: null, panel: "selection" });

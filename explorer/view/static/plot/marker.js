@@ -48,11 +48,10 @@ export class Marker {
 
   /**
    * Move to its place in this frame, and return that.
-   * @param {Camera} camera
-   * @param {number} width
-   * @param {number} height
+   * @param {import("./motion.js").Framing} framing
    */
-  place(camera, width, height) {
+  place(framing) {
+    const { width, height } = framing;
     const anchors = this.#shown?.marked.anchors;
     this.element.hidden = !anchors;
     if (!this.#shown || !anchors) {
@@ -60,7 +59,7 @@ export class Marker {
       return null;
     }
     const { marked, layout, number } = this.#shown;
-    let spot = screenSpot(axesOf(layout), anchors, marked.weights, camera, width, height);
+    let spot = screenSpot(axesOf(layout), anchors, marked.weights, framing);
     if (this.#journey) {
       const { from, began, lasts } = this.#journey;
       const share = eased(began, lasts);

@@ -2,17 +2,13 @@
 
 import { cssOf } from "../data/paint.js";
 
-/** @import { Positions } from "./motion.js" */
-
 /**
- * @param {CanvasRenderingContext2D} context
+ * @param {import("./pane.js").PaneView} view
  * @param {number[]} from Where the links start. NaN for none.
  * @param {number[]} neighbors
- * @param {Positions} positions
- * @param {{ colors: Uint32Array, theme: Theme }} look
  * @param {number} [focus] The row that gets a larger ring.
  */
-export function drawNeighbors(context, from, neighbors, { x, y }, { colors, theme }, focus) {
+export function drawNeighbors({ context, positions: { x, y }, colors, theme }, from, neighbors, focus) {
   const placed = [...neighbors, ...(focus === undefined ? [] : [focus])].filter((row) => !Number.isNaN(x[row]));
   context.beginPath();
   for (const row of Number.isNaN(from[0]) ? [] : placed) {

@@ -9,6 +9,7 @@ const MARGIN = 26;
  * A layout's axes, and how far it reaches: along the first two, or from its middle in three dimensions.
  * @typedef {{ x: Uint16Array, y: Uint16Array, z: Uint16Array | null, wide: number, tall: number, drawn: number }} Axes
  */
+/** @typedef {{ camera: Camera, width: number, height: number }} Framing A pane's camera, and its size in CSS pixels. */
 
 /** @type {WeakMap<GridLayout, Axes>} */
 const knownAxes = new WeakMap();
@@ -73,15 +74,13 @@ export function eased(began, lasts) {
  * @param {Axes} axes
  * @param {number[]} rows
  * @param {number[]} weights They sum to 1.
- * @param {Camera} camera
- * @param {number} width
- * @param {number} height
+ * @param {Framing} framing
  */
-export function screenSpot(axes, rows, weights, camera, width, height) {
+export function screenSpot(axes, rows, weights, framing) {
   const pick = (/** @type {Uint16Array} */ axis) => Uint16Array.from(rows, (row) => axis[row]);
   const few = { ...axes, x: pick(axes.x), y: pick(axes.y), z: axes.z && pick(axes.z) };
   const positions = new Positions(rows.length);
-  positions.project(few, few, 1, camera, width, height);
+  positions.project(few, few, 1, framing);
   return [positions.x, positions.y].map((axis) => axis.reduce((sum, value, i) => sum + value * weights[i], 0));
 }
 
@@ -102,11 +101,9 @@ export class Positions {
    * @param {Axes} from
    * @param {Axes} to
    * @param {number} share
-   * @param {Camera} camera
-   * @param {number} width
-   * @param {number} height
+   * @param {Framing} framing
    */
-  project(from, to, share, camera, width, height) {
+  project(from, to, share, { camera, width, height }) {
     const { x, y } = this;
     const fit = (/** @type {Axes} */ axes) =>
       Math.min((width / 2 - MARGIN) / axes.wide, (height / 2 - MARGIN) / axes.tall);

@@ -5,6 +5,7 @@ import { FILTERED } from "./points.js";
 
 /**
  * @import { Positions } from "./motion.js"
+ * @import { PaneView } from "./pane.js"
  * @typedef {{ x: number, y: number, radius: number, rows: number }} Cluster
  * @typedef {object} Name A label by its middle and its size.
  * @property {string} text
@@ -93,12 +94,10 @@ function clustersOf(rows, codes, { x, y }, side) {
 
 /**
  * As many names as fit without covering each other or a small cluster that is named.
- * @param {CanvasRenderingContext2D} context Measures the text.
+ * @param {PaneView} view
  * @param {{ names: string[], codes: ArrayLike<number> }} column
- * @param {Positions} positions
- * @param {{ order: Uint32Array, levels: Uint8Array, zoom: number, width: number, height: number, theme: Theme }} view
  */
-export function chooseNames(context, { names, codes }, positions, { order, levels, zoom, width, height, theme }) {
+export function chooseNames({ context, positions, order, levels, camera, width, height, theme }, { names, codes }) {
   const { x, y } = positions;
   // The rows in scope are drawn last.
   const first = order.findIndex((row) => levels[row] !== FILTERED);
@@ -108,7 +107,7 @@ export function chooseNames(context, { names, codes }, positions, { order, level
     const row = order[i];
     if (x[row] >= 0 && x[row] < width && y[row] >= 0 && y[row] < height) sample.push(row);
   }
-  const clusters = clustersOf(sample, codes, positions, CELL * Math.min(4, Math.max(1, zoom)));
+  const clusters = clustersOf(sample, codes, positions, CELL * Math.min(4, Math.max(1, camera.zoom)));
   const size = clusters.length > 2 * FEW_CLASSES ? 11 : 13;
   context.font = `600 ${size}px ${theme.font}`;
 
@@ -144,11 +143,10 @@ export function chooseNames(context, { names, codes }, positions, { order, level
 }
 
 /**
- * @param {CanvasRenderingContext2D} context
+ * @param {PaneView} view
  * @param {Name[]} names
- * @param {Theme} theme
  */
-export function drawNames(context, names, theme) {
+export function drawNames({ context, theme }, names) {
   Object.assign(context, { textAlign: "center", textBaseline: "middle", strokeStyle: theme.ink, lineWidth: 1 });
   for (const name of names) {
     const { text, size, x, y, width, height } = name;

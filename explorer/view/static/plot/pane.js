@@ -13,10 +13,12 @@ import { Trail } from "./trail.js";
 
 /**
  * @import { Viewport } from "./gestures.js"
- * @import { Axes } from "./motion.js"
+ * @import { Axes, Framing } from "./motion.js"
  * @import { Name } from "./names.js"
  * @import { Look } from "./points.js"
  * @import { Tiling } from "./tiles.js"
+ * @typedef {Look & Framing & { context: CanvasRenderingContext2D, positions: Positions,
+ *   thumbnails: Context["thumbnails"], theme: Theme }} PaneView All that one frame of a pane is drawn with.
  * @typedef {{ pane: Pane, look: Look, tiles: Tiling, names: Name[] }} Drawing What a pane's canvas holds.
  */
 
@@ -168,7 +170,7 @@ export class Pane {
 
     if (morph.share < 1) morph.share = eased(morph.began, morph.lasts);
     if (morph.share === 1) morph.from = morph.to;
-    positions.project(morph.from, morph.to, morph.share, camera, width, height);
+    positions.project(morph.from, morph.to, morph.share, { camera, width, height });
 
     const { levels, raised } = this.#levels(host.catalog.rows, scene.passing, scene.highlighted, rare);
     const order = positions.nearness ? drawingOrder(levels, positions.nearness) : this.#flatOrder(levels, null);
@@ -177,31 +179,30 @@ export class Pane {
     const top = Math.max(radius, Math.min(Math.max(radius * 1.3, 2.6), sized(raised * 4)));
     const page = packed([1, 3, 5].map((at) => Number.parseInt(theme.page.slice(at, at + 2), 16)));
     const look = { order, levels, colors, radius, raised: top, page, crossed: scene.excluded };
-    const view = { ...look, zoom: camera.zoom, width, height, theme };
     this.#canvas.resize(width, height);
     this.#canvas.draw(positions, look);
 
-    const { context } = this.#canvas;
-    const tiling = this.moving ? NO_TILES : chooseTiles(thumbnails.tileSize, positions, view);
-    this.#tiles = drawTiles(context, thumbnails, tiling, positions, view);
+    const view = { ...look, camera, width, height, context: this.#canvas.context, positions, thumbnails, theme };
+    const tiling = this.moving ? NO_TILES : chooseTiles(view);
+    this.#tiles = drawTiles(view, tiling);
     const cutting = this.#tiles.rows.length < tiling.rows.length;
     if (cutting) thumbnails.cut(tiling.rows).then((any) => any && this.redraw());
     const groups = own.clusters?.levels[Number(camera.zoom >= FINER_ZOOM)] ?? own.column;
     const named = groups && "codes" in groups && !this.moving && !scene.highlighted && !rare;
     // The frames of thumbnails tell a few classes apart, and names would cover them.
     const needed = named && (!tiling.rows.length || own.clusters || groups.names.length > FEW_CLASSES);
-    const names = needed ? chooseNames(context, groups, positions, view) : [];
-    drawNames(context, names, theme);
+    const names = needed ? chooseNames(view, groups) : [];
+    drawNames(view, names);
     const { focus } = scene.state;
     let stops = 0;
     if (marked && focus !== null) {
       const now = [positions.x[focus], positions.y[focus]];
-      stops = this.#trail.draw(context, focus, now, morph.to, camera, view);
+      stops = this.#trail.draw(view, focus, now, morph.to);
       const near = scene.other?.picture === own.picture ? scene.other.neighbors : scene.neighbors;
-      drawNeighbors(context, now, near ?? [], positions, view, focus);
+      drawNeighbors(view, now, near ?? [], focus);
     }
-    const spot = this.#marker.place(camera, width, height);
-    if (marked && spot) drawNeighbors(context, spot, this.#marker.neighbors, positions, view);
+    const spot = this.#marker.place(view);
+    if (marked && spot) drawNeighbors(view, spot, this.#marker.neighbors);
     const moving = this.moving || this.#marker.moving;
 
     const { address } = own.picture;

@@ -4,8 +4,8 @@ import { cssOf } from "../data/paint.js";
 import { DIMMED, FILTERED } from "./points.js";
 
 /**
- * @import { Thumbnails } from "../data/thumbnails.js"
  * @import { Positions } from "./motion.js"
+ * @import { PaneView } from "./pane.js"
  * @typedef {{ rows: number[], width: number, height: number }} Tiling
  */
 
@@ -16,13 +16,12 @@ const MOST_CROWDED = 3;
 
 /**
  * The rows that get a tile: the topmost first, and none that would cover another.
- * @param {Thumbnails["tileSize"]} size
- * @param {Positions} positions
- * @param {{ order: Uint32Array, levels: Uint8Array, zoom: number, width: number, height: number }} view
+ * @param {PaneView} view
  * @returns {Tiling}
  */
-export function chooseTiles(size, { x, y, inside }, { order, levels, zoom, width, height }) {
-  if (!size || zoom < LEAST_ZOOM) return NO_TILES;
+export function chooseTiles({ thumbnails, positions: { x, y, inside }, order, levels, camera, width, height }) {
+  const size = thumbnails.tileSize;
+  if (!size || camera.zoom < LEAST_ZOOM) return NO_TILES;
   const side = Math.max(26, Math.min(56, 0.42 * Math.sqrt((width * height) / Math.max(1, inside))));
   const perPixel = side / Math.max(size.width, size.height);
   const [wide, tall] = [size.width, size.height].map((pixels) => Math.max(8, Math.round(pixels * perPixel)));
@@ -49,14 +48,11 @@ export function chooseTiles(size, { x, y, inside }, { order, levels, zoom, width
 
 /**
  * Draw the tiles that are cut, each framed in its point's color, and return those.
- * @param {CanvasRenderingContext2D} context
- * @param {Thumbnails} thumbnails
+ * @param {PaneView} view
  * @param {Tiling} tiling
- * @param {Positions} positions
- * @param {{ levels: Uint8Array, colors: Uint32Array }} look
  * @returns {Tiling}
  */
-export function drawTiles(context, thumbnails, { rows, width, height }, { x, y }, { levels, colors }) {
+export function drawTiles({ context, thumbnails, positions: { x, y }, levels, colors }, { rows, width, height }) {
   context.imageSmoothingEnabled = width * context.getTransform().a < 2 * (thumbnails.tileSize?.width ?? 0);
   const drawn = rows.filter((row) => {
     const tile = thumbnails.tile(row);

@@ -29,17 +29,16 @@ export class Trail {
 
   /**
    * Returns how many earlier stops it drew.
-   * @param {CanvasRenderingContext2D} context
+   * @param {import("./pane.js").PaneView} view
    * @param {number} row
    * @param {number[]} now Where the row is in this frame.
    * @param {Axes} shown
-   * @param {Camera} camera
-   * @param {{ width: number, height: number, theme: Theme }} look
    */
-  draw(context, row, now, shown, camera, { width, height, theme }) {
+  draw(view, row, now, shown) {
+    const { context, theme } = view;
     const earlier = this.#stops.filter((axes) => axes !== shown);
     if (!earlier.length || Number.isNaN(now[0])) return 0;
-    const spots = earlier.map((axes) => screenSpot(axes, [row], [1], camera, width, height));
+    const spots = earlier.map((axes) => screenSpot(axes, [row], [1], view));
     context.save();
     context.beginPath();
     for (const [x, y] of [...spots, now]) context.lineTo(x, y);

@@ -8,19 +8,15 @@ import { percent, valueText } from "./format.js";
 const PREDICTED = ["prediction", "confidence", "loss"];
 
 /** Whether a column is left to `bothPredictions`. */
-export const inBoth = (
-  /** @type {Catalog} */ { metadata },
-  /** @type {Scene} */ { other },
-  /** @type {string} */ name,
-) => other !== null && PREDICTED.includes(name) && !metadata.includes(name);
+export const inBoth = (/** @type {Scene} */ { catalog, other }, /** @type {string} */ name) =>
+  other !== null && PREDICTED.includes(name) && !catalog.metadata.includes(name);
 
 /**
  * The terms and values of a list, in training order. Empty while one checkpoint is shown.
- * @param {Catalog} catalog
  * @param {Scene} scene
  * @param {number} row
  */
-export function bothPredictions({ palette, checkpoints, metadata }, { other, panes, table, correct }, row) {
+export function bothPredictions({ catalog: { palette, checkpoints, metadata }, other, panes, table, correct }, row) {
   if (!other || metadata.includes("prediction")) return [];
   const own = { checkpoint: (panes[0].picture?.address ?? panes[0].requested).checkpoint ?? "", table, correct };
   const sides = [own, other].sort((a, b) => checkpoints.indexOf(a.checkpoint) - checkpoints.indexOf(b.checkpoint));

@@ -90,11 +90,10 @@ export function valueText(column, row) {
 
 /**
  * Which item of the data a row is, to follow its number. Empty if that says no more.
- * @param {Catalog} catalog
  * @param {Scene} scene
  * @param {number} row
  */
-export function itemText({ splits }, { table, items }, row) {
+export function itemText({ catalog: { splits }, table, items }, row) {
   const split = splits.length > 0 && table.get("split");
   if (split) return ` · ${valueText(split, row)} item ${items?.[row] ?? row}`;
   return items ? ` · item ${items[row]}` : "";

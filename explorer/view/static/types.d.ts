@@ -315,6 +315,7 @@ interface OtherSide {
 }
 
 interface Scene {
+  catalog: Catalog;
   state: State;
   panes: PaneScene[];
   /** The sample table at the checkpoint of the first pane's picture. */

@@ -59,12 +59,11 @@ function suspectFields(label, suspects) {
 }
 
 /**
- * @param {Catalog} catalog
  * @param {Scene} scene
  * @param {Iterable<number>} rows
  * @param {Parameters<typeof suspectFields>[1]} suspects
  */
-export function csvOf({ splits }, { table, items }, rows, suspects) {
+export function csvOf({ catalog: { splits }, table, items }, rows, suspects) {
   const fields = [...table].flatMap(([name, column]) => fieldsOf(name, column));
   const split = splits.length ? fields.splice(fields.map(([name]) => name).indexOf("split"), 1) : [];
   fields.unshift(["row", String], ...split, ["item", (row) => String(items?.[row] ?? row)]);

@@ -228,6 +228,7 @@ export function sceneMaker(host) {
     }
 
     return {
+      catalog,
       state,
       other: otherSide(),
       panes,

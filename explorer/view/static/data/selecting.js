@@ -46,10 +46,9 @@ export function clearSelection({ host }) {
 
 /**
  * The selected rows and the others, both in order, of those in the scope that are not excluded.
- * @param {Catalog} catalog
  * @param {Scene} scene
  */
-export function selectedAndRest({ rows }, { selected, counted }) {
+export function selectedAndRest({ catalog: { rows }, selected, counted }) {
   const chosen = maskOf(rows, selected);
   return [1, 0].map((side) => rowsWhere(rows, (row) => chosen[row] === side && counted?.[row] !== 0));
 }

@@ -110,12 +110,11 @@ function mean(property, column, sides, adjectives) {
 
 /**
  * The differences that are too large to be chance, the largest first.
- * @param {Catalog} catalog
  * @param {Scene} scene
  * @param {Properties | null} properties
  * @param {Uint32Array[]} sides These rows and the others, both sorted.
  */
-export function traitsOf({ metadata, splits }, { table, correct }, properties, sides) {
+export function traitsOf({ catalog: { metadata, splits }, table, correct }, properties, sides) {
   if (!sides.every((rows) => rows.length)) return [];
   const classes = ["label", "prediction"].find((name) => table.has(name));
   const regression = table.get("label")?.kind === "numbers";

@@ -26,7 +26,7 @@ function line({ property, value, effect, phrase, figures }) {
  * @param {Context} context
  * @returns {Part}
  */
-export function apartSection({ host, asks }) {
+export function apartSection({ asks }) {
   const [element, differs] = [div("xv-item xv-column"), changes()];
   return {
     element,
@@ -36,8 +36,8 @@ export function apartSection({ host, asks }) {
       if (element.hidden) return;
       const properties = asks.get({ kind: "properties", options: {} });
       if (!differs(selected, counted, table, properties)) return;
-      const sides = selectedAndRest(host.catalog, scene);
-      const traits = traitsOf(host.catalog, scene, properties, sides);
+      const sides = selectedAndRest(scene);
+      const traits = traitsOf(scene, properties, sides);
       element.ariaBusy = String(!properties);
       /** @param {number} most */
       function show(most) {

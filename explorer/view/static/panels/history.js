@@ -90,9 +90,9 @@ function historyPanel(context) {
       const sampled = some ? ` These are ${checkpoints.length} of the ${catalog.checkpoints.length} checkpoints.` : "";
       /** @type {Parameters<typeof grid>[4]} */
       const columns = checkpoints.map((checkpoint, i) => [checkpoint, found[i]]);
-      const heading = h("h3", {}, `Row ${row}`, h("span", {}, itemText(catalog, scene, row)));
+      const heading = h("h3", {}, `Row ${row}`, h("span", {}, itemText(scene, row)));
       refill(element, [
-        div("xv-history-of", picture, h("div", {}, heading, values(catalog, scene, row, own))),
+        div("xv-history-of", picture, h("div", {}, heading, values(scene, row, own))),
         ...(found.some(Boolean) ? grid(context, scene, row, classes, columns) : []),
         waiting && missingResult(host, waiting, `the votes${waiting.checkpoint ? ` at ${waiting.checkpoint}` : ""}`),
         hint(`What its 10 nearest of all rows vote for. Click a cell to go there.${sampled} ${predatingText(scene)}`),

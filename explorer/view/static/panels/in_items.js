@@ -78,7 +78,7 @@ function litPicture(context, places, rows) {
       painter.fillRect(left - line, top - line, width + 2 * line, height + 2 * line);
     canvas.dataset.testid = "lit-picture";
   });
-  const title = `${counted(rows.length, "patch", "patches")}${itemText(context.host.catalog, context.scene(), rows[0])}`;
+  const title = `${counted(rows.length, "patch", "patches")}${itemText(context.scene(), rows[0])}`;
   return Object.assign(canvas, { title });
 }
 

@@ -21,15 +21,15 @@ import { addPanel } from "./tabs.js";
 const LEADING = ["label", "prediction", "confidence", "loss"];
 
 /**
- * @param {Catalog} catalog
  * @param {Scene} scene
  * @param {number} row
  * @param {[string, Column][]} columns
  * @param {[string, string][]} [edited]
  */
-export function values(catalog, scene, row, columns, edited = []) {
+export function values(scene, row, columns, edited = []) {
+  const { catalog } = scene;
   const lines = columns.flatMap(([name, column]) => {
-    if (inBoth(catalog, scene, name)) return [];
+    if (inBoth(scene, name)) return [];
     const own = !catalog.metadata.includes(name);
     const share = own && name === "confidence" && column.kind === "numbers" ? column.values[row] : NaN;
     const text = Number.isNaN(share) ? valueText(column, row) : percent(share, 1);
@@ -37,7 +37,7 @@ export function values(catalog, scene, row, columns, edited = []) {
     const value = h("dd", {}, ...breakable(text), wrong && h("b", { class: "xv-wrong" }, " wrong"));
     return [h("dt", {}, columnTitle(catalog, name)), " ", value, " "];
   });
-  if (columns.some(([name]) => LEADING.includes(name))) lines.push(...bothPredictions(catalog, scene, row));
+  if (columns.some(([name]) => LEADING.includes(name))) lines.push(...bothPredictions(scene, row));
   for (const [name, text] of edited) lines.push(h("dt", {}, name), " ", h("dd", { class: "xv-edited" }, text), " ");
   return lines.length > 0 && h("dl", { class: "xv-values" }, ...lines);
 }
@@ -122,7 +122,7 @@ function itemPanel(context) {
           const path = (typeof found === "object" && found?.path) || (paths && valueText(paths, row));
           fill(
             large,
-            h("h3", {}, `Row ${row}`, h("span", {}, itemText(catalog, scene, row))),
+            h("h3", {}, `Row ${row}`, h("span", {}, itemText(scene, row))),
             ...(catalog.tokens ? [] : largePicture(context, row, found)),
             path && h("code", { "aria-label": "Path" }, ...breakable(path)),
             places?.sentences
@@ -148,13 +148,13 @@ function itemPanel(context) {
       fill(
         subject,
         passing?.[row] === 0 && hint(`This row is not ${scopeText(scene)}.`),
-        div("xv-subject xv-row", small, values(catalog, scene, row, first, editFacts(scene, row))),
+        div("xv-subject xv-row", small, values(scene, row, first, editFacts(scene, row))),
       );
       fill(
         rest,
         ...(picture ? neighborList(context, scene, row, picture) : []),
         ...otherNeighbors(context, scene),
-        values(catalog, scene, row, others),
+        values(scene, row, others),
       );
     },
   };

@@ -59,7 +59,7 @@ export function meansSection(context) {
       element.hidden = selected.length < 2 || !(atlas || runs) || Boolean(host.catalog.tokens);
       if (element.hidden) return;
       if (atlas && picturesDiffer([], selected, counted)) {
-        const both = selectedAndRest(host.catalog, scene);
+        const both = selectedAndRest(scene);
         fill(pictures, ...both.map((own, i) => own.length > 0 && captioned(meanPicture(context, own), NAMES[i])));
       }
       const { checkpoint } = state;

@@ -22,15 +22,14 @@ import { addPanel } from "./tabs.js";
  */
 
 /**
- * @param {Context} context
  * @param {Scene} scene
  * @param {Suspect} suspect
  * @param {RowEdits} edits
  */
-function evidence({ host }, scene, { row, suggested }, { stored: { classes } }) {
+function evidence(scene, { row, suggested }, { stored: { classes } }) {
   const [label, prediction, confidence] = ["label", "prediction", "confidence"].map((name) => scene.table.get(name));
   const named = (/** @type {number} */ code) => [
-    swatch(categoryColor(host.catalog.palette, classes, code)),
+    swatch(categoryColor(scene.catalog.palette, classes, code)),
     h("b", {}, ...breakable(classes.names[code] ?? "missing")),
   ];
   const sure = confidence?.kind === "numbers" ? `, ${percent(confidence.values[row])}` : "";
@@ -169,7 +168,7 @@ function reviewPanel(context) {
       if (queue && suspect) {
         const [{ row }, text] = [suspect, scene.table.get("text")];
         const large = typeof found === "object" && found?.bytes ? largePicture(context, row, found) : null;
-        const where = h("span", {}, ` · row ${row}${itemText(host.catalog, scene, row)}`);
+        const where = h("span", {}, ` · row ${row}${itemText(scene, row)}`);
         fill(heading, `Suspect ${count(place + 1)} of ${count(queue.length)}`, where);
         const small = host.catalog.atlas && pictureOf(context, row);
         fill(picture, ...(large ?? [small]), text && h("blockquote", {}, valueText(text, row)));
@@ -179,7 +178,7 @@ function reviewPanel(context) {
       }
     }
     if (!factsDiffer(queue, suspect, scene.table)) return;
-    if (suspect && edits) return fill(facts, evidence(context, scene, suspect, edits));
+    if (suspect && edits) return fill(facts, evidence(scene, suspect, edits));
     const decided = queue?.filter(({ row }) => edits?.reviewed?.[row] || edits?.excluded?.[row]).length ?? 0;
     const among = scene.passing ? ` among the rows ${scopeText(scene)}` : "";
     const end = queue?.length

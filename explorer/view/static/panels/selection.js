@@ -29,15 +29,12 @@ function headline({ selected, correct, excluded }) {
   return h("h3", {}, `${count(selected.length)} selected`, out, accuracy);
 }
 
-/**
- * @param {Context} context
- * @param {Scene} scene
- */
-function classCounts({ host }, { table, selected }) {
+/** @param {Scene} scene */
+function classCounts({ catalog, table, selected }) {
   const column = table.get("label") ?? table.get("prediction");
   if (column?.kind !== "categories") return [];
   const found = tally(column, selected).sort((a, b) => b.rows - a.rows);
-  const colorOf = (/** @type {number} */ code) => categoryColor(host.catalog.palette, column, code);
+  const colorOf = (/** @type {number} */ code) => categoryColor(catalog.palette, column, code);
   const shares = found.slice(0, 50).map(({ code, rows }) => {
     return h("i", { style: `background: ${cssOf(colorOf(code))}; width: ${(100 * rows) / selected.length}%` });
   });
@@ -70,7 +67,7 @@ export function csvButton({ host, scene }, name, rows) {
     const suspects = scene().edits?.unscored
       ? null
       : host.results.get(rankingAddress(host, "suspects", picture?.address ?? requested));
-    download(fileName(`${catalog.title}-${name}`, "csv"), csvOf(catalog, scene(), rows, suspects));
+    download(fileName(`${catalog.title}-${name}`, "csv"), csvOf(scene(), rows, suspects));
   }
   return textButton("CSV", { icon: "download", title: `Download these ${counted(rows.length, "row")}`, onclick });
 }
@@ -140,7 +137,7 @@ function selectionPanel(context) {
       const owner = host.catalog.pair ? "comparison" : "session";
       const line = host.live && hint(`In Python${whole}: `, h("code", {}, `${owner}.last_view.selected`));
       const rows = selected.length ? (litItems(context, scene) ?? rowGallery(context, scene, selected)) : [];
-      fill(above, headline(scene), outsideNote(context, scene), ...classCounts(context, scene));
+      fill(above, headline(scene), outsideNote(context, scene), ...classCounts(scene));
       fill(below, actions, line, ...rows);
     },
   };

@@ -52,11 +52,10 @@ function trustFacts(trust, passing) {
 }
 
 /**
- * @param {Host} host
  * @param {Scene} scene
  * @param {(string | false)[]} trust
  */
-function facts({ catalog }, { panes: [{ picture }], filtered, passingCount, excluded }, trust) {
+function facts({ catalog, panes: [{ picture }], filtered, passingCount, excluded }, trust) {
   if (!picture) return [];
   const { rows, total } = catalog;
   const { layout } = picture;
@@ -103,7 +102,7 @@ export function status({ host }) {
       bar.value = host.status?.done || 0;
       const { picture } = scene.panes[0];
       const trust = picture && host.results.get({ ...picture.address, kind: "trust" });
-      const known = facts(host, scene, trustOf(trust, scene.passing)).join(" · ");
+      const known = facts(scene, trustOf(trust, scene.passing)).join(" · ");
       if (factsDiffer(known)) Object.assign(figures, { textContent: known, title: trust ? TRUST : "" });
       // While another checkpoint loads, the picture on screen is still of the previous one.
       const { checkpoint } = picture?.address ?? scene.state;

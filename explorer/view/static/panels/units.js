@@ -77,19 +77,18 @@ function allRows(context, scene) {
 }
 
 /**
- * @param {Context} context
  * @param {Scene} scene
  * @param {Units} units
  * @param {number} unit
  */
-function preferences({ host }, { table }, units, unit) {
+function preferences({ catalog, table }, units, unit) {
   if (!units.spread[unit]) return [h("small", {}, "never varies")];
   const classes = [table.get("label"), table.get("prediction")].find((column) => column?.kind === "categories");
   const correlations = partOf(units.correlations, units, unit);
   const preferred = partOf(units.classes, units, unit).flatMap((code, i) => {
     if (classes?.kind !== "categories" || correlations[i] < Math.max(WEAKEST_PREFERENCE, correlations[0] / 2))
       return [];
-    const color = swatch(categoryColor(host.catalog.palette, classes, code));
+    const color = swatch(categoryColor(catalog.palette, classes, code));
     return h("small", { class: "xv-row" }, color, clipped(classes.names[code]), ` ${correlations[i].toFixed(2)}`);
   });
   return units.areas ? [h("small", {}, `AUC ${units.areas[unit].toFixed(2)}`), ...preferred.slice(0, 1)] : preferred;
@@ -152,12 +151,7 @@ function unitsPanel(context) {
     return h(
       "section",
       { class: "xv-unit-entry", "data-unit": unit },
-      div(
-        "xv-row",
-        name,
-        ...preferences(context, scene, units, unit),
-        shown && link("All rows", () => choose({ whole: true })),
-      ),
+      div("xv-row", name, ...preferences(scene, units, unit), shown && link("All rows", () => choose({ whole: true }))),
       div(catalog.atlas ? "xv-strongest" : "xv-strongest xv-lines", ...tiles),
     );
   }

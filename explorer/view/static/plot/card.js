@@ -103,7 +103,7 @@ export function hoverCard({ host, root, thumbnails }) {
       const text = scene.table.get("text");
       const shown = [...scene.columns]
         .filter(([, column]) => column !== text && column !== scene.correct && !("edit" in column))
-        .filter(([name]) => (name !== "split" || !splits.length) && !inBoth(host.catalog, scene, name));
+        .filter(([name]) => (name !== "split" || !splits.length) && !inBoth(scene, name));
       const listed = shown.filter(([name], i) => i < MOST_FIELDS || name === scene.state.color);
       const rest = shown.length - listed.length;
       const [first = [], ...others] = listed.map(([name, column]) =>
@@ -115,11 +115,11 @@ export function hoverCard({ host, root, thumbnails }) {
       ]);
       fill(
         details,
-        h("header", {}, `row ${row}`, itemText(host.catalog, scene, row), " "),
+        h("header", {}, `row ${row}`, itemText(scene, row), " "),
         scene.places?.sentences
           ? h("blockquote", {}, ...marked(scene.places, [row], 120), " ")
           : text && h("blockquote", {}, valueText(text, row).slice(0, 600), " "),
-        h("dl", {}, ...first, ...edited, ...bothPredictions(host.catalog, scene, row), ...others.flat()),
+        h("dl", {}, ...first, ...edited, ...bothPredictions(scene, row), ...others.flat()),
         rest > 0 && h("footer", { class: "xv-clip" }, `${andMore(rest)} columns`),
       );
       element.dataset.row = String(row);

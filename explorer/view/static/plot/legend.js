@@ -31,10 +31,9 @@ export function classesIn(column, mask) {
 /**
  * The scope as it would be without the legend's own funnels.
  * @param {Scene} scene
- * @param {number} rows
  */
-function scopeWithoutFunnels({ state, columns, items, panes: [{ picture }] }, rows) {
-  const filter = applyFilter(withValues(state.filter, state.color, []), columns, rows, items);
+function scopeWithoutFunnels({ catalog, state, columns, items, panes: [{ picture }] }) {
+  const filter = applyFilter(withValues(state.filter, state.color, []), columns, catalog.rows, items);
   return scopeOf(filter, picture?.address.subset ? picture.layout : null).passing;
 }
 
@@ -103,7 +102,7 @@ function classLegend(context, column) {
         // A class keeps its place when a funnel hides it, so that its own funnel can bring it back.
         const counts = new Map(listed.map(({ code, rows }) => [code, rows]));
         const offered = [
-          ...classesIn(column, scopeWithoutFunnels(scene, catalog.rows)),
+          ...classesIn(column, scopeWithoutFunnels(scene)),
           ...all.filter(({ name }) => kept.includes(name)),
         ];
         listed = [

@@ -27,11 +27,10 @@ function widthOf(text, theme) {
 }
 
 /**
- * @param {Catalog} catalog
  * @param {Scene} scene
  * @param {number} height
  */
-function legendOf(catalog, { theme, state, scale, counted: passing, panes: [{ column }] }, height) {
+function legendOf({ catalog, theme, state, scale, counted: passing, panes: [{ column }] }, height) {
   /** @type {Element[]} */
   const elements = [];
   let width = 0;
@@ -95,7 +94,7 @@ function figureOf({ host: { catalog }, scene }, drawings, contentOf) {
       svgText(caption, x + 12, HEADER / 2 + 2, FONT, BOLD),
     ];
   });
-  const legend = legendOf(catalog, scene(), height);
+  const legend = legendOf(scene(), height);
   const width = left + (legend.width && GAP + legend.width);
   const root = svg(
     "svg",

@@ -379,3 +379,5 @@ interface Part {
   element: HTMLElement;
   update(scene: Scene): void;
 }
+
+type PartMaker = (context: Context) => Part;

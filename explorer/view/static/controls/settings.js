@@ -23,10 +23,7 @@ const SETTINGS = [
   { name: "perplexity", label: "perplexity", methods: ["tsne"], limits: { min: 1, step: "any" } },
 ];
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function settings({ host, signal }) {
   const { pool, pools } = host.catalog;
 

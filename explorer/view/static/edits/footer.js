@@ -7,10 +7,7 @@ import { undo } from "./making.js";
 
 const EDITING_PANELS = ["selection", "neighbors", "review"];
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function editsFooter({ host }) {
   const line = h("span", { class: "xv-clip" });
   const alerts = h("div", { class: "xv-warnings", role: "alert" });

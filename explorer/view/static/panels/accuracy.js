@@ -59,10 +59,7 @@ export function leakSummary(scene, sure, listed) {
   return sentences.join(" ");
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function accuracyPanel(context) {
   const [element, differs] = [h("div"), changes()];
   const splits = context.host.catalog.splits.length ? context.host.catalog.splits : ["accuracy"];

@@ -22,10 +22,7 @@ function line({ property, value, effect, phrase, figures }) {
   );
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function apartSection({ asks }) {
   const [element, differs] = [div("xv-item xv-column"), changes()];
   return {

@@ -83,10 +83,7 @@ function accuracyTable(accuracy) {
   ];
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function changesPanel(context) {
   const { host } = context;
   const [element, differs, address] = [h("div"), panelChanges(host), { kind: "changes" }];

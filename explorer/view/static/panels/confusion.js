@@ -42,10 +42,7 @@ function confusionOf(label, prediction, passing) {
   return { at, sizes, mistakes, worstFirst };
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function confusionPanel(context) {
   const map = heatmap(context);
   const [worst, below] = [h("div"), div("xv-below xv-column")];

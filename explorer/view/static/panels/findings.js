@@ -64,10 +64,7 @@ function findingCard(context, scene, finding) {
   );
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function findingsPanel(context) {
   const { host } = context;
   const cards = panelsOf(host, "Findings").flatMap(({ card, name, title }) => {

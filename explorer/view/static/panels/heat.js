@@ -77,10 +77,7 @@ function notHeld(host, { state }, row) {
   );
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function heatSection({ host, asks }) {
   const chosen = { target: "own", way: "auto" };
   const choose = (/** @type {keyof typeof chosen} */ what) => (/** @type {string} */ value) => {

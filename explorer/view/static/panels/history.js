@@ -58,10 +58,7 @@ function grid({ host }, { state, table }, row, classes, columns) {
   ];
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function historyPanel(context) {
   const { host, asks } = context;
   const { catalog } = host;

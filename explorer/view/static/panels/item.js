@@ -91,10 +91,7 @@ function otherNeighbors(context, scene) {
   ];
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function itemPanel(context) {
   const { host } = context;
   const { catalog } = host;

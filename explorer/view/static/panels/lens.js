@@ -25,10 +25,7 @@ function lineOf({ layer, tokens, probabilities, next_rank: rank, next_probabilit
   return h("tr", {}, name, ...guesses, rank !== undefined && h("td", { title: percent(chance, 1) }, `#${count(rank)}`));
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function lensSection({ host, asks }) {
   const [element, differs] = [div("xv-item xv-column"), panelChanges(host)];
   return {

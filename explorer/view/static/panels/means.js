@@ -34,10 +34,7 @@ function meanPicture({ thumbnails }, rows) {
   return canvas;
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function meansSection(context) {
   const { host, asks } = context;
   const { atlas, input_kind } = host.catalog;

@@ -12,7 +12,11 @@ import { percent, sentence } from "../format.js";
 import { rowGallery } from "./gallery.js";
 import { addPanel } from "./tabs.js";
 
-/** @import { Marked } from "../data/marked.js" */
+/**
+ * @import { Marked } from "../data/marked.js"
+ * @typedef {(input: Omit<NewInput, "number"> | null) => void} Send
+ * @typedef {(context: Context, send: Send, verdict: HTMLElement) => Part} EntryMaker
+ */
 
 /** Jupyter's server drops a connection that sends 10 MB at once, and Export sends the state again. */
 const MOST_BYTES = 3_000_000;
@@ -37,12 +41,7 @@ async function encoded(file) {
   return toBase64(new Uint8Array(await file.arrayBuffer()));
 }
 
-/**
- * @param {Context} context
- * @param {(input: Omit<NewInput, "number"> | null) => void} send
- * @param {HTMLElement} verdict
- * @returns {Part}
- */
+/** @type {EntryMaker} */
 function pictureEntry({ host, root, signal }, send, verdict) {
   const drawing = pad((strokes) => send({ strokes }));
   const [problem, differs] = [h("p", { class: "xv-wrong", role: "alert", hidden: true }), changes()];
@@ -92,12 +91,7 @@ function pictureEntry({ host, root, signal }, send, verdict) {
   };
 }
 
-/**
- * @param {Context} _
- * @param {(input: Omit<NewInput, "number"> | null) => void} send
- * @param {HTMLElement} verdict
- * @returns {Part}
- */
+/** @type {EntryMaker} */
 function textEntry(_, send, verdict) {
   const box = h("textarea", { rows: 3, maxlength: MOST_LETTERS, "aria-label": "New text", placeholder: "Type a text" });
   const differs = changes();
@@ -155,14 +149,11 @@ function whyNot({ live, catalog }) {
   return catalog.input_kind ? "" : "Placing a new input needs the model, and this session has none.";
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function newInputPanel(context) {
   const { host } = context;
   if (whyNot(host)) return { element: h("div", {}, hint(whyNot(host))), update() {} };
-  /** @param {Omit<NewInput, "number"> | null} input */
+  /** @type {Send} */
   function send(input) {
     // By the clock, so that no number comes twice after Clear or a reload.
     const number = Math.max(Date.now(), (host.state.new_input?.number ?? 0) + 1);

@@ -62,10 +62,7 @@ function paintings(context, places, row, maps) {
   return figures;
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function patchMapsSection(context) {
   const { host, asks, thumbnails } = context;
   const [element, differs] = [div("xv-item xv-column"), panelChanges(host)];

@@ -83,10 +83,7 @@ function outsideNote({ host }, scene) {
   return outside > 0 && hint(text, link("Deselect them", deselect));
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function selectionPanel(context) {
   const { host } = context;
   const [above, below] = [div("xv-flat"), div("xv-flat")];

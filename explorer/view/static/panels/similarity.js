@@ -11,10 +11,7 @@ import { addPanel } from "./tabs.js";
 
 const WRITTEN = 8;
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function similarityPanel(context) {
   const { host } = context;
   const { ramp } = host.catalog.palette;

@@ -59,10 +59,7 @@ function rangeOf(score, profiles) {
   return [Math.max(0, tenths / 10), 1];
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function strip(context) {
   const { host } = context;
   const { applies } = host.catalog;

@@ -11,9 +11,9 @@ import { backLink } from "../elements.js";
  * @property {string} name Its value of `state.panel`, and its name in `catalog.applies`.
  * @property {string} title
  * @property {number} position Its place within the tab.
- * @property {(context: Context) => Part} build
+ * @property {PartMaker} build
  * @property {(host: Host) => boolean} [applies] A condition besides that of `catalog.applies`.
- * @property {(context: Context) => Part} [card] What stands for it in the list of findings, and opens it.
+ * @property {PartMaker} [card] What stands for it in the list of findings, and opens it.
  */
 
 const TABS = /** @type {const} */ (["Findings", "Selection", "Item", "Model"]);
@@ -39,10 +39,7 @@ export function panelsOf(host, tab) {
   ).sort((a, b) => a.position - b.position);
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function sideTabs(context) {
   const { host } = context;
   const go = (/** @type {Panel} */ { name }) => host.set({ panel: name });

@@ -94,10 +94,7 @@ function preferences({ catalog, table }, units, unit) {
   return units.areas ? [h("small", {}, `AUC ${units.areas[unit].toFixed(2)}`), ...preferred.slice(0, 1)] : preferred;
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 function unitsPanel(context) {
   const { host, asks } = context;
   const { catalog } = host;

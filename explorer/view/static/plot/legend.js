@@ -152,10 +152,7 @@ function excludedEntry(context, { grayed: excluded, passing }) {
   return rows > 0 && h("li", {}, h("button", button, ...parts, h("small", {}, count(rows))));
 }
 
-/**
- * @param {Context} context
- * @returns {Part}
- */
+/** @type {PartMaker} */
 export function legend(context) {
   const { host } = context;
   const element = h("div", { class: "xv-legend xv-column", role: "group", "aria-label": "Legend" });

@@ -8,6 +8,7 @@ def total(value):                       # at module level, so that the ranks can
 assert run_ranks(total, 10, ranks=2) == [21, 21]
 """
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -38,6 +39,10 @@ _PRELOADED = [
     "pyarrow.parquet",
     "pytest",
     "timm",
+    "networkx",
+    "explorer.lightning",
+    "explorer.monitor",
+    "explorer.session",
 ]
 
 
@@ -103,6 +108,7 @@ def _join(processes, folder, timeout):
 
 
 def _rank(folder, rank, ranks, timeout, backend, environment):
+    gc.freeze()  # A collection would otherwise copy every page that the rank shares with the server.
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
     if sys.platform == "linux":

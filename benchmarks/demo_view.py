@@ -18,13 +18,13 @@ explorer.Session(build_model(), digits, checkpoint=train(digits, "run")).view("g
 def demo_view() -> Iterator[tuple[Any, Any]]:
     """The page and its `Screen`, in JupyterLab, once the view has nothing left to compute."""
     from tests.view.screen import Screen
-    from tests.web.chromium import chromium, new_page
+    from tests.web.chromium import DESKTOP, chromium, new_page
     from tests.web.jupyterlab import Notebook, jupyterlab
 
     with (
         tempfile.TemporaryDirectory() as home,
         jupyterlab(Path(home)) as lab,
-        chromium() as browser,
+        chromium(names=DESKTOP) as browser,
         new_page(browser, height=1100) as page,
     ):
         Notebook(page, lab, [DEMO]).run_all()

@@ -22,7 +22,7 @@ from torch.utils.data import Dataset
 from benchmarks.activations import read_idx
 from benchmarks.view import PROBE, hovers
 from tests.view.screen import Screen
-from tests.web.chromium import chromium, new_page
+from tests.web.chromium import DESKTOP, chromium, new_page
 from tests.web.jupyterlab import Notebook, jupyterlab
 
 
@@ -111,7 +111,7 @@ def main() -> None:
         with (
             tempfile.TemporaryDirectory() as home,
             jupyterlab(Path(home)) as lab,
-            chromium() as browser,
+            chromium(names=DESKTOP) as browser,
             new_page(browser, height=1000) as page,
         ):
             notebook = Notebook(page, lab, ["session.view('3')"])

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.activations import read_idx
-from tests.web.chromium import NO_WEBGL, SOFTWARE_WEBGL, chromium, new_page
+from tests.web.chromium import DESKTOP, NO_WEBGL, SOFTWARE_WEBGL, chromium, new_page
 from tests.web.jupyterlab import Notebook, jupyterlab
 
 PEERS = ("FigureWidget", "jupyter-scatter")
@@ -206,7 +206,7 @@ def speed(folder: Path, tools: list[str], sizes: list[int]) -> None:
             for tool in tools:
                 # Without a GPU, WebGL is emulated, and that slows the whole page. Only the peers need it.
                 graphics = SOFTWARE_WEBGL if tool in PEERS else NO_WEBGL
-                with chromium(graphics) as browser, _opened(browser, lab, tool, folder, rows) as notebook:
+                with chromium(graphics, DESKTOP) as browser, _opened(browser, lab, tool, folder, rows) as notebook:
                     idle = measure(notebook, busy=False)
                     notebook.start(f"import time\nend = time.time() + {BUSY_SECONDS}\nwhile time.time() < end: pass")
                     busy = measure(notebook, busy=True)

@@ -54,6 +54,13 @@ def test_a_page_gets_its_data_and_plotly_with_no_network_and_text_stays_text(tmp
         assert page.errors == page.outside == []
 
 
+@pytest.mark.browser
+def test_the_tests_pages_notice_and_stop_a_request_that_is_not_for_their_own_server():
+    with chromium() as browser, new_page(browser) as page:
+        page.set_content('<img src="http://explorer.invalid/a.png">')
+        assert page.outside == ["http://explorer.invalid/a.png"]
+
+
 def test_a_place_that_cannot_hold_the_file_is_named(tmp_path, entry):
     for path, complaint in [(tmp_path, "is a folder"), (entry / "page.html", "main.js is not a folder"), (3, "not 3")]:
         with pytest.raises(StoreError, match=complaint):

@@ -26,7 +26,7 @@ from explorer.base.hashing import digest
 from explorer.data.batch_roles import main_input
 from explorer.data.file_names import Paths, as_paths, is_file_name
 from explorer.data.seeding import seeded
-from explorer.data.substitution import replaced
+from explorer.modules.trees import replaced
 
 _TESTED_ITEMS = 16
 _MOST_TESTED = 256

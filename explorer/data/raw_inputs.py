@@ -13,9 +13,9 @@ from explorer.base.errors import DataError
 from explorer.data.new_inputs import Drawing
 from explorer.data.picture_style import PictureStyle
 from explorer.data.pixel_scale import PixelScale
-from explorer.data.substitution import SampledItems, Slot, replaced, values_by_path
+from explorer.data.substitution import SampledItems, Slot, values_by_path
 from explorer.data.thumbnails import Normalization
-from explorer.modules.trees import Path
+from explorer.modules.trees import Path, replaced
 
 _DRAWS = 64
 _COMPARED = (16, 16)

@@ -20,7 +20,7 @@ from explorer.data.batch import Collate, copy_item
 from explorer.data.feed import Feed
 from explorer.data.indexed import Items
 from explorer.data.seeding import seeded
-from explorer.modules.trees import Path, own_copy
+from explorer.modules.trees import Path, own_copy, replaced
 
 Stage = Literal["transform", "item", "batch"]
 Swap = Callable[[Any], Any]
@@ -134,15 +134,6 @@ def values_by_path(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from values_by_path(part, (*path, key))
     else:
         yield path, tree
-
-
-def replaced(tree: Any, path: Path, value: Any) -> Any:
-    if not path:
-        return value
-    if isinstance(tree, Mapping):
-        return {**tree, path[0]: replaced(tree[path[0]], path[1:], value)}
-    parts = [replaced(part, path[1:], value) if at == path[0] else part for at, part in enumerate(tree)]
-    return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
 
 
 class _Hooked:

@@ -21,10 +21,10 @@ from explorer.data.seeding import seeded
 from explorer.data.splits import as_splits
 from explorer.edits.csv_format import Line
 from explorer.edits.editor import Edits
-from explorer.edits.label_places import Place, in_form_of, part_at, parts, plain, read_class, with_part
+from explorer.edits.label_places import in_form_of, part_at, parts, plain, read_class
 from explorer.edits.row_keys import RowKeys
 from explorer.edits.same_data import OtherData, same_file
-from explorer.modules.trees import map_leaves
+from explorer.modules.trees import Path, map_leaves, replaced
 
 _CHECKED_ITEMS = 64
 _LABEL_KEYS = ("label", "labels", "target", "targets", "y", 1)
@@ -32,8 +32,8 @@ _LABEL_KEYS = ("label", "labels", "target", "targets", "y", 1)
 
 @dataclass(frozen=True)
 class LabelPlaces:
-    values: Sequence[Place] = ()
-    names: Sequence[Place] = ()
+    values: Sequence[Path] = ()
+    names: Sequence[Path] = ()
     """Where the items also have their class's name."""
     renumbered: Mapping[str, str] = field(default_factory=dict)
     """The session's class for each of the data set's, where it lacks some and so numbers the rest differently."""
@@ -57,11 +57,11 @@ class CorrectedDataset(Dataset[Any]):
         for place in places.values:
             old = part_at(item, place)
             if number in self._labels:
-                item = with_part(item, place, in_form_of(old, self._labels[number][0]))
+                item = replaced(item, place, in_form_of(old, self._labels[number][0]))
             elif places.renumbered and (new := places.renumbered.get(read_class(old, signs=False) or "")):
-                item = with_part(item, place, in_form_of(old, int(new)))
+                item = replaced(item, place, in_form_of(old, int(new)))
         for place in places.names if number in self._labels else ():
-            item = with_part(item, place, self._labels[number][1])
+            item = replaced(item, place, self._labels[number][1])
         return item
 
     def __repr__(self) -> str:
@@ -155,9 +155,9 @@ def _recognize(dataset: Any, keys: RowKeys, split: str, lines: Sequence[Line]) -
     return _find_labels(_read(dataset, list(classes)), classes, keys, _renumbering(dataset, keys), bool(relabelled))
 
 
-def _read(dataset: Any, items: Sequence[int]) -> dict[Place, dict[int, Any]]:
+def _read(dataset: Any, items: Sequence[int]) -> dict[Path, dict[int, Any]]:
     """The parts that all of these items have, by item."""
-    found: dict[Place, dict[int, Any]] = {}
+    found: dict[Path, dict[int, Any]] = {}
     with seeded(0):
         for item in items:
             try:
@@ -179,7 +179,7 @@ def _renumbering(dataset: Any, keys: RowKeys) -> dict[str, str]:
 
 
 def _find_labels(
-    found: Mapping[Place, Mapping[int, Any]],
+    found: Mapping[Path, Mapping[int, Any]],
     labels: Mapping[int, str],
     keys: RowKeys,
     renumbered: Mapping[str, str],
@@ -217,7 +217,7 @@ def _are_numbers(by_item: Mapping[int, Any]) -> bool:
     return all(isinstance(plain(part), int) for part in by_item.values())
 
 
-def _check_other_labels(found: Mapping[Place, Mapping[int, Any]], labels: Mapping[int, Any], *, sets: bool) -> None:
+def _check_other_labels(found: Mapping[Path, Mapping[int, Any]], labels: Mapping[int, Any], *, sets: bool) -> None:
     """Multi-label and continuous labels are never changed, but they tell whether the items are the same."""
 
     def same(part: Any, label: Any) -> bool:

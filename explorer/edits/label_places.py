@@ -1,19 +1,17 @@
 """Where an item of a data set holds its label, and putting another there in the same form."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-Place = tuple[Any, ...]
-"""The keys and positions that lead to a part of an item."""
+from explorer.modules.trees import Path
 
 _LONGEST_ONE_HOT = 1 << 20
 
 
-def parts(item: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+def parts(item: Any, place: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Every part that could be a label: a number, a text, None, or a flat array or list."""
     if isinstance(item, Mapping):
         for key, part in item.items():
@@ -54,21 +52,8 @@ def read_class(part: Any, *, signs: bool) -> str | None:
     return str(int(value)) if float(value).is_integer() else None
 
 
-def part_at(item: Any, place: Place) -> Any:
+def part_at(item: Any, place: Path) -> Any:
     return part_at(item[place[0]], place[1:]) if place else item
-
-
-def with_part(item: Any, place: Place, part: Any) -> Any:
-    """A copy, since the data set may hand out the objects that it keeps."""
-    if not place:
-        return part
-    key, new = place[0], with_part(item[place[0]], place[1:], part)
-    if isinstance(item, tuple):
-        values = [new if at == key else old for at, old in enumerate(item)]
-        return type(item)(*values) if hasattr(item, "_fields") else tuple(values)
-    changed = copy.copy(item) if hasattr(item, "__setitem__") else dict(item)
-    changed[key] = new
-    return changed
 
 
 def in_form_of(old: Any, label: Any) -> Any:

@@ -49,7 +49,18 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     branches = _branches(tree)
     if branches is None:
         return change(tree)
-    changed = {key: map_leaves(change, branch) for key, branch in branches.items()}
+    return _rebuilt(tree, {key: map_leaves(change, branch) for key, branch in branches.items()})
+
+
+def replaced(tree: Any, path: Path, value: Any) -> Any:
+    """A copy with `value` at `path`, which may lead into any list, tuple or mapping."""
+    if not path:
+        return value
+    parts = dict(tree.items() if isinstance(tree, Mapping) else enumerate(tree))
+    return _rebuilt(tree, parts | {path[0]: replaced(parts[path[0]], path[1:], value)})
+
+
+def _rebuilt(tree: Any, changed: dict[Any, Any]) -> Any:
     if isinstance(tree, list | tuple):
         return type(tree)(*changed.values()) if hasattr(tree, "_fields") else type(tree)(changed.values())
     if isinstance(tree, Mapping) and not isinstance(tree, MutableMapping):

@@ -36,23 +36,6 @@ class _Step:
     after: _Changes
 
 
-@dataclass(frozen=True)
-class PageEdits:
-    """What an exported page needs to write the same file."""
-
-    name: str
-    header: list[str]
-    lines: list[Line]
-    rows: list[int]
-    """Each line's row, or -1."""
-    splits: list[dict[str, str]]
-    """The cells that a split's lines share, by split code."""
-    kind: str
-    fingerprints: NDArray[np.uint32] | None
-    paths: list[str] | None
-    ids: list[str] | None
-
-
 class Edits:
     """Thread-safe. Each change is made to the file as it is on disk then, and counts only once it is written.
 
@@ -190,24 +173,6 @@ class Edits:
             else:
                 masks[action][row] = True
         return RowEdits(labels, masks["keep"], masks["exclude"], dict(tags), more)
-
-    def for_page(self) -> PageEdits:
-        keys, contents, splits = self.keys, self.contents, []
-        for split, size in keys.sizes.items():
-            name = contents.names.get(split, split)
-            check = contents.checks.get(name) or keys.data_check(split)
-            splits.append({"split": name, "split_size": str(size), "data_check": check})
-        return PageEdits(
-            name=self.path.name if self.path else "edits.csv",
-            header=list(contents.header),
-            lines=contents.written(),
-            rows=self.rows(contents).tolist(),
-            splits=splits,
-            kind=keys.kind,
-            fingerprints=keys.fingerprints(np.arange(len(keys.items))) if keys.kind else None,
-            paths=keys.paths,
-            ids=keys.ids,
-        )
 
     def _notify(self) -> None:
         for callback in list(self._observers):

@@ -1,10 +1,10 @@
 """Putting items together into a batch, and telling an item from a batch."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate as collate_with
@@ -26,7 +26,7 @@ def collate(items: Sequence[Any]) -> Any:
         columns = [collate(column) for column in zip(*items, strict=True)]
         return type(first)(*columns) if hasattr(first, "_fields") else columns
     if all(isinstance(item, Tensor | np.ndarray) for item in items) and len({item.shape for item in items}) == 1:
-        return _stacked(items) if isinstance(first, Tensor) else own_copy(np.stack(items))
+        return stack(items) if isinstance(first, Tensor) else own_copy(np.stack(items))
     if all(isinstance(item, int | float | np.number | np.bool_) for item in items):
         return own_copy(np.array(items))
     if all(isinstance(item, list) for item in items) and len(set(map(len, items))) == 1:
@@ -37,7 +37,8 @@ def collate(items: Sequence[Any]) -> Any:
 def collate_and_keep(items: list[Any], function: Collate) -> tuple[Any, list[Any] | None]:
     """The batch, and its items too unless they are all of one size and simply stacked."""
     if function is default_collate:
-        return collate_with(items, collate_fn_map=default_collate_fn_map | {Tensor: _default_stacked}), None
+        stacker = partial(stack, otherwise=default_collate_fn_map[Tensor])
+        return collate_with(items, collate_fn_map=default_collate_fn_map | {Tensor: stacker}), None
     kept = items if function is collate else [copy_item(item) for item in items]
     content = function(items) if function is collate else own_copy(function(items))
     stacked = all(
@@ -45,14 +46,6 @@ def collate_and_keep(items: list[Any], function: Collate) -> tuple[Any, list[Any
         for leaf in leaves(content)
     )
     return content, None if stacked and len(set(map(item_size, kept))) == 1 else kept
-
-
-def _stacked(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.stack(list(tensors)) if (large := stack(tensors)) is None else large
-
-
-def _default_stacked(tensors: Sequence[Tensor], **options: Any) -> Tensor:
-    return default_collate_fn_map[Tensor](tensors, **options) if (large := stack(tensors)) is None else large
 
 
 def keeps_order(ahead: Any, behind: Any, size: int) -> bool:

@@ -21,9 +21,10 @@ from PIL import Image
 from explorer.base.atomic import replacing
 from explorer.base.errors import ExplorerError, LayerError, StoreError
 from explorer.data.samples import Samples
+from explorer.data.thumbnails import to_image
+from explorer.sources.projector_files import CONFIG, URL_SAFE
 from explorer.sources.source import Source
 
-_CONFIG = "projector_config.pbtxt"
 _ASSETS = "projector"
 _MOST_ROWS = 100_000
 _SPRITE_SIDE = 8192
@@ -31,8 +32,6 @@ _SPRITE_SIDE = 8192
 _TEXT = r"""(?:"(?:[^"\\]|\\.)*"|[^{}"])"""
 _ENTRY = re.compile(rf"^[ \t]*embeddings\s*:?\s*\{{(?:{_TEXT}|\{{{_TEXT}*\}})*\}}\n?", re.MULTILINE)
 _OUR_FILE = re.compile(rf'"({_ASSETS}/(?:tensor|metadata|sprite)-[0-9a-f]{{16}}\.\w+)"')
-# The projector puts a name in its URLs as it is, so these give way to their full-width forms.
-_URL_SAFE = str.maketrans("#&%+", "＃＆％＋")
 # Nothing is quoted in the metadata, and a line break would shift the labels of all later rows.
 _SEPARATORS = re.compile("[\t\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
@@ -141,9 +140,8 @@ def _sprite(thumbnails: NDArray[np.uint8], rows: NDArray[np.intp]) -> tuple[Imag
     width, height = (max(1, side * tile // max(height, width)) for side in (width, height))
     sheet = Image.new("L" if channels == 1 else "RGB", (across * tile, across * tile))
     for place, row in enumerate(rows):
-        image = Image.fromarray(thumbnails[row, ..., 0] if channels == 1 else thumbnails[row])
         left, top = place % across * tile + (tile - width) // 2, place // across * tile + (tile - height) // 2
-        sheet.paste(image.resize((width, height), Image.Resampling.BOX), (left, top))
+        sheet.paste(to_image(thumbnails[row]).resize((width, height), Image.Resampling.BOX), (left, top))
     return sheet, tile
 
 
@@ -162,13 +160,13 @@ def _write_asset(folder: Path, kind: str, extension: str, write: Callable[[Path]
 
 
 def _name_field(name: str) -> str:
-    content = _SEPARATORS.sub(" ", name).translate(_URL_SAFE).encode(errors="replace")
+    content = _SEPARATORS.sub(" ", name).translate(URL_SAFE).encode(errors="replace")
     plain = set(range(0x20, 0x7F)) - set(b'"\\')
     return 'tensor_name: "' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in content) + '"'
 
 
 def _update_config(folder: Path, entries: dict[str, list[str]]) -> None:
-    config = folder / _CONFIG
+    config = folder / CONFIG
     before = config.read_text("utf-8", "surrogateescape") if config.exists() else ""
     after = _ENTRY.sub(lambda entry: "" if any(name in entry[0] for name in entries) else entry[0], before)
     if after and not after.endswith("\n"):

@@ -1,7 +1,8 @@
 """Memory for a large batch. NumPy asks Linux for huge pages and torch does not, so its arrays fill 3 times as fast."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,12 +24,12 @@ def room_for(like: Tensor, shape: Sequence[int]) -> Tensor | None:
     return torch.frombuffer(memory[start : start + size], dtype=like.dtype).view(*shape).detach()
 
 
-def stack(tensors: Sequence[Tensor]) -> Tensor | None:
-    """None unless they are large and alike."""
+def stack(tensors: Sequence[Tensor], otherwise: Callable[..., Tensor] = torch.stack, **options: Any) -> Tensor:
+    """Unless they are large and alike, it is left to `otherwise`, which gets the `options`."""
     first = tensors[0]
     room = None if first.is_nested else room_for(first, (len(tensors), *first.shape))
     alike = room is not None and all(
         type(one) is Tensor and (one.dtype, one.shape, one.requires_grad) == (first.dtype, first.shape, False)
         for one in tensors
     )
-    return torch.stack(list(tensors), out=room) if alike else None
+    return torch.stack(list(tensors), out=room) if alike else otherwise(tensors, **options)

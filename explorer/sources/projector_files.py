@@ -21,7 +21,9 @@ from explorer.data.tables import printed_values
 CONFIG = "projector_config.pbtxt"
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[{}<>\[\]]|[^\s{}<>\[\]:,;"'#]+""")
 _OUR_TENSOR = re.compile(r"projector/tensor-[0-9a-f]{16}\.tsv")
-_FROM_URL_SAFE = str.maketrans("＃＆％＋", "#&%+")
+# The projector puts a name in its URLs as it is, so these give way to their full-width forms.
+URL_SAFE = str.maketrans("#&%+", "＃＆％＋")
+_FROM_URL_SAFE = {safe: plain for plain, safe in URL_SAFE.items()}
 _USUAL_HEADERS = re.compile(r"(labels?|class(es)?|categor(y|ies)|names?|words?|tokens?|texts?|targets?)", re.IGNORECASE)
 
 

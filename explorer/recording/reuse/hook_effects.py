@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from explorer.base.cleanup import Cleanup
 from explorer.base.hashing import forward_hooks, has_branches
+from explorer.modules.autograd import version
 from explorer.modules.trees import leaves
 
 
@@ -46,5 +47,4 @@ class HookWatcher:
 
 
 def _state(values: Any) -> list[tuple[Any, int]]:
-    tensors = [leaf for leaf in leaves(values) if isinstance(leaf, Tensor)]
-    return [(tensor, 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+    return [(leaf, version(leaf)) for leaf in leaves(values) if isinstance(leaf, Tensor)]

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from explorer.base.errors import StoreError
 from explorer.base.wording import size as format_size
-from explorer.store.record import MANIFEST, Damaged, Record, own_files, remove_record
+from explorer.store.record import MANIFEST, OWN_FILE, Damaged, Record, remove_record
 from explorer.store.staging import Staging
 
 _DEFAULT_CAP = "20GB"
@@ -126,7 +126,8 @@ def _parse_cap(setting: str) -> int:
 
 def _file_stats(folder: Path) -> list[os.stat_result]:
     try:
-        return [path.stat() for path in (*own_files(folder), *folder.glob(MANIFEST))]
+        with os.scandir(folder) as files:  # Each capture lists every record, which takes pathlib twice as long.
+            return [file.stat() for file in files if file.name == MANIFEST or OWN_FILE.fullmatch(file.name)]
     except OSError:
         return []
 

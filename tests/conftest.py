@@ -80,12 +80,16 @@ def pytest_runtest_makereport(item):
     return report
 
 
-@pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep tests, and the processes they start, out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EXPLORER_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
         yield
+
+
+cache_of_the_run = pytest.fixture(private_cache, scope="session", autouse=True)
+# Each capture lists the whole cache, so one cache for all files would slow the later ones.
+cache_of_the_file = pytest.fixture(private_cache, scope="module", autouse=True)
 
 
 @pytest.fixture(scope="session")

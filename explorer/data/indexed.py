@@ -222,11 +222,14 @@ class IndexedFeed:
                     generator=torch.Generator(),
                 )
             )
-        for result in results:
-            if isinstance(result, DataError):
-                raise result
-            batch, kept = result
-            yield dataclasses.replace(batch, uncollated=pickle.loads(kept), collate=source.collate)
+        try:
+            for result in results:
+                if isinstance(result, DataError):
+                    raise result
+                batch, kept = result
+                yield dataclasses.replace(batch, uncollated=pickle.loads(kept), collate=source.collate)
+        finally:
+            del results  # Ends the workers. Left to the garbage collector, each would hold it up for five seconds.
 
 
 class _Jobs(torch.utils.data.Dataset[Any]):

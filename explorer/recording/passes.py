@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from explorer.base.errors import DataError
@@ -38,9 +38,9 @@ def run_pass(
     `trial` tells the size of a row. `expected` has the hashes, if an earlier pass has seen the batches.
     """
     cache.reserve(room := trial.bytes_per_row * (plan.feed.rows or 1), "this capture", _SHRINK)
-    with cache.staging() as staging:
+    with cache.staging() as staging, contextlib.closing(replayed(plan.feed, expected)) as hashed:
         writer, digests = PassWriter(staging, plan, maker.layers, asked=asked), []
-        batches = _ReadAhead(replayed(plan.feed, expected))
+        batches = _ReadAhead(hashed)
         writing: Future[Chunk] | None = None
 
         def write(finish: Callable[[], Chunk]) -> Chunk:
@@ -106,7 +106,7 @@ def _previewing(plan: CapturePlan, maker: ChunkMaker, progress: Progress | None)
         yield show
 
 
-def replayed(feed: Feed, expected: Sequence[str] | None) -> Iterator[tuple[Batch, str]]:
+def replayed(feed: Feed, expected: Sequence[str] | None) -> Generator[tuple[Batch, str], None, None]:
     """The batches with their hashes. Raises `ChangedData` at the first that is not the one expected."""
     for batch, wanted in itertools.zip_longest(feed.batches(), expected or ()):
         if batch is None:

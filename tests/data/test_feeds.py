@@ -1,7 +1,9 @@
 """Whatever form the data has, row i is item i, with its own label."""
 
 import collections
+import multiprocessing
 import random
+from functools import partial
 
 import lightning
 import numpy as np
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils import data as td
 
-from explorer import ExplorerError, Session
+from explorer import ExplorerError, Session, capture
 from explorer.data.kinds import open_feed
 from tests.models import ConvNet, Lazy, assert_rows, mlp, pictures, vectors
 
@@ -150,6 +152,25 @@ def test_an_item_that_fails_to_load_is_named(workers):
     data = Lazy(200, lambda at: X[0] * (1 // (at - 101)))
     with pytest.raises(ExplorerError, match=r"^item 101 .*ZeroDivisionError"):
         Session(mlp(), td.DataLoader(data, 16, num_workers=workers))
+
+
+@pytest.mark.parametrize("fault", ["item", "model", "interrupt"])
+@pytest.mark.parametrize("to_folder", [False, True])
+def test_a_capture_that_fails_leaves_no_workers_behind(fault, to_folder, tmp_path):
+    def item(at):
+        return X[0] * (1 // (at - 101) if fault == "item" else at)
+
+    def forward(model, batch):
+        if (batch == X[0] * 101).all(1).any():
+            raise KeyboardInterrupt if fault == "interrupt" else ValueError
+        return model(batch)
+
+    before = multiprocessing.active_children()
+    start = partial(capture, folder=tmp_path) if to_folder else Session
+    with pytest.raises(KeyboardInterrupt if fault == "interrupt" else ExplorerError) as kept:  # As IPython keeps it.
+        start(mlp(), td.DataLoader(Lazy(200, item), 16, num_workers=2), forward=forward)
+    assert {"run_pass", "_run"} & {entry.name for entry in kept.traceback}
+    assert set(multiprocessing.active_children()) <= set(before)
 
 
 def test_forward_and_functions_read_any_batch():

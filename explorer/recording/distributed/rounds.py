@@ -1,7 +1,9 @@
 """One pass over the data in rounds: in each, every rank runs one batch and rank 0 writes what they made."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Generator, Iterator
 
 from explorer.base.errors import LayerError
 from explorer.data.batch import Batch
@@ -50,13 +52,14 @@ class Rounds:
     def run(self, writer: PassWriter | None) -> None:
         """Only rank 0 has a writer."""
         self._runner.calling = self.plan.calling
-        with self._runner.evaluating():
-            self._run(writer)
+        with self._runner.evaluating(), contextlib.closing(self._own_batches()) as batches:
+            self._run(batches, writer)
 
-    def _run(self, writer: PassWriter | None) -> None:
+    def _own_batches(self) -> Generator[Batch, None, None]:
+        yield from self.plan.feed.batches(self._share.start, self._share.step)
+
+    def _run(self, batches: Iterator[Batch], writer: PassWriter | None) -> None:
         plan, ranks, share = self.plan, self._ranks, self._share
-        with ranks.together():
-            batches = plan.feed.batches(share.start, share.step)
         arrived: list[Chunk | None] = []
         while True:
             with ranks.together():

@@ -149,3 +149,15 @@ def test_an_exported_page_keeps_its_state_in_the_address(session, open_file, tmp
     other.page.goto(f"{path.as_uri()}#layer=gone&selection=1-99999999999,x&camera=zoom:0&panel=<b>&compare=x")
     expect(other.panel).to_contain_text("299 selected")
     other.settle("second")
+
+
+def test_an_address_entered_just_before_the_page_writes_its_own_is_followed(session, open_file, tmp_path):
+    screen = open_file(session.export_html(tmp_path / "view.html", methods="pca", layers="fc", view=None))
+    # Hold the page's timers, and run them after the address has changed but before the page hears of it.
+    screen.page.evaluate("window.held = []; window.usual = setTimeout; window.setTimeout = (run) => held.push(run); 0")
+    screen.pick("Color", "loss")
+    screen.page.wait_for_function("held.length > 0")
+    screen.page.evaluate("window.setTimeout = usual; location.hash = 'selection=0-6'; held.forEach((run) => run())")
+    expect(screen.panel).to_contain_text("7 selected")
+    screen.pick("Color", "confidence")
+    screen.page.wait_for_function("location.hash === '#color=confidence&selection=0-6'")

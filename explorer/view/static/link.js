@@ -93,7 +93,11 @@ function stateInAddress({ catalog, layers }, opening) {
 export function linkToAddress(host) {
   const opening = host.state;
   const usual = fieldsOf(opening);
-  const follow = () => host.set(stateInAddress(host, opening));
+  let followed = location.hash;
+  const follow = () => {
+    followed = location.hash;
+    host.set(stateInAddress(host, opening));
+  };
   if (location.hash.length > 1) host.state = stateInAddress(host, opening);
   window.addEventListener("hashchange", follow);
   let timer = 0;
@@ -101,7 +105,9 @@ export function linkToAddress(host) {
     const changed = Object.entries(fieldsOf(host.state)).filter(([field, text]) => text !== usual[field]);
     // A page inside a notebook's viewer has no address of its own.
     if (location.protocol === "about:" || location.protocol === "blob:") return;
+    if (location.hash !== followed) return; // A new address, whose event is still to come.
     history.replaceState(null, "", `#${String(new URLSearchParams(changed)).replace(/%2C|%3A/g, decodeURIComponent)}`);
+    followed = location.hash;
   };
   return () => {
     clearTimeout(timer);

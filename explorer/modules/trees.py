@@ -63,9 +63,13 @@ def replaced(tree: Any, path: Path, value: Any) -> Any:
 def _rebuilt(tree: Any, changed: dict[Any, Any]) -> Any:
     if isinstance(tree, list | tuple):
         return type(tree)(*changed.values()) if hasattr(tree, "_fields") else type(tree)(changed.values())
-    if isinstance(tree, Mapping) and not isinstance(tree, MutableMapping):
+    wraps = isinstance(tree, Mapping) and not isinstance(tree, dict)
+    if wraps and not (isinstance(tree, MutableMapping) and hasattr(tree, "__dict__")):
         return changed
     rebuilt = copy.copy(tree)
+    if wraps:
+        # It keeps its entries in an attribute, which the copy would share with the user's own.
+        vars(rebuilt).update({name: copy.copy(own) for name, own in vars(tree).items() if isinstance(own, dict)})
     for key, branch in changed.items():
         if isinstance(rebuilt, MutableMapping):
             rebuilt[key] = branch

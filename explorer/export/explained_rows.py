@@ -48,7 +48,7 @@ def _of_one_model(study: Study, state: State, layers: Sequence[str], most: int) 
     samples, lists = study.source.samples, list[list[int]]()
     with contextlib.suppress(ExplorerError):
         lists += study.findings(layers)["examples"].tolist()
-    if "loss" in samples.table and "loss" not in samples.metadata_columns:
+    if samples.has("loss"):
         wrong = ~samples.excluded
         if samples.prediction_codes is not None and samples.label_codes is not None:
             wrong &= samples.prediction_codes != samples.label_codes

@@ -22,6 +22,7 @@ from explorer.base.atomic import replacing
 from explorer.base.errors import ExplorerError, LayerError, StoreError
 from explorer.data.samples import Samples
 from explorer.data.thumbnails import to_image
+from explorer.projection.rows import seeded_sample
 from explorer.sources.projector_files import CONFIG, URL_SAFE
 from explorer.sources.source import Source
 
@@ -86,8 +87,7 @@ def _loadable_rows(layer: str, points: NDArray[np.float32]) -> NDArray[np.intp]:
         warnings.warn(f"{len(points) - len(rows):,} rows of {layer!r} are not finite, and are left out.", stacklevel=4)
     if len(rows) > _MOST_ROWS:
         warnings.warn(f"The projector loads {_MOST_ROWS:,} rows, so {layer!r} is a seeded sample.", stacklevel=4)
-        rows = np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
-    return rows
+    return seeded_sample(rows, _MOST_ROWS)
 
 
 def _write_tensor(folder: Path, points: NDArray[np.float32], rows: NDArray[np.intp]) -> list[str]:
@@ -117,8 +117,7 @@ def _metadata(samples: Samples, rows: NDArray[np.intp]) -> str:
     columns: dict[str, Any] = {}
     for name in ("label", "prediction", "confidence", "loss", "text"):
         if name in table:
-            named = f"{name}_name" in table and f"{name}_name" not in samples.metadata_columns
-            columns[name] = table[f"{name}_name" if named else name]
+            columns[name] = table[f"{name}_name" if samples.has(f"{name}_name") else name]
     columns |= {"row": rows, **{name: table[name] for name in samples.items}}
     for name in samples.metadata_columns:
         columns[f"{name} (metadata)" if name == "row" else name] = table[name]

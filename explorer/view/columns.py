@@ -60,7 +60,7 @@ def data_names(samples: Samples) -> list[str]:
 
 def predicted_names(samples: Samples) -> list[str]:
     """The columns that come from the model."""
-    known = {name for name in samples.table if name not in samples.metadata_columns}
+    known = set(filter(samples.has, PREDICTED))
     if samples.task in ("multiclass", "multilabel") and samples.label_kind == samples.task:
         known.add("correct")
     return [name for name in PREDICTED if name in known]

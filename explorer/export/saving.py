@@ -4,16 +4,11 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import time
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from explorer.base.atomic import replacing
 from explorer.base.errors import CheckpointError, LayerError, StoreError
-from explorer.base.wording import counted
-from explorer.edits import Edits
-from explorer.edits.file import free_path
 from explorer.export.earlier_saves import (
     Earlier,
     interleave,
@@ -24,9 +19,10 @@ from explorer.export.earlier_saves import (
     split_by_run,
     trained_before,
 )
+from explorer.export.saved_edits import edits_to_save
 from explorer.modules.layers import RECEIVED
 from explorer.sources.edited import augmented, edits_of, unedited
-from explorer.sources.saved import Part, SavedSource, same_rows, saved_edits, saved_parts
+from explorer.sources.saved import Part, SavedSource, same_rows, saved_parts
 from explorer.sources.source import Source
 from explorer.store import (
     Cache,
@@ -56,7 +52,7 @@ def save_source(
     try:
         for target, names in _targets(source, folder, checkpoints).items():
             with saving_in(target, overwrite=True):
-                kept = _edits_to_save(edits, folder, notes)
+                kept = edits_to_save(edits, folder, notes)
                 # The saver is gone, and with it its mappings of the earlier files, by the time those are deleted.
                 _Saver(source, target, layers, kept, notes).save(names)
     finally:
@@ -76,24 +72,6 @@ def _targets(source: Source, folder: Path, checkpoints: Sequence[str]) -> dict[P
         elif parts and not is_record(folder):
             return {folder / name: [name] for name in checkpoints or source.checkpoints}
     return {folder: checkpoints}
-
-
-def _edits_to_save(edits: Edits | None, folder: Path, notes: list[str]) -> SavedEdits | None:
-    """None if neither the session nor the folder has any. What the user should be told is added to `notes`."""
-    earlier = None
-    with contextlib.suppress(Damaged):
-        earlier = saved_edits(folder)
-    if edits is None:
-        return None
-    edits.reload()
-    if earlier is not None and (missing := edits.count_missing(earlier.csv)):
-        with replacing(aside := free_path(folder, "earlier-edits")) as stream:
-            stream.write(earlier.csv)
-        notes.append(f"{folder} held {counted(missing, 'edit')} that this session lacks. They are now in {aside}.")
-    if earlier is None and not len(edits) and not edits.columns:
-        return None
-    # Later than the earlier ones, whatever the clocks of two machines say.
-    return SavedEdits(edits.to_csv(), edits.columns, max(time.time_ns(), earlier.time + 1 if earlier else 0))
 
 
 class _Saver:

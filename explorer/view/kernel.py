@@ -2,7 +2,6 @@
 
 import os
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -13,8 +12,6 @@ from IPython import get_ipython
 from explorer.base.progress import Progress
 
 _jobs: deque[tuple[Callable[[], None], Future[None]]] = deque()
-_made: weakref.WeakKeyDictionary[Any, tuple[str, object]] = weakref.WeakKeyDictionary()
-"""For each view, its cell and that cell's run."""
 
 
 def _kernel() -> Any:
@@ -72,18 +69,3 @@ def run_waiting_jobs() -> None:
                     raise
             else:
                 future.set_result(None)
-
-
-def replace_earlier_views(view: Any) -> None:
-    """Close the views of this cell's earlier runs. It is known by its id or, where none is sent, by its code."""
-    shell: Any = get_ipython()
-    if (run := getattr(getattr(shell, "displayhook", None), "exec_result", None)) is None:
-        return
-    metadata = (getattr(shell, "parent_header", None) or {}).get("metadata", {})
-    ids = metadata.get("cellId"), metadata.get("colab", {}).get("cell_id"), getattr(run.info, "cell_id", None)
-    cell = next(filter(None, ids), run.info.raw_cell)
-    for earlier, (its_cell, its_run) in list(_made.items()):
-        if its_cell == cell and its_run is not run.info:
-            del _made[earlier]
-            earlier.close()
-    _made[view] = cell, run.info

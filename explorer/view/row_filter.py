@@ -4,27 +4,14 @@ static/data/filter.js has the same functions, and one test holds both to pandas.
 """
 
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer.modules.layers import Pool
-from explorer.scores import Study
-from explorer.view import colors
-from explorer.view.columns import (
-    Categories,
-    Column,
-    Numbers,
-    data_column,
-    data_names,
-    predicted_column,
-    predicted_names,
-)
+from explorer.view.columns import Categories, Column, Numbers
 from explorer.view.filter_terms import Term, Value, terms_of
-from explorer.view.state import State, rows_from_wire
 
 Mask = NDArray[np.bool_]
 Table = Mapping[str, Column]
@@ -38,23 +25,6 @@ _EQUAL = (":", "=")
 
 class _Senseless(Exception):
     """Why a term is left out."""
-
-
-def rows_in_play(study: Study, state: State, pool: Pool | None) -> Mask:
-    """Those that the filter and Project alone leave. `study` is at the state's checkpoint."""
-    samples = study.source.samples
-    table = {name: data_column(samples, name) for name in data_names(samples)}
-    table |= {name: predicted_column(samples, name) for name in predicted_names(samples)}
-    # As in the browser, the filter may name the color that is on screen.
-    named = state.color in state.filter and colors.kind_of(study, state.color)
-    if named and (column := colors.column_of(study, state.color, state.layer, state.panes[0].settings, pool)):
-        table[state.color] = column
-    passing, problem = apply_filter(state.filter, table, samples.table["item"].to_numpy())
-    if problem:
-        warnings.warn(problem, stacklevel=3)
-    if state.subset:
-        passing &= np.isin(np.arange(len(passing)), rows_from_wire(state.subset["rows"]))
-    return passing
 
 
 def apply_filter(text: str, columns: Table, items: NDArray[Any]) -> tuple[Mask, str]:

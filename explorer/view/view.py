@@ -25,6 +25,7 @@ from explorer.view.asks import asked_requests, named_rows
 from explorer.view.atlas import pictures_of
 from explorer.view.backend import Backend
 from explorer.view.carrying_over import carried_over, same_items
+from explorer.view.cells import replace_earlier_views
 from explorer.view.channel import ResultChannel
 from explorer.view.edit_sync import link_edits
 from explorer.view.frontend import Frontend, close_all
@@ -32,7 +33,7 @@ from explorer.view.given_color import given_values, with_color
 from explorer.view.kinds.kind import Result
 from explorer.view.pickers import color_options, layer_options, make_pickers
 from explorer.view.request import Request
-from explorer.view.row_filter import rows_in_play
+from explorer.view.scope import rows_in_play
 from explorer.view.snapshot import ViewSnapshot, as_pressed, exported
 from explorer.view.state import State, method_name, rows_from_wire, rows_to_wire
 from explorer.view.token_switch import TokenSwitch, describe_switch
@@ -129,7 +130,7 @@ class View(ipywidgets.Box):
         self.observe(self._update, _NEED_COMPUTING)
         self.observe(self._show_selection, "selection")
         self.on_unseen_read = on_unseen_read
-        kernel.replace_earlier_views(self)
+        replace_earlier_views(self)
 
     @property
     def selected(self) -> pd.DataFrame:

@@ -30,13 +30,16 @@ class BatchTimer:
 
     def __init__(self) -> None:
         self.batches = 0
-        self.seconds = self.slowest = 0.0
+        self.slowest = 0.0
         self._start = self._last = perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return self._last - self._start
 
     def tick(self) -> None:
         now = perf_counter()
         self.batches += 1
-        self.seconds = now - self._start
         self.slowest = max(self.slowest, now - self._last)
         self._last = now
 

@@ -151,6 +151,20 @@ def test_an_exported_page_keeps_its_state_in_the_address(session, open_file, tmp
     other.settle("second")
 
 
+def test_a_link_entered_in_an_open_page_brings_its_zoom_and_back_undoes_it(session, open_file, tmp_path):
+    screen = open_file(session.export_html(tmp_path / "view.html", methods="pca", layers="fc", view=None))
+    spots, whole = screen.settle().spots(session.project("fc", "pca")), screen.pixels()
+    box = screen.plot.bounding_box()
+    middle = np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
+    screen.page.evaluate("location.hash = 'camera=zoom:0.5&filter=row>=0'")
+    expect(screen.status).to_contain_text("300 pass the filter")
+    row = np.linalg.norm(spots - middle, axis=1).argmax()
+    assert screen.settle().hover(middle + (spots[row] - middle) / 2) == row
+    screen.page.go_back()
+    expect(screen.status).not_to_contain_text("pass the filter")
+    assert np.array_equal(screen.settle().pixels(), whole)
+
+
 def test_an_address_entered_just_before_the_page_writes_its_own_is_followed(session, open_file, tmp_path):
     screen = open_file(session.export_html(tmp_path / "view.html", methods="pca", layers="fc", view=None))
     # Hold the page's timers, and run them after the address has changed but before the page hears of it.

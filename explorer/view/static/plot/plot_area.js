@@ -46,12 +46,16 @@ export function plotArea(context) {
     camera: { ...HOME, ...host.state.camera },
     tool: "lasso",
     setCamera(camera) {
-      viewport.camera = camera;
-      for (const { pane } of frames) pane.redraw();
-      clearTimeout(pause);
+      lookThrough(camera);
       pause = setTimeout(() => host.set({ camera }), CAMERA_PAUSE);
     },
   };
+  /** @param {Camera} camera */
+  function lookThrough(camera) {
+    viewport.camera = camera;
+    for (const { pane } of frames) pane.redraw();
+    clearTimeout(pause);
+  }
 
   /** @param {number} index */
   function frame(index) {
@@ -118,7 +122,7 @@ export function plotArea(context) {
   const alert = h("div", { class: "xv-alert", role: "alert", hidden: true });
   const panes = div("xv-panes", frames[0].element, alert);
   const element = div("xv-plot-area", tools, panes);
-  const [dimensionsDiffer, rowsDiffer, alertDiffers] = [changes(), changes(), changes()];
+  const [dimensionsDiffer, rowsDiffer, cameraDiffers, alertDiffers] = [changes(), changes(), changes(), changes()];
   let opened = false;
 
   return {
@@ -158,6 +162,8 @@ export function plotArea(context) {
       // A zoom into one picture means nothing in a picture of other rows.
       if (picture && rowsDiffer(in3d, picture.address.subset ?? null) && opened) viewport.setCamera(HOME);
       opened ||= picture !== null;
+      // A new address brings a camera to an exported page. In a notebook, it could only be the echo of an older one.
+      if (!host.live && cameraDiffers(scene.state.camera)) lookThrough({ ...HOME, ...scene.state.camera });
 
       const failure = scene.panes.find((own) => own.failure)?.failure ?? scene.colorFailure;
       if (alertDiffers(failure)) Object.assign(alert, { hidden: !failure, textContent: sentence(failure ?? "") });

@@ -127,10 +127,10 @@ export function countsByCode({ names, codes }, rows) {
 
 /**
  * The categories that have rows, with the missing ones last, under -1.
- * @type {(column: Categories, rows: Iterable<number> | null) => { code: number, rows: number }[]}
+ * @type {(column: Categories, rows: Iterable<number> | null) => { code: number, name: string, rows: number }[]}
  */
 export function tally(column, rows) {
   const counts = countsByCode(column, rows);
   const present = [...column.names.keys(), -1].filter((code) => counts[code + 1]);
-  return present.map((code) => ({ code, rows: counts[code + 1] }));
+  return present.map((code) => ({ code, name: column.names[code] ?? "missing", rows: counts[code + 1] }));
 }

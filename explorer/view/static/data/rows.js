@@ -27,6 +27,17 @@ export function maskOf(count, ...lists) {
   return mask;
 }
 
+/**
+ * @param {Iterable<number>} rows
+ * @param {(row: number) => number} keyOf
+ */
+export function grouped(rows, keyOf) {
+  /** @type {Map<number, number[]>} */
+  const groups = new Map();
+  for (const row of rows) groups.get(keyOf(row))?.push(row) ?? groups.set(keyOf(row), [row]);
+  return groups;
+}
+
 /** @param {number[] | string} wire */
 export function rowsFromWire(wire) {
   if (typeof wire !== "string") return wire;

@@ -25,15 +25,11 @@ const shares = (these, rest) => `${percent(these)}, against ${percent(rest)}`;
 
 const sizeOf = (/** @type {Trait} */ { effect }) => Math.round(Math.abs(effect) * 1e4);
 
-/**
- * @template Key
- * @param {Iterable<number>} rows
- * @param {(row: number) => Iterable<Key>} keysOf
- */
-function countsOf(rows, keysOf) {
-  /** @type {Map<Key, number>} */
+/** @type {(text: Categories, rows: Uint32Array) => Map<string, number>} How many of the rows hold each word. */
+function wordCounts({ names, codes }, rows) {
+  const wordsOf = (/** @type {number} */ row) => new Set(names[codes[row]]?.toLowerCase().match(/[\p{L}\p{N}_]+/gu));
   const counts = new Map();
-  for (const row of rows) for (const key of keysOf(row)) counts.set(key, (counts.get(key) ?? 0) + 1);
+  for (const row of rows) for (const word of wordsOf(row)) counts.set(word, (counts.get(word) ?? 0) + 1);
   return counts;
 }
 
@@ -50,11 +46,10 @@ function errors(correct, sides) {
 }
 
 /** @type {(text: Categories, sides: Uint32Array[]) => Trait[]} */
-function words({ names, codes }, sides) {
+function words(text, sides) {
   const [ours, theirs] = sides.map((rows) => rows.filter((_, i) => i % Math.ceil(rows.length / MOST_TEXTS) === 0));
-  const wordsOf = (/** @type {number} */ row) => new Set(names[codes[row]]?.toLowerCase().match(/[\p{L}\p{N}_]+/gu));
-  const others = countsOf(theirs, wordsOf);
-  const found = [...countsOf(ours, wordsOf)].flatMap(([value, count]) => {
+  const others = wordCounts(text, theirs);
+  const found = [...wordCounts(text, ours)].flatMap(([value, count]) => {
     const [these, rest] = [count / ours.length, (others.get(value) ?? 0) / theirs.length];
     const effect = cohensH(these, rest);
     if (count < 2 || these < 2 * rest || !isClear(effect, ours.length, theirs.length, LEAST_Z_OF_A_WORD)) return [];

@@ -1,6 +1,7 @@
 // Tokens and patches, put back in their sentences and pictures, where each can be pointed at and clicked.
 
 import { div, h } from "../../../web/static/dom.js";
+import { grouped } from "../data/rows.js";
 import { openRow } from "../data/selecting.js";
 import { OUTLINE } from "../data/thumbnails.js";
 import { hint } from "../elements.js";
@@ -90,14 +91,8 @@ function litPicture(context, places, rows) {
 export function litItems(context, { places, selected }) {
   const pictured = places?.cells && context.thumbnails.atlas;
   if (!places || !(pictured || places.sentences)) return null;
-  /** @type {number[][]} */
-  const groups = [];
-  for (const row of Uint32Array.from(selected).sort()) {
-    const last = groups.at(-1);
-    if (last && places.owners[last[0]] === places.owners[row]) last.push(row);
-    else groups.push([row]);
-  }
-  groups.sort((a, b) => b.length - a.length);
+  const byItem = grouped(Uint32Array.from(selected).sort(), (row) => places.owners[row]);
+  const groups = [...byItem.values()].sort((a, b) => b.length - a.length);
   const list = div(`xv-gallery ${pictured ? "xv-lit" : "xv-lines"}`);
   const item = (/** @type {number} */ i) =>
     pictured ? litPicture(context, places, groups[i]) : sentenceOf(context, places, groups[i], 60, () => true);

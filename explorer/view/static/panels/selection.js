@@ -39,10 +39,8 @@ function classCounts({ catalog, table, selected }) {
     return h("i", { style: `background: ${cssOf(colorOf(code))}; width: ${(100 * rows) / selected.length}%` });
   });
   /** @param {(typeof found)[number]} each */
-  const entry = ({ code, rows }) => {
-    const name = clipped(column.names[code] ?? "missing");
-    return h("li", { class: "xv-row" }, swatch(colorOf(code)), name, " ", h("small", {}, `×${count(rows)}`));
-  };
+  const entry = ({ code, name, rows }) =>
+    h("li", { class: "xv-row" }, swatch(colorOf(code)), clipped(name), " ", h("small", {}, `×${count(rows)}`));
   const list = h("ul", { class: "xv-counts", "aria-label": "Selected classes" });
   /** @param {number} most */
   function show(most) {

@@ -25,7 +25,7 @@ const PAGE = 200;
 export function classesIn(column, mask) {
   const found = tally(column, mask && rowsWhere(mask.length, (row) => mask[row]));
   if (found.length > IN_OWN_ORDER) found.sort((a, b) => Number(b.code < 0) - Number(a.code < 0) || b.rows - a.rows);
-  return found.map((each) => ({ ...each, name: column.names[each.code] ?? "missing" }));
+  return found;
 }
 
 /**

@@ -1,5 +1,6 @@
 // The names of classes, written on their clusters, so that no reader depends on telling colors apart.
 
+import { grouped } from "../data/rows.js";
 import { abridged } from "../format.js";
 import { FILTERED } from "./points.js";
 
@@ -32,17 +33,6 @@ const CAPTION = 28;
 
 /** @type {(rows: number[], share: number, measure: (row: number) => number) => number} */
 const quantile = (rows, share, measure) => Float32Array.from(rows, measure).sort()[Math.floor(share * rows.length)];
-
-/**
- * @param {number[]} rows
- * @param {(row: number) => number} keyOf
- */
-function grouped(rows, keyOf) {
-  /** @type {Map<number, number[]>} */
-  const groups = new Map();
-  for (const row of rows) groups.get(keyOf(row))?.push(row) ?? groups.set(keyOf(row), [row]);
-  return groups;
-}
 
 /**
  * Where each class is densest, if that place is mostly its own and holds much of it. The largest come first.

@@ -69,7 +69,10 @@ class ProjectorSource(ArraySource):
         table, items = files.read_labels(last, count), np.arange(count)
         thumbnails = None if pictures is None else thumbnails_or_texts(files.read_sprite(pictures, count), items)[0]
         if last.is_ours:
-            items, table = table["item"].to_numpy(), table.drop(columns=["row", "item"])
+            del table["row"]
+            # Splits and tokens repeat an item's number, and an edit of one such row must not reach the others.
+            if table["item"].is_unique:
+                items = table.pop("item").to_numpy()
         name = next((name for name in table if name.lower() in ("label", "labels")), None)
         labels = None if name is None else as_array(table.pop(name))
         rows = RowData(items, count, labels, None, None, NO_MODEL)

@@ -93,6 +93,25 @@ def test_our_own_export_opens_again(tmp_path):
     assert_array_equal([opened.thumbnail(row) for row in range(9)], pixels[items].transpose(0, 2, 3, 1))
 
 
+def test_our_export_of_splits_opens_with_each_row_an_item_of_its_own(tmp_path):
+    x, y = torch.tensor(VECTORS), torch.arange(7) % 3
+    made = Session(torch.nn.Sequential(torch.nn.Linear(4, 3)), {"train": (x[:4], y[:4]), "val": (x[4:], y[4:])})
+    opened = Session.open(made.export_tensorboard(tmp_path / "logs"), edits=tmp_path / "edits.csv")
+    opened.exclude([1])
+    assert opened.samples[["split", "metadata_item", "label", "excluded"]].to_numpy().tolist() == [
+        ["train" if row < 4 else "val", row % 4, row % 3, row == 1] for row in range(7)
+    ]
+
+
+def test_our_export_of_tokens_opens_again(tmp_path):
+    made = Session.from_arrays({"words": VECTORS[:6].reshape(2, 3, 4)}, labels=["first", "second"]).tokens()
+    opened = Session.open(made.export_tensorboard(tmp_path))
+    assert_array_equal(opened.activations("words"), VECTORS[:6])
+    assert opened.samples[["metadata_item", "position", "label"]].to_numpy().tolist() == [
+        [item, position, label] for item, label in enumerate(["first", "second"]) for position in range(3)
+    ]
+
+
 def test_a_config_as_tensorflow_writes_it(tmp_path):
     VECTORS.tofile(tmp_path / "v.bytes")
     config = "# By hand\nembeddings: { tensor_name: 'v' tensor_path: 'v.bytes', tensor_shape: [7, 4] }"

@@ -188,6 +188,25 @@ def test_rows_of_a_table(features, found):
     assert leaks.query("sure")["copy_of"].to_dict() == found
 
 
+@pytest.mark.parametrize("change", [1, 1.002])
+def test_a_leak_stays_listed_until_every_earlier_copy_is_excluded(change, tmp_path):
+    x = torch.tensor(load_breast_cancer().data).float()
+    train, val = torch.cat([x[:400], x[[5]] * change]), torch.cat([x[[5]], x[400:]])
+    data = {"train": (train,), "val": (val,), "test": (x[[5]],)}
+    session = Session(mlp(30), data, layers=["2"], edits=tmp_path / "edits.csv")
+    for excluded, expected in (5, {401: 400, 571: 401 if change > 1 else 400}), (400, {571: 401}), (401, {}):
+        session.exclude([excluded])
+        assert session.leaks().query("sure")["copy_of"].to_dict() == expected
+
+
+def test_a_split_that_is_excluded_whole_is_no_source_of_leaks(tmp_path):
+    x = torch.tensor(load_breast_cancer().data).float()
+    data = {"train": (x[:20],), "val": (x[:30],), "test": (x[[5]],)}
+    session = Session(mlp(30), data, layers=["2"], edits=tmp_path / "edits.csv")
+    session.exclude(range(20))
+    assert session.leaks()["copy_of"].to_dict() == {50: 25}
+
+
 def test_one_data_set_is_refused():
     with pytest.raises(ExplorerError, match="needs two splits"):
         Session(mlp(), torch.zeros(4, 6)).leaks()

@@ -20,7 +20,7 @@ from explorer.store import Arrays
 
 Score = Callable[[], pd.DataFrame]
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when a search or its wording changes, since the findings are cached and saved whole."""
 _MOST = 8
 _REPEAT = 0.5

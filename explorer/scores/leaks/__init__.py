@@ -5,6 +5,7 @@ item is a copy if one is far nearer than the others, which show how near a mere 
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -48,16 +49,21 @@ def table(source: Source, progress: Progress) -> pd.DataFrame:
     samples = source.samples
     require("leaks", samples)
     items, match = _inputs(source)
-    found = remember(
-        source.memo(source.default_layer),
-        "leaks",
-        (digest(items), samples.split_codes),
-        lambda: find(items, samples.split_codes, match, lambda done: progress(_STAGE, done)),
-    )
+    memo, inputs, splits = source.memo(source.default_layer), digest(items), samples.split_codes
+
+    def search(hidden: NDArray[np.bool_]) -> Arrays:
+        key = (inputs, splits, hidden) if hidden.any() else (inputs, splits)
+        return remember(memo, "leaks", key, lambda: find(items, splits, hidden, match, partial(progress, _STAGE)))
+
+    excluded = samples.excluded
+    found = search(np.zeros_like(excluded))
+    # A row whose original is excluded may have another. No other exclusion is worth a new search.
+    if (excluded[found["partners"]] & ~excluded[found["rows"]]).any():
+        found = search(excluded & (splits < splits[-1]))
     rows, partners, scores = found["rows"], found["partners"], found["scores"].copy()
     unseen = _differ_unseen(source, items, rows, partners) if match is text_copies.match else np.zeros(len(rows), bool)
     scores[unseen] = LISTED
-    kept = np.flatnonzero(~(samples.excluded[rows] | samples.excluded[partners]))
+    kept = np.flatnonzero(~excluded[rows])
     kept = kept[np.argsort(-scores[kept], kind="stable")]
 
     rows, partners, scores = rows[kept], partners[kept], scores[kept]
@@ -68,15 +74,24 @@ def table(source: Source, progress: Progress) -> pd.DataFrame:
     return noted(frame, [*_sentences(summary), caveat], accuracy=summary, caveat=caveat)
 
 
-def find(items: NDArray[Any], splits: NDArray[np.integer[Any]], match: Match, report: ReportShare) -> Arrays:
-    """The rows that may be copies, the earlier row of each, and its score. `splits` rises with the rows."""
-    hashes = [xxhash.xxh3_64_intdigest(_as_bytes(item)) for item in items]
-    _, firsts, groups = np.unique(np.array(hashes, np.uint64), return_index=True, return_inverse=True)
-    partners, scores = firsts[groups], np.zeros(len(items))
+def find(
+    items: NDArray[Any], splits: NDArray[np.integer[Any]], hidden: NDArray[np.bool_], match: Match, report: ReportShare
+) -> Arrays:
+    """The rows that may be copies, the earlier row of each, and its score.
+
+    `splits` rises with the rows. No row is taken for a copy of a `hidden` one.
+    """
+    shown = np.flatnonzero(~hidden)
+    hashes = [xxhash.xxh3_64_intdigest(_as_bytes(items[row])) for row in shown]
+    _, places, groups = np.unique(np.array(hashes, np.uint64), return_index=True, return_inverse=True)
+    firsts, partners, scores = shown[places], np.arange(len(items)), np.zeros(len(items))
+    partners[shown] = firsts[groups]
     starts = [*(np.flatnonzero(np.diff(splits)) + 1).tolist(), len(items)]
     for start, end in pairwise(starts):
         # Equal earlier rows are searched once, or they would be taken for look-alikes of each other.
         distinct = np.sort(firsts[firsts < start])
+        if not len(distinct):
+            continue
         share = (start - starts[0]) / (len(items) - starts[0]), (end - start) / (len(items) - starts[0])
         earlier = items[:start] if len(distinct) == start else items[distinct]
         found, distances = match(earlier, items[start:end], lambda done, at=share: report(at[0] + at[1] * done))  # type: ignore[misc]

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.neighbors import NearestNeighbors
 from torch import nn
+from torch.nn.utils import prune
 
 from explorer import Checkpoint, ExplorerError, Session
 from explorer.cli import main
@@ -156,6 +157,33 @@ def test_a_base_model_lines_up_with_the_classifier_around_it():
     table = Session(base, make_texts(), **options).compare(Session(classifier, make_texts(), **options)).drift()
     assert table.index[table["weights"] > 0].tolist() == [table.attrs["first_to_differ"]]
     assert table.attrs["first_to_differ"].startswith("encoder.layer.1")
+
+
+class Adapted(nn.Linear):
+    """As with LoRA, the weights that it had stay as they were."""
+
+    def __init__(self, base):
+        super().__init__(base.in_features, base.out_features)
+        self.load_state_dict(base.state_dict())
+        self.extra = nn.Linear(base.in_features, base.out_features)
+
+    def forward(self, x):
+        return super().forward(x) + self.extra(x)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("change", [Adapted, lambda layer: prune.l1_unstructured(layer, "weight", 0.5)])
+def test_weights_that_do_not_pair_up_are_not_said_to_have_stayed(change, order):
+    before, after = mlp(), mlp()
+    after[3] = change(after[3])
+    after[5].weight.data *= 2
+    first, second = (Session(model, X, layers=["1", "3", "5"]) for model in (before, after)[::order])
+    table = first.compare(second).drift()
+    last = relative(
+        *(nn.utils.parameters_to_vector(model[5].parameters()).detach() for model in (before, after)[::order])
+    )
+    assert_allclose(table["weights"], [0, np.nan, last], atol=1e-6)
+    assert "In '3', the weights differ in name or shape" in table.attrs["note"]
 
 
 def test_another_pooling_is_not_taken_for_a_change():

@@ -32,9 +32,9 @@ def table(pair: Pair, progress: Progress | None = None) -> pd.DataFrame:
     pooled_otherwise = [_pooling(first, ours) != _pooling(second, theirs) for ours, theirs in layers.items()]
     no_figure = frame["activations"].isna()
     frame.loc[pooled_otherwise, "activations"] = np.nan
-    without_weights = None
     try:
-        frame["weights"] = moved_weights(pair, list(layers))
+        frame["weights"], unpaired = moved_weights(pair, list(layers))
+        without_weights = about(list(layers), unpaired, "the weights differ in name or shape, and are not compared.")
     except ExplorerError as error:
         without_weights = f"No weights: {error}"
     differing = next(iter(frame.index[frame["activations"] > _ROUNDING]), None)

@@ -2,7 +2,7 @@
 
 import tempfile
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +14,17 @@ from explorer.sources.edited import live_parts
 from explorer.sources.source import Source
 
 
-def moved_weights(pair: Pair, layers: Sequence[str]) -> NDArray[np.float64]:
+def moved_weights(pair: Pair, layers: Sequence[str]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """For these layers of the first model, in running order: ‖after − before‖ / ‖before‖, or NaN without weights.
 
-    A layer has the parameters that are used after the one before it has finished. It runs the models.
+    Also marks the layers in which either model has a parameter that the other lacks, as after pruning or with an
+    adapter. They get NaN, since the rest of their parameters would not tell how far they moved. It runs the models.
     """
     if any(model.input_kind is None for model in pair.models):
         raise DataError("they need two sessions of whole items that both have their models.")
-    order = {layer.name: at for at, layer in enumerate(pair.models[0].layers)}
-    ends, sums = [order[name] for name in layers], np.zeros((2, len(layers) + 1))
-    firsts: dict[str, int] = {}
-    for name, at in reversed(order.items()):
-        firsts |= dict.fromkeys(_owners(module_of(name)), at)
+    our_line = _line_finder(pair.models[0], layers)
+    their_line = _line_finder(pair.models[1], [pair.same_layers[name] for name in layers])
+    sums, unpaired = np.zeros((2, len(layers) + 1)), np.zeros(len(layers) + 1, bool)
     our_prefix, their_prefix = _wrapper_prefixes(*next(iter(pair.same_layers.items())))
     try:
         with tempfile.TemporaryFile() as file:
@@ -35,17 +34,31 @@ def moved_weights(pair: Pair, layers: Sequence[str]) -> NDArray[np.float64]:
                 values.tofile(file)
             for name, values in _parameters(pair.sides[1]):
                 own = our_prefix + name.removeprefix(their_prefix)
-                start, shape = kept.get(own, (0, None))
-                if shape == values.shape:
-                    file.seek(start)
+                if own in kept and kept[own][1] == values.shape:
+                    file.seek(kept.pop(own)[0])
                     before = np.fromfile(file, np.float32, values.size)
-                    used = next(firsts[owner] for owner in _owners(own) if owner in firsts)
-                    sums[:, bisect_left(ends, used)] += _squares(values.ravel() - before), _squares(before)
+                    sums[:, our_line(own)] += _squares(values.ravel() - before), _squares(before)
+                else:
+                    unpaired[their_line(name)] = True
     except OSError as error:
         raise StoreError(
             f"comparing them needs a temporary file: {error}. Point TMPDIR at a disk with room."
         ) from error
-    return np.sqrt(sums[0] / np.where(sums[1] > 0, sums[1], np.nan))[:-1]
+    unpaired[[our_line(name) for name in kept]] = True
+    return np.sqrt(sums[0] / np.where((sums[1] > 0) & ~unpaired, sums[1], np.nan))[:-1], unpaired[:-1]
+
+
+def _line_finder(model: Source, layers: Sequence[str]) -> Callable[[str], int]:
+    """From a parameter's name to its layer's place among `layers`, or to their number if it comes after them all.
+
+    A layer has the parameters that are used after the one before it has finished.
+    """
+    order = {layer.name: at for at, layer in enumerate(model.layers)}
+    ends = [order[name] for name in layers]
+    firsts: dict[str, int] = {}
+    for name, at in reversed(order.items()):
+        firsts |= dict.fromkeys(_owners(module_of(name)), at)
+    return lambda name: bisect_left(ends, next(firsts[owner] for owner in _owners(name) if owner in firsts))
 
 
 def _parameters(source: Source) -> Iterator[tuple[str, NDArray[np.float32]]]:

@@ -180,6 +180,17 @@ def test_long_texts_that_differ_only_past_what_is_kept_are_not_sure():
     assert "more is read than is shown" in leaks.attrs["note"]
 
 
+def test_inputs_that_only_the_pooling_makes_equal_are_not_sure():
+    torch.manual_seed(0)
+    waves = torch.randn(30, 1, 4000)
+    waves /= waves.amax(2, keepdim=True)
+    model = nn.Sequential(nn.Conv1d(1, 4, 100, 100), nn.Flatten(), nn.Linear(160, 16), nn.ReLU(), nn.Linear(16, 3))
+    data = {"train": (waves[:20],), "val": (torch.cat([waves[20:], waves[:1]]),)}
+    leaks = Session(model, data, pool="max").leaks()
+    assert leaks.query("sure")["copy_of"].to_dict() == {30: 0}
+    assert "10 pairs with equal rows in (input) differ in the model" in leaks.attrs["note"]
+
+
 @pytest.mark.parametrize(("features", "found"), [(30, {400: 5, 401: 9}), (4, {400: 5})])
 def test_rows_of_a_table(features, found):
     x = torch.tensor(load_breast_cancer().data[:, :features]).float()

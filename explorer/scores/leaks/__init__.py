@@ -60,17 +60,19 @@ def table(source: Source, progress: Progress) -> pd.DataFrame:
     # A row whose original is excluded may have another. No other exclusion is worth a new search.
     if (excluded[found["partners"]] & ~excluded[found["rows"]]).any():
         found = search(excluded & (splits < splits[-1]))
-    rows, partners, scores = found["rows"], found["partners"], found["scores"].copy()
-    unseen = _differ_unseen(source, items, rows, partners) if match is text_copies.match else np.zeros(len(rows), bool)
+    kept = ~excluded[found["rows"]]
+    rows, partners, scores = (found[name][kept] for name in ("rows", "partners", "scores"))
+    # A long text is kept cut and a large input pooled, so equal ones count only if the model makes the same of them.
+    compared = "texts" if match is text_copies.match else f"rows in {INPUT}" if reads_input_layer(source) else None
+    unseen = (scores == 1) & _differ_in_model(source, rows, partners) if compared else np.zeros(len(rows), bool)
     scores[unseen] = LISTED
-    kept = np.flatnonzero(~excluded[rows])
-    kept = kept[np.argsort(-scores[kept], kind="stable")]
 
-    rows, partners, scores = rows[kept], partners[kept], scores[kept]
+    order = np.argsort(-scores, kind="stable")
+    rows, partners, scores = rows[order], partners[order], scores[order]
     frame = described_pairs(samples, rows, partners, copy_of=partners, score=scores, sure=scores >= SURE)
     summary = _summary(samples, rows[scores >= SURE])
-    cut = f"{counted(int(unseen.sum()), 'pair')} with equal texts differ in the model, so more is read than is shown."
-    caveat = cut if unseen.any() else ""
+    doubted = f"{counted(int(unseen.sum()), 'pair')} with equal {compared}"
+    caveat = f"{doubted} differ in the model, so more is read than is shown." if unseen.any() else ""
     return noted(frame, [*_sentences(summary), caveat], accuracy=summary, caveat=caveat)
 
 
@@ -132,12 +134,11 @@ def _inputs(source: Source) -> tuple[NDArray[Any], Match]:
     return thumbnails, picture_copies.match if is_large else vector_copies.match
 
 
-def _differ_unseen(source: Source, shown: NDArray[Any], rows: RowNumbers, partners: RowNumbers) -> NDArray[np.bool_]:
-    """A long text is kept cut, so equal ones are copies only if the model makes the same of them."""
+def _differ_in_model(source: Source, rows: RowNumbers, partners: RowNumbers) -> NDArray[np.bool_]:
     points = source.activations(source.default_layer)
     spread = np.linalg.norm(np.nanstd(points[:: max(1, len(points) // 500)], axis=0))
     gaps = np.array([np.linalg.norm(points[row] - points[other]) for row, other in zip(rows, partners, strict=True)])
-    return np.asarray((shown[rows] == shown[partners]) & (gaps > 0.1 * spread), bool)
+    return gaps > 0.1 * spread
 
 
 def _summary(samples: Samples, sure: RowNumbers) -> dict[str, dict[str, float]]:

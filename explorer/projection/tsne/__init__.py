@@ -80,18 +80,16 @@ def affinities(
     from openTSNE.affinity import joint_probabilities_nn
 
     count, k = indices.shape
-    parts = {}
 
-    def calibrate(span: slice) -> None:
+    def calibrate(span: slice) -> csr_matrix:
         # A row's probabilities ignore the origin and unit of its squared distances. These keep exp() from underflow.
         squares = np.square(distances[span], dtype=np.float64)
         squares -= squares[:, :1]
         scaled = np.sqrt(squares / (squares[:, -1:] + 1e-300))
-        parts[span.start] = joint_probabilities_nn(
+        return joint_probabilities_nn(
             indices[span].copy(), scaled, [perplexity], False, "point-wise", n_reference_samples=count
         ).astype(np.float32)
 
-    pool.each(calibrate, spans(count, 2**16 // k))
-    directed = vstack([parts.pop(start) for start in sorted(parts)], "csr")
+    directed = vstack(pool.map(calibrate, spans(count, 2**16 // k)), "csr")
     pool.check()
     return csr_matrix((directed + directed.T) * np.float32(0.5 / count))

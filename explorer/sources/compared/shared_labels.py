@@ -30,13 +30,14 @@ class SharedLabels:
         places = {key: at for at, key in enumerate(dict.fromkeys([*keys[order[0]], *keys[order[1]]]))}
         self._values = tuple(both[side].class_values[at] for side, at in map(classes.__getitem__, places))
         self._names = tuple(both[side].class_names[at] for side, at in map(classes.__getitem__, places))
-        self._keys, self._places = keys, places
+        self._codes = [np.array([*(places[key] for key in own), -1], np.int32) for own in keys]
+        """For each side, the shared code by its own class code, with -1 for -1."""
         self._excluded = np.flatnonzero(first.excluded | second.excluded)
         self._other_labels = next(
             (each for each in both[::-1] if each.label_kind in ("multilabel", "regression")), None
         )
         ours, theirs = (
-            np.full(len(each.table), -1) if each.label_codes is None else self._codes(side)[each.label_codes]
+            np.full(len(each.table), -1) if each.label_codes is None else self._codes[side][each.label_codes]
             for side, each in enumerate(both)
         )
         reviewed = [np.asarray(each.table.get("reviewed", False)) == np.True_ for each in both]
@@ -47,7 +48,7 @@ class SharedLabels:
 
     def own_value(self, side: int, samples: Samples, code: int) -> object:
         """What a session calls the class that has this code here. Its name, if the session lacks it."""
-        found = np.flatnonzero(self._codes(side)[:-1] == code)
+        found = np.flatnonzero(self._codes[side][:-1] == code)
         return samples.class_values[found[0]] if len(found) else self._names[code]
 
     def applied(self, side: int, samples: Samples) -> Samples:
@@ -64,14 +65,10 @@ class SharedLabels:
             samples, excluded_rows=excluded, digest=digest(samples.digest, self._labels, excluded)
         )
 
-    def _codes(self, side: int) -> np.ndarray:
-        """By a session's own class code, with -1 for -1."""
-        return np.array([*map(self._places.__getitem__, self._keys[side]), -1], np.int32)
-
     def _relabelled(self, side: int, samples: Samples) -> Samples:
         """In the session's own numbering, followed by the classes that it lacks, so that its losses can be had."""
-        codes = self._codes(side)[:-1]
-        lacking = np.setdiff1d(np.arange(len(self._places)), codes)
+        codes = self._codes[side][:-1]
+        lacking = np.setdiff1d(np.arange(len(self._names)), codes)
         labels = np.append(np.argsort([*codes, *lacking]), -1)[self._labels].astype(np.int32)
         new = labels if samples.label_codes is None else np.where(labels == samples.label_codes, np.int32(-1), labels)
         unmarked, more = np.zeros(len(new), bool), {(at,): self._names[at] for at in lacking.tolist()}
@@ -81,7 +78,7 @@ class SharedLabels:
 
     def _renumbered(self, side: int, samples: Samples) -> Samples:
         labels = self._labels if samples.label_codes is not None else None
-        predictions = None if samples.prediction_codes is None else self._codes(side)[samples.prediction_codes]
+        predictions = None if samples.prediction_codes is None else self._codes[side][samples.prediction_codes]
         columns: dict[str, pd.Series] = {}
         for name, codes in (("label", labels), ("prediction", predictions)):
             if codes is not None:

@@ -62,8 +62,8 @@ class SessionCore:
             raise not_for_tokens("Editing")
         return edits
 
-    def _capture(self, layers: str | Sequence[str], pool: Pool | None = None) -> list[str]:
-        names = [self._source.resolve(name) for name in listed(layers)]
+    def _capture(self, layers: Sequence[str], pool: Pool | None = None) -> list[str]:
+        names = [self._source.resolve(name) for name in layers]
         self._source.capture(names, pool)
         return names
 

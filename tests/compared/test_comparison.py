@@ -215,6 +215,21 @@ def test_both_models_are_judged_by_the_edited_labels(models, tmp_path):
     assert comparison.accuracy().loc["(all)", "rows"] == 299
 
 
+@pytest.mark.parametrize("task", ["regression", "multilabel"])
+def test_no_loss_is_shown_beside_a_label_that_it_is_not_of(models, task):
+    targets = torch.rand(300, 10, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    targets = targets.round() if task == "multilabel" else targets
+    wrong = torch.cat([1 - targets[:100], targets[100:]]).float()
+    first, second = Session(models[0], (X, wrong), task=task), Session(models[1], (X, targets), task=task)
+    table = first.compare(second).changes()
+    loss = nn.functional.mse_loss if task == "regression" else nn.functional.binary_cross_entropy_with_logits
+    before, after = (loss(model(X), targets.float(), reduction="none").mean(1).numpy() for model in models)
+    assert table.index.min() < 100 < table.index.max()
+    assert_allclose(table["loss_before"], np.where(table.index < 100, np.nan, before[table.index]), rtol=1e-4)
+    assert_allclose(table["loss_after"], after[table.index], rtol=1e-4)
+    assert "The sessions differ in 100 labels." in table.attrs["note"]
+
+
 def test_classes_are_matched_by_name(models):
     names, turned = list("abcdefghij"), copy.deepcopy(models[1])
     turned[5].weight.data, turned[5].bias.data = turned[5].weight.flip(0), turned[5].bias.flip(0)

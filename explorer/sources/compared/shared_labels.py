@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from explorer.base.hashing import digest
 from explorer.base.wording import counted
@@ -17,6 +18,16 @@ def class_keys(first: Samples, second: Samples) -> list[list[str]]:
     values = [[str(value) for value in each.class_values] for each in (first, second)]
     distinct = all(len(set(own)) == len(own) for own in names)
     return names if distinct and len({*names[0]} & {*names[1]}) >= len({*values[0]} & {*values[1]}) else values
+
+
+def _unlike_labels(first: Samples, second: Samples) -> NDArray[np.bool_]:
+    """Marks the rows whose multi-label or continuous labels differ. Numbers are compared as float32."""
+    if first.label_kind != second.label_kind or first.label_kind not in ("multilabel", "regression"):
+        return np.zeros(len(first.table), bool)
+    ours, theirs = first.table["label"], second.table["label"]
+    if first.label_kind == "regression":
+        ours, theirs = (each.map(lambda label: np.float32(label).tobytes()) for each in (ours, theirs))
+    return np.array([one != other for one, other in zip(ours, theirs, strict=True)])
 
 
 class SharedLabels:
@@ -36,13 +47,14 @@ class SharedLabels:
         self._other_labels = next(
             (each for each in both[::-1] if each.label_kind in ("multilabel", "regression")), None
         )
+        self._unlike = _unlike_labels(first, second)
         ours, theirs = (
             np.full(len(each.table), -1) if each.label_codes is None else self._codes[side][each.label_codes]
             for side, each in enumerate(both)
         )
         reviewed = [np.asarray(each.table.get("reviewed", False)) == np.True_ for each in both]
         self._labels = np.where((theirs < 0) | (reviewed[0] & ~reviewed[1]), ours, theirs).astype(np.int32)
-        differing = int(np.sum((ours != theirs) & (ours >= 0) & (theirs >= 0)))
+        differing = int(np.sum((ours != theirs) & (ours >= 0) & (theirs >= 0)) + self._unlike.sum())
         judged = "Both models are judged by the one that you edited, or else by the second session's."
         self.note = f"The sessions differ in {counted(differing, 'label')}. {judged}" if differing else None
 
@@ -57,6 +69,8 @@ class SharedLabels:
             samples = self._relabelled(side, samples)
         elif (other := self._other_labels) is not None and samples.task in (None, other.label_kind):
             table = samples.table.assign(**other.table.filter(["label", "label_name"]))
+            if side == 0 and "loss" in table:  # It was measured against the first session's own labels.
+                table["loss"] = table["loss"].mask(self._unlike)
             samples = dataclasses.replace(samples, table=table, label_kind=other.label_kind)
         if samples.label_codes is not None or samples.prediction_codes is not None:
             samples = self._renumbered(side, samples)

@@ -274,6 +274,25 @@ def test_another_order_is_refused_where_it_can_be_told(evidence, rows, message):
         first.compare(arrays(rows, **{evidence: True}))
 
 
+@pytest.mark.parametrize(
+    ("option", "values", "message"),
+    [("labels", Y.numpy(), "another label"), ("images", np.array(make_texts(300)), "another text")],
+)
+def test_the_tokens_of_arrays_in_another_order_are_refused(option, values, message):
+    def tokens(rows):
+        return Session.from_arrays({"e": X[rows, 0] + 1}, **{option: values[rows]}).tokens()
+
+    first = tokens(slice(None))
+    assert first.compare(tokens(slice(None))).changes().empty
+    with pytest.raises(ExplorerError, match=message):
+        first.compare(tokens(SHUFFLE))
+
+
+def test_tokens_that_nothing_identifies_are_said_to_be_taken_on_trust():
+    tokens = Session.from_arrays({"e": X[:20, 0] + 1}).tokens()
+    assert "taken on trust" in tokens.compare(tokens).changes().attrs["note"]
+
+
 def test_other_items_are_refused_and_other_preprocessing_is_not(models):
     first = Session(models[0], X)
     larger = nn.functional.interpolate(X, 20, mode="bilinear") * 3 - 1

@@ -36,7 +36,8 @@ def check_items(first: Source, second: Source) -> str | None:
     if (items := first.samples.tokens) is not None and (others := second.samples.tokens) is not None:
         if digest(items.pictures, items.sentences) != digest(others.pictures, others.sentences):
             raise _refusal("their texts or pictures differ")
-        return None
+        if items.pictures is not None or items.sentences is not None:
+            return None
     ours, theirs = (row_keys(unedited(source)) for source in (first, second))
     if len(ours.splits) > 1 and len(theirs.splits) > 1:
         _require_equal("split", *(np.array(keys.splits)[keys.samples.split_codes].tolist() for keys in (ours, theirs)))

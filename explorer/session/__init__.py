@@ -247,8 +247,8 @@ class Session(Scoring, Showing, Editing, Locating, Explaining, Tokens, Comparing
             session.summary().sort_values("flops")
 
         Returns:
-            A table by layer of `type`, `shape`, `params`, `flops` and `activations` for one item, and a last row
-            `(total)`. FLOPs that cannot be counted are NaN.
+            A table by layer of `type`, `shape`, `params`, `flops` and `activations` for one item, and for a model
+            a last row `(total)`. FLOPs that cannot be counted are NaN.
         """
         return self._source.summary()
 

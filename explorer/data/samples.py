@@ -56,6 +56,8 @@ class Samples:
     """None where the model's outputs are not kept."""
     excluded_rows: NDArray[np.intp] | None = None
     """The rows that the user has excluded. They stay in the table, and are left out of the scores."""
+    reviewed: NDArray[np.bool_] | None = None
+    """Marks the rows that the user has relabelled or kept. A column of that name may be the user's own."""
     tokens: TokenItems | None = field(default=None, compare=False)
     """Where the rows are tokens or patches. Then `table` also has `source_row`, and their places are metadata."""
 

@@ -85,6 +85,7 @@ def token_samples(
         split_totals=dict(zip(of_items.split_totals, by_split, strict=False)),
         class_losses=None,
         excluded_rows=None,
+        reviewed=None if judged.reviewed is None else judged.reviewed[rows],
         tokens=dataclasses.replace(sample.items, own_labels=sample.labels is not None),
     )
 

@@ -39,7 +39,7 @@ def apply_edits(samples: Samples, edits: RowEdits) -> Samples:
         if "label_name" in samples.table:
             columns["original_label_name"] = label_column("multiclass", codes, before.class_names)
     if (reviewed := relabelled | edits.kept).any():
-        columns["reviewed"] = reviewed
+        columns["reviewed"], samples = reviewed, dataclasses.replace(samples, reviewed=reviewed)
     if edits.excluded.any():
         columns["excluded"], rows = edits.excluded, np.flatnonzero(edits.excluded)
         samples = dataclasses.replace(samples, excluded_rows=rows, digest=digest(samples.digest, "excluded", rows))

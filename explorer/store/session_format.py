@@ -114,8 +114,9 @@ def publish_session(staging: Staging, folder: Path, contents: SessionContents) -
     facts["origin"] = contents.origin and dataclasses.asdict(contents.origin)
     facts["held"] = [dataclasses.asdict(held) for held in contents.held]
     facts["summary"] = _stage_table(staging, "summary", contents.summary)
-    facts["samples"] = {f.name: getattr(samples, f.name) for f in dataclasses.fields(samples)}
-    del facts["samples"]["class_losses"], facts["samples"]["excluded_rows"], facts["samples"]["tokens"], facts["edits"]
+    unsaved = ("class_losses", "excluded_rows", "reviewed", "tokens")
+    facts["samples"] = {f.name: getattr(samples, f.name) for f in dataclasses.fields(samples) if f.name not in unsaved}
+    del facts["edits"]
     if not samples.split_totals:
         del facts["samples"]["split_totals"]
     if (edits := contents.edits) is not None:

@@ -230,6 +230,32 @@ def test_no_loss_is_shown_beside_a_label_that_it_is_not_of(models, task):
     assert "The sessions differ in 100 labels." in table.attrs["note"]
 
 
+def test_metadata_that_is_called_reviewed_is_not_an_edit(models):
+    wrong = torch.cat([(Y[:30] + 1) % 10, Y[30:]])
+    first = Session(models[0], (X, wrong), metadata=pd.DataFrame({"reviewed": [True] * 300}))
+    accuracy = first.compare(Session(models[1], (X, Y))).accuracy().loc["(all)"]
+    expected = [(model(X).argmax(1) == Y).double().mean().item() for model in models]
+    assert accuracy[["accuracy_before", "accuracy_after"]].tolist() == pytest.approx(expected)
+
+
+def test_tokens_are_judged_by_the_edited_labels_of_their_items(tmp_path):
+    sessions = [
+        Session.from_arrays({"e": X[:4, 0] + 1}, labels=[0, 1, 2, 2], edits=tmp_path / f"{name}.csv") for name in "ab"
+    ]
+    sessions[0].relabel([2], 0)
+    view = sessions[0].tokens().compare(sessions[1].tokens()).view(method="pca")
+    assert view.visible["label"].tolist() == np.repeat([0, 1, 0, 2], 8).tolist()
+    view.close()
+
+
+def test_multi_label_classes_in_another_order_are_refused(models):
+    names, targets = list("abcdefghij"), nn.functional.one_hot(Y, 10).float()
+    first = Session(models[0], (X, targets), task="multilabel", class_names=names)
+    second = Session(models[1], (X, targets.flip(1)), task="multilabel", class_names=names[::-1])
+    with pytest.raises(ExplorerError, match="number their classes differently"):
+        first.compare(second)
+
+
 def test_classes_are_matched_by_name(models):
     names, turned = list("abcdefghij"), copy.deepcopy(models[1])
     turned[5].weight.data, turned[5].bias.data = turned[5].weight.flip(0), turned[5].bias.flip(0)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from explorer.base.errors import DataError
 from explorer.base.hashing import digest
 from explorer.base.wording import counted
 from explorer.data.samples import Samples, label_column
@@ -43,6 +44,12 @@ class SharedLabels:
         self._names = tuple(both[side].class_names[at] for side, at in map(classes.__getitem__, places))
         self._codes = [np.array([*(places[key] for key in own), -1], np.int32) for own in keys]
         """For each side, the shared code by its own class code, with -1 for -1."""
+        renumbered = any((codes[:-1] != np.arange(len(codes) - 1)).any() for codes in self._codes)
+        if renumbered and "multilabel" in (first.task, first.label_kind, second.task, second.label_kind):
+            raise DataError(
+                "these sessions number their classes differently, and multi-label classes are compared by number. "
+                "Put one model's outputs, labels and class_names= in the other's order."
+            )
         self._excluded = np.flatnonzero(first.excluded | second.excluded)
         self._other_labels = next(
             (each for each in both[::-1] if each.label_kind in ("multilabel", "regression")), None
@@ -52,7 +59,7 @@ class SharedLabels:
             np.full(len(each.table), -1) if each.label_codes is None else self._codes[side][each.label_codes]
             for side, each in enumerate(both)
         )
-        reviewed = [np.asarray(each.table.get("reviewed", False)) == np.True_ for each in both]
+        reviewed = [np.False_ if each.reviewed is None else each.reviewed for each in both]
         self._labels = np.where((theirs < 0) | (reviewed[0] & ~reviewed[1]), ours, theirs).astype(np.int32)
         differing = int(np.sum((ours != theirs) & (ours >= 0) & (theirs >= 0)) + self._unlike.sum())
         judged = "Both models are judged by the one that you edited, or else by the second session's."

@@ -80,9 +80,6 @@ def _stream(data: Iterable[Any], batch_size: int | None, *, batched: bool, sure:
 
 
 def _as_columns(data: Any) -> Columns | None:
-    def plain(column: Any) -> Any:
-        return column.to_numpy() if isinstance(column, pd.DataFrame | pd.Series) else column
-
     arrays = Tensor | np.ndarray | pd.DataFrame | pd.Series
     if isinstance(data, list):  # [inputs, labels], as opposed to a list of two items or batches.
         if len(data) != 2 or not all(isinstance(part, arrays) for part in data) or data[0].ndim == data[1].ndim:
@@ -96,8 +93,8 @@ def _as_columns(data: Any) -> Columns | None:
         nested = [part for part in parts if isinstance(part, list | tuple) and next(leaves(part), None) is not part]
         size = next((len(part) for part in parts if isinstance(part, arrays) and part.ndim), None)
         if not all(_is_group_of_columns(part, size) for part in nested):
-            return _nested_columns(data, parts)
-    tree = map_leaves(plain, data)
+            return _nested_columns(data, [_without_index(part) for part in parts])
+    tree = map_leaves(_without_index, data)
     sizes = {shape_of(leaf)[:1] for leaf in leaves(tree)}
     if not sizes:
         raise empty()
@@ -106,6 +103,11 @@ def _as_columns(data: Any) -> Columns | None:
         splits = " A dict of tensors is columns: for splits, give each as a tuple, like (x,)."
         raise DataError(fault + splits if isinstance(data, Mapping) else fault)
     return Columns(tree, sizes.pop()[0])
+
+
+def _without_index(column: Any) -> Any:
+    """Items are taken by position, and pandas would look them up in its index."""
+    return column.to_numpy() if isinstance(column, pd.DataFrame | pd.Series) else column
 
 
 def _is_group_of_columns(part: list[Any] | tuple[Any, ...], size: int | None) -> bool:

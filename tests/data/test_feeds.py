@@ -56,6 +56,8 @@ FORMS = {
     "pandas": lambda: (pd.DataFrame(X.numpy(), index=range(23, 0, -1)), pd.Series(Y.numpy())),
     "labels in a list": lambda: (X, Y.tolist()),
     "nested lists": lambda: (X.tolist(), Y.tolist()),
+    "nested lists and a Series": lambda: (X.tolist(), pd.Series(Y.numpy(), index=range(22, -1, -1))),
+    "dict of a list and a Series": lambda: {"x": list(X), "label": pd.Series(Y.numpy(), index=range(22, -1, -1))},
     "dict of columns": lambda: {"features": X, "label": Y},
     "TensorDataset": lambda: td.TensorDataset(X, Y),
     "Dataset": pairs,

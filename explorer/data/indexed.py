@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, default_collate, get_worker_info
 
 from explorer.base.errors import DataError
 from explorer.base.hashing import Hashed, Walk, array_digest, digest
@@ -125,7 +125,9 @@ class IndexedFeed:
         self.rows: int | None = len(self.items)
         if not self.rows:
             raise empty()
-        self.origin = source, self.items
+        self.origin: tuple[Any, ...] = source, self.items
+        if loader is not None and loader.num_workers and loader.worker_init_fn is not None:
+            self.origin += (loader.worker_init_fn,)  # It may change what the data set gives.
         self._asked_size = batch_size
         self._sampled_items = self.items[np.unique(np.linspace(0, self.rows - 1, SAMPLE_SIZE).astype(np.int64))]
 
@@ -211,11 +213,11 @@ class IndexedFeed:
             warnings.simplefilter("ignore")  # The user's own loader has already warned of too many workers.
             results = iter(
                 DataLoader(
-                    _Jobs(source.load, jobs),
+                    jobs,  # type: ignore[arg-type]
                     batch_size=None,
-                    collate_fn=_unchanged,
+                    collate_fn=functools.partial(_load_in_worker, source),
                     num_workers=min(loader.num_workers, len(jobs)),
-                    worker_init_fn=loader.worker_init_fn,
+                    worker_init_fn=functools.partial(_start_worker, loader.dataset, loader.worker_init_fn),
                     multiprocessing_context=loader.multiprocessing_context,
                     timeout=loader.timeout,
                     pin_memory=loader.pin_memory,
@@ -232,24 +234,20 @@ class IndexedFeed:
             del results  # Ends the workers. Left to the garbage collector, each would hold it up for five seconds.
 
 
-class _Jobs(torch.utils.data.Dataset[Any]):
-    def __init__(self, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> None:
-        self._work, self._jobs = work, jobs
-
-    def __len__(self) -> int:
-        return len(self._jobs)
-
-    def __getitem__(self, index: int) -> Any:
-        try:
-            batch = self._work(*self._jobs[index])
-        except DataError as error:  # Returned, since torch would bury the message in a traceback.
-            return error
-        # As bytes, since torch would send each item's tensors through a file descriptor of their own.
-        return dataclasses.replace(batch, uncollated=None), pickle.dumps(batch.uncollated)
+def _start_worker(dataset: Any, users_init: Callable[[int], None] | None, worker: int) -> None:
+    """The user's code looks for its data set in `get_worker_info()`, which is frozen and would give the jobs."""
+    object.__setattr__(get_worker_info(), "dataset", dataset)
+    if users_init is not None:
+        users_init(worker)
 
 
-def _unchanged(result: Any) -> Any:
-    return result
+def _load_in_worker(source: Columns | Items, job: tuple[int, NDArray[np.int64]]) -> Any:
+    try:
+        batch = source.load(*job)
+    except DataError as error:  # Returned, since torch would bury the message in a traceback.
+        return error
+    # As bytes, since torch would send each item's tensors through a file descriptor of their own.
+    return dataclasses.replace(batch, uncollated=None), pickle.dumps(batch.uncollated)
 
 
 def _is_numeric(column: Any) -> bool:

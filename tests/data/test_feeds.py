@@ -136,6 +136,33 @@ def test_random_augmentation_keeps_layers_and_thumbnails_in_step(workers):
     np.testing.assert_allclose(np.asarray(session.thumbnail(7)), seen[7, 0] * 255, atol=0.51)
 
 
+def set_scale(worker, start=0):
+    td.get_worker_info().dataset.scales[start:] = 10
+
+
+class Scaled(td.Dataset):
+    def __init__(self):
+        self.scales = np.ones(200, np.float32)
+
+    def __len__(self):
+        return 200
+
+    def __getitem__(self, at):
+        return X[at % 23] * self.scales[at]
+
+
+def test_a_worker_init_fn_sets_up_the_users_own_data_set():
+    model, loader = mlp(), td.DataLoader(Scaled(), 50, num_workers=1, worker_init_fn=set_scale)
+    assert_rows(Session(model, loader).activations("(output)"), model(torch.cat(list(loader))))
+
+
+def test_another_worker_init_fn_is_not_served_from_the_cache():
+    model, data = mlp(), Scaled()
+    for start in (1, 2):  # They differ in one item, which a sample of the data lacks.
+        loader = td.DataLoader(data, 50, num_workers=1, worker_init_fn=partial(set_scale, start=start))
+        assert_rows(Session(model, loader).activations("(output)"), model(torch.cat(list(loader))))
+
+
 @pytest.mark.parametrize(
     "make",
     [batches, lambda: Lazy(23, lambda at: np.random.default_rng().random(6, np.float32))],

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from explorer.base.threads import spans
 from explorer.data.class_order import ClassOrder, plain_name
-from explorer.data.labels import Labels, Task, read_labels
+from explorer.data.labels import ClassNames, Labels, Task, by_label, read_labels
 from explorer.data.wide_scores import WideScores
 
 Outputs = NDArray[np.float32] | WideScores
@@ -117,8 +117,7 @@ def _classes_by_output(width: int, labels: Labels | None, order: ClassOrder) -> 
     if labels is not None and _are_texts(labels):
         spelling = {plain_name(value): value for value in labels.classes}
         by_model = [spelling.get(plain_name(name), name) for name in order.model_names or ()]
-        given = list(order.names.values() if isinstance(order.names, dict) else order.names or ())
-        for names in (by_model, given):
+        for names in (by_model, _in_class_order(order.names or ())):
             if len(names) == width and set(labels.classes) <= set(names):
                 return names
         raise NoPredictions(
@@ -129,6 +128,13 @@ def _classes_by_output(width: int, labels: Labels | None, order: ClassOrder) -> 
     if order.by_output is not None:
         return order.by_output
     return [-1, 1] if labels is not None and labels.classes == [-1, 1] and width == 2 else list(range(width))
+
+
+def _in_class_order(names: ClassNames) -> list[str]:
+    """A dict by number may list its classes in any order."""
+    named = by_label(names)
+    numbered = all(str(label).isdecimal() for label in named)
+    return [named[label] for label in (sorted(named, key=int) if numbered else named)]
 
 
 def _are_texts(labels: Labels) -> bool:

@@ -45,6 +45,13 @@ def test_text_labels_take_their_order_from_the_model():
     assert samples["prediction"].tolist() == [names[best] for best in model(X).argmax(1)]
 
 
+@pytest.mark.parametrize("number", [int, str])
+def test_text_labels_take_their_order_from_the_numbers_of_a_dict_of_names(number):
+    model, data = mlp(), animals(lambda label: ANIMALS[label])
+    data.classes = {number(at): ANIMALS[at] for at in (2, 0, 1)}
+    assert Session(model, data).samples["prediction"].tolist() == [ANIMALS[best] for best in model(X).argmax(1)]
+
+
 def test_several_labels_a_row_are_matched_by_name():
     model, hot = named(mlp(), ["dog", "sea_lion", "cat"]), (X[:, :3] > 0).float()
     samples, logits = Session(model, (X, hot), class_names=ANIMALS).samples, model(X).detach()[:, [2, 0, 1]]

@@ -1,7 +1,6 @@
 """Which part of a batch goes into the model, and which is the label."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from torch import Tensor
 from explorer.base.errors import DataError
 from explorer.base.notes import Note
 from explorer.data.batch import Batch
+from explorer.data.file_names import is_file_name
 from explorer.modules.trees import describe, fields, first_tensor, shape_of
 
 LABEL_KEYS = (
@@ -27,7 +27,6 @@ LABEL_KEYS = (
     "digit",
 )
 _INPUT_KEYS = ("pixel_values", "image", "images", "img", "x", "input", "inputs", "input_ids", "data", "features")
-_FILE_NAME = re.compile(r"\.(jpe?g|png|tiff?|bmp|webp|np[yz]|wav|flac|mp[34]|pt|txt|dcm|nii|gz)$", re.I)
 
 Optionals = Mapping[Any, str]
 """The entries of a batch that go to optional arguments, each with its argument's name."""
@@ -253,7 +252,7 @@ def _input_key(parts: dict[Any, Any]) -> Any:
 
 def _may_be_labels(part: Any, size: int, inputs: Tensor | None) -> bool:
     if isinstance(part, list | tuple):
-        if part and isinstance(part[0], str) and _FILE_NAME.search(part[0]):
+        if part and is_file_name(part[0].rstrip() if isinstance(part[0], str) else part[0]):
             return False
         return len(part) == size and not any(isinstance(entry, Mapping) or len(shape_of(entry)) > 1 for entry in part)
     if not isinstance(part, Tensor) or part.shape[:1] != (size,) or part.ndim > 2:

@@ -10,8 +10,8 @@ Paths = list[str | None]
 
 _EXTENSION = re.compile(
     r"\.(jpe?g|jfif|jp2|png|tiff?|bmp|gif|webp|avif|hei[cf]|p[bgpn]m|exr|dcm|svs|nii|mh[ad]|nrrd|fits|np[yz]|pth?|mat"
-    r"|h5|hdf5|pkl|bin|safetensors|wav|flac|ogg|opus|m4a|mp[34]|avi|mov|mkv|webm|ply|pcd|obj|off|txt|json|csv|pdf)"
-    r"(\.gz)?\Z",
+    r"|h5|hdf5|pkl|bin|safetensors|wav|flac|ogg|opus|m4a|mp[34]|avi|mov|mkv|webm|ply|pcd|obj|off|txt|json|csv|pdf"
+    r"|gz)(\.gz)?\Z",
     re.IGNORECASE,
 )
 _LONGEST = 4096

@@ -67,6 +67,12 @@ def test_the_entry_that_the_model_takes_is_not_the_label():
     assert Session(mlp(), (Y, X), forward=lambda model, batch: model(batch[1])).samples["label"].tolist() == Y.tolist()
 
 
+@pytest.mark.parametrize("extension", ["avi", "gif", "ogg", "h5", "png", "fastq.gz"])
+def test_a_file_name_is_not_the_label(extension):
+    data = Lazy(6, lambda at: (X[at], f"clips/{at}.{extension}", "ab"[at % 2]))
+    assert Session(mlp(), data).samples["label"].tolist() == list("ababab")
+
+
 def test_a_hidden_shuffle_is_refused_where_it_would_misplace_rows():
     class OnDevice:
         def __init__(self, loader):

@@ -108,11 +108,11 @@ def _shared_classes(
     numbers = {title: label for label, title in found[fullest].items()}
     for name, titles in found.items():
         own = labels[name]
-        if own is None or own.dtype == object or titles == found[fullest]:
+        if own is None or titles == found[fullest] or not _holds_numbers(own):
             continue
         strays = [title for title in titles.values() if title not in numbers]
         if not strays and own.ndim == 1:
-            labels[name] = np.array([numbers[titles[each]] if each in titles else each for each in own.tolist()])
+            labels[name] = _renumbered(own, {label: numbers[title] for label, title in titles.items()})
         elif splits[name][1].class_names is None:
             raise DataError(
                 f"the splits {fullest!r} and {name!r} have different classes{f' ({some(strays)})' * bool(strays)}, so "
@@ -120,6 +120,22 @@ def _shared_classes(
                 "with -1 for a class that it lacks. If the numbers do agree, pass class_names=."
             )
     return splits[fullest][1].found_names, labels
+
+
+def _holds_numbers(labels: NDArray[Any]) -> bool:
+    """Numbers are kept as objects where some labels are None, and where rows list their classes."""
+    if labels.dtype != object:
+        return True
+    rows = (row if isinstance(row, list) else [row] for row in labels.tolist())
+    return any(isinstance(label, int | float) for row in rows for label in row)
+
+
+def _renumbered(labels: NDArray[Any], numbers: Mapping[Any, Any]) -> NDArray[Any]:
+    def new(label: Any) -> Any:
+        return list(map(new, label)) if isinstance(label, list) else numbers.get(label, label)
+
+    changed = new(labels.tolist())
+    return np.fromiter(changed, object) if labels.dtype == object else np.array(changed)
 
 
 def _plain_names(names: ClassNames) -> dict[Any, str]:

@@ -116,3 +116,22 @@ def test_an_output_of_nan_predicts_nothing():
 def test_options_that_do_not_fit_are_refused(options, message):
     with pytest.raises(ExplorerError, match=message):
         Session(mlp(), (X, Y), **options)
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "names"),
+    [
+        ([0, 1, 2], [0, 1, None], ["b", "c"]),
+        ([[0], [1, 2], [2]], [[0], [0, 1], [1]], [("b",), ("b", "c"), ("c",)]),
+        (["a", "b", "c"], ["b", "c", None], ["b", "c"]),
+    ],
+    ids=["one is missing", "lists of classes", "text"],
+)
+def test_a_split_that_lacks_a_class_keeps_its_labels_names(train, val, names):
+    def split(classes, labels):
+        data = Lazy(3, lambda at: (torch.full((6,), float(at)), labels[at]))
+        data.classes = classes
+        return data
+
+    samples = Session(mlp(), {"train": split(["a", "b", "c"], train), "val": split(["b", "c"], val)}).samples
+    assert samples.get("label_name", samples["label"])[3:].dropna().tolist() == names

@@ -13,6 +13,9 @@ from explorer.base.wording import counted, did_you_mean, some
 from explorer.data.file_names import as_paths, is_file_name
 from explorer.data.name_matching import Matches, match_names, stem
 
+TEXT_KINDS = "OU"
+"""The `dtype.kind` of a column that may hold text. Strings in Arrow have the second."""
+
 _BY_POSITION = "pass metadata_key=False if the rows are in the data set's order"
 _LOOKED_AT = 200
 
@@ -117,7 +120,7 @@ def may_name_files(column: pd.Series, files: ItemFiles) -> bool:
     stems = {stem(path) for path in as_paths(files.paths.loc[files.items[:_LOOKED_AT]]) if path}
     if column.dtype.kind in "iu":
         return all(map(_is_number, stems)) and bool(pd.Series(map(int, stems)).isin(column).all())
-    if column.dtype.kind != "O" or 2 * column.count() <= len(column):
+    if column.dtype.kind not in TEXT_KINDS or 2 * column.count() <= len(column):
         return False
     if _has_file_names(column):
         return True

@@ -10,7 +10,7 @@ import pandas as pd
 from explorer.base.errors import DataError
 from explorer.base.notes import Note, announce
 from explorer.data.file_names import is_file_name
-from explorer.data.joining import ItemFiles, join_rows, may_name_files
+from explorer.data.joining import TEXT_KINDS, ItemFiles, join_rows, may_name_files
 from explorer.data.tables import FORMATS, Table, from_records, read_table
 
 MetadataKey = str | Literal[False] | None
@@ -42,7 +42,10 @@ def read_metadata(
         return None
     is_file = isinstance(metadata, str | os.PathLike)
     what = str(metadata) if is_file else "metadata"
-    table = read_table(Path(metadata).expanduser(), size) if is_file else Table(_as_frame(metadata, size))
+    if is_file:
+        table = read_table(Path(metadata).expanduser(), size)
+    else:
+        table = Table(_as_frame(metadata, size, files if key is None else None))
     frame, rows, notes = _with_index_as_columns(table.frame, key, files), None, list[Note]()
     if files is not None and key is not False:
         rows, notes = join_rows(frame, what, key, files, size)
@@ -62,7 +65,7 @@ def read_metadata(
         raise MetadataMismatch(_wrong_count(what, len(frame), size, table.header_line))
     for name, column in frame.items():
         if column.dtype == object and pd.api.types.infer_dtype(column) not in _STORABLE:
-            frame = frame.assign(**{name: column.map(str, na_action="ignore")})
+            frame[name] = column.map(str, na_action="ignore")
     report([*table.notes, *notes])
     return frame
 
@@ -97,7 +100,8 @@ def _wrong_count(what: str, count: int, size: int, header_line: int | None = Non
     )
 
 
-def _as_frame(metadata: Any, size: int) -> pd.DataFrame:
+def _as_frame(metadata: Any, size: int, files: ItemFiles | None) -> pd.DataFrame:
+    """`files` are given where it is yet to be found out whether the table names them."""
     if isinstance(metadata, pd.DataFrame):
         return metadata
     if isinstance(metadata, pd.Series):
@@ -110,7 +114,14 @@ def _as_frame(metadata: Any, size: int) -> pd.DataFrame:
             f"Pass a DataFrame, a dict of columns, or a {FORMATS} file."
         )
     columns = {name: _column(name, values) for name, values in metadata.items()}
-    if columns and all(len(column) and is_file_name(column.index[0]) for column in columns.values()):
+    by_file = [name for name, column in columns.items() if _names_files(column.index, files)]
+    others = [name for name in columns if name not in by_file]
+    if by_file and others and files is not None:
+        raise DataError(
+            f"metadata[{by_file[0]!r}] is indexed by file name and metadata[{others[0]!r}] is not, so their rows may "
+            "be in different orders. Pass one DataFrame, or metadata_key=False if all are in the data set's order."
+        )
+    if by_file and not others:
         if len(columns) > 1 and not all(column.index.is_unique for column in columns.values()):
             raise DataError("the Series in metadata= repeat some file names. Keep one entry for each file.")
         return pd.DataFrame(columns)
@@ -129,13 +140,16 @@ def _column(name: Any, values: Any) -> pd.Series:
     return pd.Series(values)
 
 
+def _names_files(index: pd.Index, files: ItemFiles | None) -> bool:
+    if index.dtype.kind not in TEXT_KINDS:
+        return False
+    return any(map(is_file_name, index[:5])) or (files is not None and may_name_files(index.to_series(), files))
+
+
 def _with_index_as_columns(frame: pd.DataFrame, key: MetadataKey, files: ItemFiles | None) -> pd.DataFrame:
     """An index is kept if it has a name, holds file names or is the key. The columns get distinct names."""
     index = frame.index
-    has_names = index.dtype.kind == "O" and (
-        any(map(is_file_name, index[:5])) or (files is not None and may_name_files(index.to_series(), files))
-    )
-    if index.nlevels == 1 and index.name is None and (key == _INDEX or has_names):
+    if index.nlevels == 1 and index.name is None and (key == _INDEX or _names_files(index, files)):
         frame = frame.rename_axis(_INDEX if key == _INDEX or _INDEX not in frame.columns else "file")
     named = all(name is not None and name not in frame.columns for name in frame.index.names)
     frame = frame.reset_index(drop=not named)

@@ -2,6 +2,7 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -60,6 +61,27 @@ def test_an_index_of_file_names_is_joined_on(data, tmp_path):
         tmp_path / "t.xlsx",
     ):
         session = explore(data, metadata=metadata, limit=3)
+        assert session.samples["red"].tolist() == reds_seen(session)
+
+
+def test_a_dict_of_series_is_joined_on_names_without_extensions(data):
+    reds = pd.Series(REDS, [name[4:-4] for name in NAMES])
+    session = explore(data, metadata={"red": reds, "again": reds[::-1]})
+    assert session.samples["red"].tolist() == session.samples["again"].tolist() == reds_seen(session)
+
+
+def test_a_dict_in_which_only_some_columns_have_file_names_is_refused(data):
+    table = {"red": pd.Series(REDS, NAMES), "n": range(4)}
+    with pytest.raises(ExplorerError, match=r"'red'.*'n'.*metadata_key=False"):
+        explore(data, metadata=table)
+    assert explore(data, metadata=table, metadata_key=False).samples["red"].tolist() == REDS
+
+
+def test_names_that_pandas_holds_in_arrow_are_joined_on(data):
+    table = pd.DataFrame({"red": REDS, "file": pd.Series(NAMES, dtype=pd.ArrowDtype(pa.string()))})
+    indexed = table.set_index("file").rename_axis(None)
+    for metadata in (table, indexed, {"red": indexed["red"]}):
+        session = explore(data, metadata=metadata)
         assert session.samples["red"].tolist() == reds_seen(session)
 
 

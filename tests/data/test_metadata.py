@@ -93,3 +93,7 @@ def test_metadata_goes_by_position_and_never_replaces_our_columns():
 def test_metadata_that_does_not_fit_is_refused(metadata):
     with pytest.raises(ExplorerError, match="metadata"):
         Session.from_arrays({"e": np.eye(3)}, metadata=metadata)
+
+
+def test_a_column_of_lists_may_have_any_name():
+    assert read_metadata({"self": [[1], [2, 3]]}, 2)["self"].tolist() == ["[1]", "[2, 3]"]

@@ -150,28 +150,32 @@ def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | N
     if isinstance(dataset, IterableDataset):
         # The user's collate function runs here, so that it can also be given fewer items.
         own = loader.batch_size is not None and loader.collate_fn is not torch_data.default_collate
-        ordered = DataLoader(
-            dataset,
-            None if loader.batch_size is None else size,
-            collate_fn=list if own else loader.collate_fn,
-            num_workers=min(1, loader.num_workers),  # Several would interleave the stream, or repeat it.
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context,
-            timeout=loader.timeout,
-        )
         sure, lists = loader.batch_size is not None, loader.collate_fn if own else None
+        ordered = _in_order(loader, batch_size=size if sure else None, collate_fn=list if own else loader.collate_fn)
         return StreamFeed(ordered, batch_size, batched=True, sure=sure, collate_lists=lists)
     if sampler is None:  # The data set makes the batches.
         order: Any = sampled_items(loader.sampler, len(dataset)).tolist()  # type: ignore[arg-type]
         if step := getattr(loader.sampler, "batch_size", None):
             order = [order[at : at + step] for at in range(0, len(order), step)]
-        ordered = DataLoader(dataset, batch_size=None, sampler=order, collate_fn=loader.collate_fn)
+        ordered = _in_order(loader, batch_size=None, sampler=order, collate_fn=loader.collate_fn)
         return StreamFeed(ordered, batch_size, batched=True, sure=bool(step))
     source = Items(dataset, loader.collate_fn)
     items = sampled_items(sampler, len(source))
     if type(dataset) is TensorDataset and loader.collate_fn is torch_data.default_collate:
         return IndexedFeed(Columns(list(dataset.tensors), len(dataset)), limit, size, items)
     return IndexedFeed(source, limit, size, items, loader)
+
+
+def _in_order(loader: DataLoader[Any], **options: Any) -> DataLoader[Any]:
+    """Another loader over the same data set, with its worker set up as the user's are."""
+    return DataLoader(
+        loader.dataset,
+        num_workers=min(1, loader.num_workers),  # Several would interleave a stream, or repeat it.
+        worker_init_fn=loader.worker_init_fn,
+        multiprocessing_context=loader.multiprocessing_context,
+        timeout=loader.timeout,
+        **options,
+    )
 
 
 def _loader_of(module: Any) -> Any:

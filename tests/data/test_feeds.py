@@ -148,11 +148,17 @@ class Scaled(td.Dataset):
         return 200
 
     def __getitem__(self, at):
-        return X[at % 23] * self.scales[at]
+        return X[np.mod(at, 23)] * torch.from_numpy(self.scales[at, None])
 
 
 def test_a_worker_init_fn_sets_up_the_users_own_data_set():
     model, loader = mlp(), td.DataLoader(Scaled(), 50, num_workers=1, worker_init_fn=set_scale)
+    assert_rows(Session(model, loader).activations("(output)"), model(torch.cat(list(loader))))
+
+
+def test_a_worker_init_fn_also_sets_up_a_data_set_that_makes_its_own_batches():
+    sampler = td.BatchSampler(td.SequentialSampler(range(200)), 50, False)
+    model, loader = mlp(), td.DataLoader(Scaled(), None, sampler=sampler, num_workers=1, worker_init_fn=set_scale)
     assert_rows(Session(model, loader).activations("(output)"), model(torch.cat(list(loader))))
 
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -63,18 +64,32 @@ def replaced(tree: Any, path: Path, value: Any) -> Any:
 def _rebuilt(tree: Any, changed: dict[Any, Any]) -> Any:
     if isinstance(tree, list | tuple):
         return type(tree)(*changed.values()) if hasattr(tree, "_fields") else type(tree)(changed.values())
-    wraps = isinstance(tree, Mapping) and not isinstance(tree, dict)
-    if wraps and not (isinstance(tree, MutableMapping) and hasattr(tree, "__dict__")):
+    if isinstance(tree, Mapping):
+        return _rebuilt_mapping(tree, changed)
+    rebuilt = copy.copy(tree)
+    for name, branch in changed.items():
+        object.__setattr__(rebuilt, name, branch)
+    return rebuilt
+
+
+def _rebuilt_mapping(tree: Mapping[Any, Any], changed: dict[Any, Any]) -> Any:
+    """One of the same class if a copy can be given entries of its own, and else a plain dict."""
+    entries, attributes = dict(tree.items()), vars(tree) if type(tree).__dictoffset__ else {}
+
+    def holds_entries(store: Any) -> bool:
+        return isinstance(store, dict) and all(key in store and store[key] is entries[key] for key in entries)
+
+    stores = {name: own for name, own in attributes.items() if isinstance(own, dict)}
+    can_be_copied = isinstance(tree, dict | UserDict) or any(map(holds_entries, (attributes, *stores.values())))
+    if not (can_be_copied and isinstance(tree, MutableMapping)):
         return changed
     rebuilt = copy.copy(tree)
-    if wraps:
-        # It keeps its entries in an attribute, which the copy would share with the user's own.
-        vars(rebuilt).update({name: copy.copy(own) for name, own in vars(tree).items() if isinstance(own, dict)})
+    if attributes:
+        # The copy would share its dicts with the user's own, and keep old entries that are attributes too.
+        mirrored = {key: changed[key] for key in entries if key in attributes and attributes[key] is entries[key]}
+        vars(rebuilt).update({name: copy.copy(own) for name, own in stores.items()} | mirrored)
     for key, branch in changed.items():
-        if isinstance(rebuilt, MutableMapping):
-            rebuilt[key] = branch
-        else:
-            object.__setattr__(rebuilt, key, branch)
+        rebuilt[key] = branch
     return rebuilt
 
 

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import sys
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -123,6 +124,81 @@ def test_an_edit_in_the_users_own_module_gets_new_rows(call, user, tmp_path, mon
         else:
             session = Session(mlp(), Lazy(500, lambda at, change=change: change(RARE[at])))
         assert_rows(session.activations("2"), mlp()(RARE.clamp(max=top)))
+
+
+DATA_SET = """
+import collections, functools
+import numpy as np
+from PIL import Image
+
+{definitions}
+
+class Data:
+    def __len__(self): return len(ITEMS)
+    {decorator}
+    def __getitem__(self, at): return ITEMS[at].clamp(max={limit})
+"""
+
+
+@pytest.fixture
+def assert_edit_is_noticed(tmp_path, monkeypatch):
+    """Import a data set from a file in which TOP stands for 10, and then from one in which it stands for 20."""
+
+    def check(definitions="", limit="TOP", decorator="", file="project/items.py"):
+        path = tmp_path / file
+        path.parent.mkdir()
+        source = DATA_SET.format(definitions=definitions, decorator=decorator, limit=limit)
+        for top in (10, 20):
+            module = types.ModuleType(path.stem)
+            module.__file__, module.ITEMS = str(path), RARE
+            monkeypatch.setitem(sys.modules, path.stem, module)
+            exec(compile(source.replace("TOP", str(top)), path, "exec"), vars(module))
+            assert_rows(Session(mlp(), module.Data()).activations("2"), mlp()(RARE.clamp(max=top)))
+
+    return check
+
+
+@pytest.mark.parametrize("file", ["project/logging_utils.py", "project/threading_data.py", "my-packages/items.py"])
+def test_the_users_code_is_not_taken_for_a_librarys_by_its_name(file, assert_edit_is_noticed):
+    assert_edit_is_noticed(file=file)
+
+
+def test_an_edit_in_a_cached_special_method_gets_new_rows(assert_edit_is_noticed):
+    assert_edit_is_noticed(decorator="@functools.cache")
+
+
+@pytest.mark.parametrize(
+    ("definitions", "limit"),
+    [
+        ("class Top:\n  @staticmethod\n  def __call__(): return TOP\ntop = Top()", "top()"),
+        ("class Top:\n  def __class_getitem__(cls, key): return TOP", "Top[0]"),
+        (
+            "class Top(collections.UserDict):\n  @staticmethod\n  def keys(): return [TOP]",
+            "max(dict(Top({10: 0, 20: 0})))",
+        ),
+        ("class Top:\n  def __init__(self): self.value = TOP", "Top().value"),
+        ("class Base:\n  def __init__(self): self.value = TOP\nclass Top(Base): pass\nmake = Top", "make().value"),
+        ("class Top:\n  def __new__(cls): return TOP", "Top()"),
+        ("class Tops:\n  def high(self): return TOP\ntops, which = Tops(), 'high'", "getattr(tops, which)()"),
+    ],
+    ids=["static", "of the class", "override", "constructor", "inherited constructor", "new", "by a setting"],
+)
+def test_an_edit_in_a_method_that_no_code_names_gets_new_rows(definitions, limit, assert_edit_is_noticed):
+    assert_edit_is_noticed(definitions, limit)
+
+
+@pytest.mark.parametrize(
+    ("definitions", "limit"),
+    [
+        ("tops = collections.defaultdict(lambda: TOP)", "tops[at]"),
+        ("def top(): return top.value\ntop.value = TOP", "top()"),
+        ("tops = np.ma.masked_greater([10, 20], TOP)", "int(tops.max())"),
+        ("top = Image.new('P', (1, 1))\ntop.putpalette([TOP] * 3)", "top.convert('L').getpixel((0, 0))"),
+    ],
+    ids=["default of a dict", "attribute of a function", "mask of an array", "palette of a picture"],
+)
+def test_a_change_beside_an_objects_values_gets_new_rows(definitions, limit, assert_edit_is_noticed):
+    assert_edit_is_noticed(definitions, limit)
 
 
 def test_a_method_that_is_patched_onto_a_librarys_class_gets_new_rows(monkeypatch):

@@ -30,7 +30,7 @@ def stored_bytes(array: Any) -> int:
 
 def _dense_parts(array: Any) -> list[Any]:
     if isinstance(array, np.ndarray):
-        return [array]
+        return [array, np.ma.getmaskarray(array)] if np.ma.is_masked(array) else [array]
     if array.is_meta:
         return []
     if array.is_nested:

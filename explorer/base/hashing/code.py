@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import inspect
 import os
 import sys
 import types
@@ -85,7 +86,18 @@ def is_library(thing: types.FunctionType | type | types.ModuleType) -> bool:
         # Some of a library's modules are made in C or on the fly, and have no file of their own.
         files = (vars(sys.modules.get(part, object)).get("__file__") for part in (name, name.partition(".")[0]))
         file = next(filter(None, files), "")
-    return "-packages" in file or file.startswith(_LIBRARY_FOLDERS)
+    return "site-packages" in file or "dist-packages" in file or file.startswith(_LIBRARY_FOLDERS)
+
+
+def constructors(kind: type) -> list[types.FunctionType]:
+    """The user's functions that calling a class may run."""
+    methods = [inspect.unwrap(method) for base in kind.__mro__ for method in (base.__new__, base.__init__)]  # type: ignore[misc]
+    return [method for method in methods if isinstance(method, types.FunctionType) and not is_library(method)]
+
+
+def is_method(member: Any) -> bool:
+    """Whether a member of a class is a function, or what a decorator such as `staticmethod` or `cache` made of one."""
+    return hasattr(type(member), "__get__") and not isinstance(member, types.GetSetDescriptorType)
 
 
 def patched_methods(kind: type) -> dict[str, types.FunctionType]:

@@ -13,7 +13,7 @@ from explorer.base.hashing.code import is_library
 
 _MODULE_STATE = ("_parameters", "_buffers", "_modules")
 _NOT_THE_MODEL = frozenset({"_trainer", "_fabric", "_compiled_call_impl", "_flat_weight_refs"})
-_STATELESS_PACKAGES = ("_thread", "threading", "logging", "tqdm", "filelock", "torch._C._distributed", "_abc")
+_STATELESS_PACKAGES = ("_thread.", "threading.", "logging.", "tqdm.", "filelock.", "torch._C._distributed", "_abc.")
 """Their objects have no say in what a model or a data set computes."""
 _OBSERVERS = ("explorer.", "transformers.utils.output_capturing")
 """transformers adds hooks for good the first time that a model is asked for its hidden states."""
@@ -26,7 +26,7 @@ def is_a(value: Any, module: str, name: str) -> bool:
 
 
 def is_stateless(value: Any) -> bool:
-    return str(type(value).__module__).startswith(_STATELESS_PACKAGES) and not isinstance(value, threading.local)
+    return f"{type(value).__module__}.".startswith(_STATELESS_PACKAGES) and not isinstance(value, threading.local)
 
 
 def state_of(value: Any) -> dict[str, Any]:

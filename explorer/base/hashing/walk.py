@@ -1,11 +1,14 @@
 """Listing all that a value holds, and all the user's code that it can reach, as (path, text) pairs."""
 
+import contextlib
 import io
 import json
 import math
 import os
+import re
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +19,9 @@ import xxhash
 from explorer.base.hashing.array_hashes import array_digest, stored_bytes
 from explorer.base.hashing.code import (
     code_digest,
+    constructors,
     is_library,
+    is_method,
     library_name,
     outside_values,
     patched_methods,
@@ -37,6 +42,7 @@ _CALLED_BY_LIBRARIES = ("forward", "on_before_batch_transfer", "transfer_batch_t
 _READS_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "get_submodule", "get_buffer", "_modules", "children"})
 _READS_ANY_NAME |= {"modules", "named_children", "named_modules", "buffers", "named_buffers"}
 _NUMBERS = frozenset({type(None), bool, int, float})
+_CLASS_OF_AN_OBJECT = re.compile(r"/(class|__class__|\(bases\)/\d+)$")
 _DEEPEST = 100
 _FEW = 32
 
@@ -84,6 +90,8 @@ class Walk:
         self._left = dict(vars(budget or Budget()))
         self._files, self._folders, self._ignored_hooks = files, folders, ignored_hooks
         self._seen: dict[int, tuple[Any, str]] = {}
+        self._texts: set[str] = set()
+        """The strings met so far, any of which code may pass to `getattr`."""
         self._with_parts: set[type] = set()
         self._is_only_read_by_name: dict[type, bool] = {}
         self._unread: list[tuple[str, dict[str, Any], bool]] = []
@@ -96,6 +104,9 @@ class Walk:
 
     def _visit(self, value: Any, path: str, depth: int) -> None:
         self._spend("objects", 1)
+        # Beside the value and not under it, since a dict that grows is left out with all that it holds.
+        for number, maker in enumerate(_makers(value, path)):
+            self._visit(maker, f"{path}({number})", depth + 1)
         if id(value) in self._seen:
             self.parts[path] = f"see {self._seen[id(value)][1]}"
             return
@@ -118,8 +129,9 @@ class Walk:
         """Visit the members of the user's classes, modules and models that some code has named since the last call."""
         found = False
         for path, members, is_state in list(self._unread):
-            everything = is_state and not self.names.isdisjoint(_READS_ANY_NAME)
-            for name in [name for name in members if everything or name in self.names]:
+            any_name = not self.names.isdisjoint(_READS_ANY_NAME)
+            read = [name for name in members if name in self.names or (any_name and (is_state or name in self._texts))]
+            for name in read:
                 self._visit(members.pop(name), f"{path}/{name}", 0)
                 found = True
         return found
@@ -130,6 +142,7 @@ class Walk:
         if type(value) in self._with_parts:
             return None
         if isinstance(value, str | os.PathLike):
+            self._texts.add(os.fspath(value))
             return repr(value) + self._stamps(os.fspath(value))
         if isinstance(value, _PLAIN) or is_a(value, "torch", "dtype") or is_a(value, "torch._ops", "OpOverloadPacket"):
             return xxhash.xxh3_128_hexdigest(value) if type(value) is bytes else repr(value)
@@ -143,7 +156,7 @@ class Walk:
             return self._hashed[key][1]
         if is_a(value, "PIL.Image", "Image"):
             self._spend("nbytes", value.width * value.height)
-            return array_digest(np.asarray(value))
+            return array_digest(np.asarray(value)) + str(value.getpalette() or "")
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
             return "standard stream" if value in (sys.stdout, sys.stderr) else self._held_file(getattr(value, "name"))  # noqa: B009
         if is_a(value, "h5py", "HLObject"):
@@ -214,6 +227,7 @@ class Walk:
         if is_library(function):
             return f"{library_name(function)} {function.__code__.co_firstlineno}", parts
         self.names |= named.names
+        parts |= {f"({name})": value for name, value in vars(function).items() if not name.startswith("__")}
         stamps = "".join(self._stamps(text) for text in named.strings if any(map(str.isalnum, text)))
         return f"{code_digest(function.__code__)}{stamps}", parts
 
@@ -224,8 +238,8 @@ class Walk:
         called = {
             name: members.pop(name)
             for name, member in list(members.items())
-            if isinstance(member, types.FunctionType)
-            and name != "__init__"
+            if is_method(member)
+            and name not in ("__init__", "__new__")
             and (name.startswith("__") or any(name in vars(base) for base in libraries))
         }
         self._unread.append((path, {name: part for name, part in members.items() if not name.endswith("__")}, False))
@@ -256,6 +270,19 @@ class Walk:
         self._left[what] -= amount
         if self._left[what] < 0:
             raise _OverBudget
+
+
+def _makers(value: Any, path: str) -> list[Any]:
+    """What makes new objects: a dict's default, and the constructors of a class that code may call.
+
+    Those of an object that exists, and of layers, have run already, and what they did is in its state.
+    """
+    if issubclass(type(value), defaultdict):
+        return [value.default_factory]
+    if issubclass(type(value), type) and not _CLASS_OF_AN_OBJECT.search(path):
+        with contextlib.suppress(Exception):  # A class that cannot be read is noted when it is opened.
+            return [] if is_library(value) or hasattr(value, "forward") else constructors(value)
+    return []
 
 
 def _start(mapped: np.memmap[Any, Any]) -> int:

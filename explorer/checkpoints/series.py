@@ -67,7 +67,7 @@ def find_series(spec: Any) -> list[tuple[str, Checkpoint]]:
         raise CheckpointError("The list of checkpoints is empty. Give at least one path.")
     items = _without_repeats(items)
     _name(items)
-    ordered = _in_training_order(items, is_list=isinstance(getattr(spec, "path", spec), list | tuple))
+    ordered = _in_training_order(items, is_list=isinstance(given, list | tuple))
     return [(item.name, dataclasses.replace(item.options, path=item.found.handle.absolute())) for item in ordered]
 
 

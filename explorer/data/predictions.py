@@ -86,7 +86,7 @@ def _multiclass(outputs: Outputs, labels: Labels | None, order: ClassOrder, *, t
     output_of_code = np.arange(width)
     if order.by_output is classes:  # Codes follow the data's order.
         output_of_code = np.argsort(classes)
-        recode = np.append(np.argsort(np.argsort(classes)), -1).astype(np.int32)
+        recode = np.append(np.argsort(output_of_code), -1).astype(np.int32)
         best, codes, classes = recode[best], recode[codes], sorted(classes)
     recoded = None if labels is None else Labels("multiclass", codes, classes)
     loss = None if labels is None else -at_label.astype(np.float32)

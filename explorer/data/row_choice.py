@@ -15,7 +15,7 @@ def checked_rows(rows: Any, count: int) -> list[int]:
         return []
     advice = f"Give row numbers from 0 to {count - 1}, or a mask with an entry for each row."
     if isinstance(rows, pd.DataFrame):
-        rows = rows["row"].dropna().astype(int) if "row" in rows and rows.index.name != "row" else rows.index
+        rows = _by_row_number(rows).index
     elif hasattr(rows, "detach"):
         rows = rows.cpu()
     elif isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
@@ -35,6 +35,33 @@ def checked_rows(rows: Any, count: int) -> list[int]:
     if (outside := array[(array < 0) | (array >= count)] if array.size else array).size:
         raise DataError(f"there is no row {outside[0]} to select. {advice}")
     return list(dict.fromkeys(array.ravel().tolist()))
+
+
+def check_same_items(rows: Any, own: pd.DataFrame) -> None:
+    """Where valid `rows` are a table that names its items, they must be those that `own` has in these rows."""
+    if not isinstance(rows, pd.DataFrame):
+        return
+    table = _by_row_number(rows)
+    if "item" not in table or not pd.api.types.is_numeric_dtype(table["item"]):
+        return
+    for name in filter(table.__contains__, own.filter(["item", "split"])):
+        for row, given, actual in zip(table.index, table[name], own[name].iloc[table.index], strict=True):
+            if pd.notna(given) and actual not in (given, str(given)):
+                raise DataError(
+                    f"the table has {name} {given!r} in row {row}, and this session has {actual!r}, so it is not "
+                    "indexed by this session's row numbers. Call reset_index() before a merge, which keeps them as "
+                    "the column `row`, or look them up by `item` in session.samples and pass those numbers."
+                )
+
+
+def _by_row_number(table: pd.DataFrame) -> pd.DataFrame:
+    if table.index.name == "row":
+        return table
+    if "row" in table:
+        return table.dropna(subset="row").astype({"row": int}).set_index("row")
+    if "rows" in table:  # As `clusters` and `findings` have.
+        raise DataError("this table lists groups of rows. Pass a group's row numbers, as in table['rows'].iloc[0].")
+    return table
 
 
 def by_row(values: Any, table: pd.DataFrame, what: str) -> pd.Series:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import DataError
 from explorer.base.notes import Note, announce
 from explorer.base.wording import counted
-from explorer.data.row_choice import checked_rows
+from explorer.data.row_choice import check_same_items, checked_rows
 from explorer.data.samples import Samples
 from explorer.edits.applying import RowEdits
 from explorer.edits.checked_lines import ACTIONS, EditLines, EditSlot, match, slot_of
@@ -80,6 +80,7 @@ class Edits:
         if action not in (actions := (*ACTIONS, *_REMOVALS)):
             raise DataError(f"{action!r} is not an edit. Choose one of {', '.join(actions)}.")
         chosen = checked_rows(rows, len(self.keys.items))
+        check_same_items(rows, self.keys.samples.items)
         if action == "relabel":
             values = self._labels(chosen, value)
         else:

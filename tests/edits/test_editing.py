@@ -79,6 +79,25 @@ def test_accepting_the_suspects_restores_the_labels_and_keeps_the_originals():
     assert_allclose(samples["loss"], losses(X, TRUTH[:120]), atol=1e-5)
 
 
+def test_a_table_whose_index_is_not_this_sessions_rows_is_refused():
+    session, splits = explore(), explore({"train": (X[:80], Y[:80]), "val": (X[80:], Y[80:])})
+    for edited, table in (
+        (session, session.suspects().head(3).reset_index(drop=True)),
+        (session, session.samples.merge(pd.DataFrame({"item": [50, 60]}))),
+        (session, explore(limit=50).samples.tail(2)),
+        (session, session.clusters().head(1)),
+        (session, session.findings().head(1)),
+        (splits, splits.samples.query("split == 'val'").reset_index(drop=True)),
+    ):
+        with pytest.raises(ExplorerError, match="row numbers"):
+            edited.exclude(table)
+        assert edited.edits.empty
+    splits.samples.loc[[100, 7]].to_csv("chosen.csv")
+    splits.exclude(pd.read_csv("chosen.csv"))
+    splits.tag(splits.edits, "out")
+    assert splits.samples.query("excluded and tag_out").index.tolist() == [7, 100]
+
+
 def test_the_map_and_its_neighbors_keep_excluded_rows():
     session = from_arrays()
     before = session.project("pixels", "pca"), session.trust("pixels", "pca"), session.neighbors("pixels", 0)

@@ -82,6 +82,7 @@ class Edits:
         chosen = checked_rows(rows, len(self.keys.items))
         check_same_items(rows, self.keys.samples.items)
         if action == "relabel":
+            _check_labels_by_row(rows, chosen, value)
             values = self._labels(chosen, value)
         else:
             values = [checked_tag(value) if action in ("tag", "untag") else ""] * len(chosen)
@@ -267,6 +268,19 @@ class Edits:
         if path is not None:
             announce([*notes, *more] if self.revision == 0 else notes)
         return contents
+
+
+def _check_labels_by_row(rows: Any, chosen: list[int], label: Any) -> None:
+    """Two columns of one table go together line by line, which following the labels' index would undo."""
+    if not isinstance(label, pd.Series) or not isinstance(rows, pd.DataFrame | pd.Series):
+        return
+    is_mask = isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean"
+    shared = label.index.name == rows.index.name and label.index.equals(rows.index)
+    if shared and not is_mask and rows.index.unique().tolist() != chosen:
+        raise DataError(
+            "a Series of labels follows its index, and this table's index is not the rows to relabel. "
+            "Pass label.to_numpy() to take the labels line by line."
+        )
 
 
 def _decision(line: Mapping[str, str] | None) -> tuple[str, str] | None:

@@ -98,6 +98,21 @@ def test_a_table_whose_index_is_not_this_sessions_rows_is_refused():
     assert splits.samples.query("excluded and tag_out").index.tolist() == [7, 100]
 
 
+def test_labels_from_a_table_that_was_read_back_do_not_follow_its_line_numbers():
+    session = explore()
+    session.suspects().assign(truth=lambda table: TRUTH.numpy()[table.index]).to_csv("reviewed.csv")
+    table = pd.read_csv("reviewed.csv")
+    for rows in (table, table["row"]):
+        with pytest.raises(ExplorerError, match="to_numpy"):
+            session.relabel(rows, table["truth"])
+    session.relabel(table, table["truth"].to_numpy())
+    assert session.samples["label"].tolist() == TRUTH[:120].tolist()
+    samples = session.samples
+    session.relabel(samples["reviewed"], samples["original_label"])
+    session.relabel(table, samples["original_label"])
+    assert session.edits.empty
+
+
 def test_the_map_and_its_neighbors_keep_excluded_rows():
     session = from_arrays()
     before = session.project("pixels", "pca"), session.trust("pixels", "pca"), session.neighbors("pixels", 0)

@@ -16,7 +16,7 @@ from explorer.base.integers import is_whole
 from explorer.data.collating import is_batch
 from explorer.data.feed import Feed, empty
 from explorer.data.indexed import Columns, IndexedFeed, Items
-from explorer.data.samplers import sampled_items, shuffling_sampler
+from explorer.data.samplers import batch_sampler_of, loader_items, shuffling_sampler
 from explorer.data.seeding import seeded
 from explorer.data.streamed import SampledFeed, StreamFeed
 from explorer.modules.trees import describe, fields, first_tensor, leaves, map_leaves, shape_of
@@ -143,9 +143,7 @@ def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | N
     dataset = loader.dataset
     if not type(loader).__iter__.__module__.startswith(_PLAIN_LOADERS):
         return _stream(loader, batch_size, batched=True, sure=True)
-    sampler = loader.batch_sampler
-    while hasattr(sampler, "batch_sampler"):
-        sampler = sampler.batch_sampler  # type: ignore[union-attr]
+    sampler = batch_sampler_of(loader)
     size = batch_size or loader.batch_size or getattr(sampler, "batch_size", None)
     if isinstance(dataset, IterableDataset):
         # The user's collate function runs here, so that it can also be given fewer items.
@@ -154,13 +152,12 @@ def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | N
         ordered = _in_order(loader, batch_size=size if sure else None, collate_fn=list if own else loader.collate_fn)
         return StreamFeed(ordered, batch_size, batched=True, sure=sure, collate_lists=lists)
     if sampler is None:  # The data set makes the batches.
-        order: Any = sampled_items(loader.sampler, len(dataset)).tolist()  # type: ignore[arg-type]
+        order: Any = loader_items(loader).tolist()
         if step := getattr(loader.sampler, "batch_size", None):
             order = [order[at : at + step] for at in range(0, len(order), step)]
         ordered = _in_order(loader, batch_size=None, sampler=order, collate_fn=loader.collate_fn)
         return StreamFeed(ordered, batch_size, batched=True, sure=bool(step))
-    source = Items(dataset, loader.collate_fn)
-    items = sampled_items(sampler, len(source))
+    source, items = Items(dataset, loader.collate_fn), loader_items(loader)
     if type(dataset) is TensorDataset and loader.collate_fn is torch_data.default_collate:
         return IndexedFeed(Columns(list(dataset.tensors), len(dataset)), limit, size, items)
     return IndexedFeed(source, limit, size, items, loader)

@@ -14,6 +14,20 @@ from explorer.data.seeding import seeded
 _DRAWS = 30
 
 
+def batch_sampler_of(loader: torch_data.DataLoader[Any]) -> Any:
+    """The user's own, inside any that shares it out among ranks. None if the data set makes the batches."""
+    sampler: Any = loader.batch_sampler
+    while hasattr(sampler, "batch_sampler"):
+        sampler = sampler.batch_sampler
+    return sampler
+
+
+def loader_items(loader: torch_data.DataLoader[Any]) -> NDArray[np.int64]:
+    """The items that a loader over an indexed data set can give."""
+    sampler = batch_sampler_of(loader)
+    return sampled_items(loader.sampler if sampler is None else sampler, len(loader.dataset))  # type: ignore[arg-type]
+
+
 def sampled_items(sampler: Any, size: int) -> NDArray[np.int64]:
     """The items that a sampler can give, each once, in data set order."""
     if isinstance(sampler, torch_data.BatchSampler) and type(sampler).__iter__ is torch_data.BatchSampler.__iter__:

@@ -17,6 +17,7 @@ from explorer.data.indexed import Columns, IndexedFeed, Items
 from explorer.data.item_paths import find_files
 from explorer.data.kinds import open_feed
 from explorer.data.labels import by_label
+from explorer.data.samplers import loader_items
 from explorer.data.seeding import seeded
 from explorer.data.splits import as_splits
 from explorer.edits.csv_format import Line
@@ -113,7 +114,9 @@ def correct(data: Any, edits: Edits, split: str | None) -> CorrectedDataset:
         for line in lines
         if line["action"] == "relabel" and int(line["item"]) not in excluded
     }
-    corrected = CorrectedDataset(dataset, [at for at in range(len(dataset)) if at not in excluded], labels, places)
+    # What a loader's sampler leaves out is usually the validation set.
+    items = loader_items(data).tolist() if isinstance(data, DataLoader) else range(len(dataset))
+    corrected = CorrectedDataset(dataset, [at for at in items if at not in excluded], labels, places)
     if keys.class_names and keys.samples.class_values == tuple(range(len(keys.samples.class_values))):
         corrected.classes = list(keys.samples.class_names)
     return corrected

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Subset, TensorDataset
+from torch.utils.data import DataLoader, Subset, SubsetRandomSampler, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -116,6 +116,22 @@ def test_each_split_gets_its_own_edits_and_later_ones_do_not_change_it():
     ):
         with pytest.raises(ExplorerError, match=message):
             session.corrected(data, split=split)
+
+
+@pytest.mark.parametrize("batches", ["batch_size", "batch_sampler"])
+def test_a_loader_with_a_subset_sampler_gives_no_held_out_items(batches):
+    train = [item for item in range(120) if item % 4]
+    sampler = SubsetRandomSampler(train)
+    options = {"batch_sampler": torch.utils.data.BatchSampler(sampler, 16, False)}
+    loader = DataLoader(TensorDataset(X, Y), **options if batches in options else {batches: 16, "sampler": sampler})
+    session = explore(loader)
+    session.exclude([0])
+    session.relabel([2], TRUTH[3])
+    fixed = session.corrected(loader)
+    assert fixed.indices == train[1:]
+    assert torch.equal(fixed[1][0], X[3])
+    assert fixed[1][1] == TRUTH[3]
+    assert len(session.corrected(loader.dataset)) == 119
 
 
 def test_splits_that_look_alike_must_be_named():

@@ -20,9 +20,9 @@ class Feed(Protocol):
     source: Any
     """The `Columns` or `Items` that are indexed. None for a stream."""
     total: int | None
-    """Items in the whole data set. None for a stream."""
+    """Items in the whole data set. None for a stream that does not know them."""
     rows: int | None
-    """Items that a pass gives. None for a stream."""
+    """Items that a pass gives. None where `total` is."""
     items: NDArray[np.int64] | None
     """Their numbers in the data set."""
     replayable: bool

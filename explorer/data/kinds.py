@@ -1,5 +1,6 @@
 """Telling what the user passed as data, and opening it as a feed."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -151,16 +152,27 @@ def _from_loader(loader: DataLoader[Any], limit: int | None, batch_size: int | N
         sure, lists = loader.batch_size is not None, loader.collate_fn if own else None
         ordered = _in_order(loader, batch_size=size if sure else None, collate_fn=list if own else loader.collate_fn)
         return StreamFeed(ordered, batch_size, batched=True, sure=sure, collate_lists=lists)
-    if sampler is None:  # The data set makes the batches.
-        order: Any = loader_items(loader).tolist()
-        if step := getattr(loader.sampler, "batch_size", None):
-            order = [order[at : at + step] for at in range(0, len(order), step)]
-        ordered = _in_order(loader, batch_size=None, sampler=order, collate_fn=loader.collate_fn)
-        return StreamFeed(ordered, batch_size, batched=True, sure=bool(step))
+    if sampler is None:
+        return _from_unbatched_loader(loader, batch_size)
     source, items = Items(dataset, loader.collate_fn), loader_items(loader)
     if type(dataset) is TensorDataset and loader.collate_fn is torch_data.default_collate:
         return IndexedFeed(Columns(list(dataset.tensors), len(dataset)), limit, size, items)
     return IndexedFeed(source, limit, size, items, loader)
+
+
+def _from_unbatched_loader(loader: DataLoader[Any], batch_size: int | None) -> Feed:
+    """Its data set gives a batch for a list of indices, or for one index an item or a ready-made batch."""
+    items, total = loader_items(loader), len(loader.dataset)  # type: ignore[arg-type]
+    order: Any = items.tolist()
+    if step := getattr(loader.sampler, "batch_size", None):
+        step = min(step, batch_size or step)
+        order = [order[at : at + step] for at in range(0, len(order), step)]
+    ordered = _in_order(loader, batch_size=None, sampler=order, collate_fn=loader.collate_fn)
+    feed = StreamFeed(ordered, batch_size, batched=True, sure=bool(step))
+    with contextlib.suppress(Exception), seeded(0):  # Reading the feed will say what failed.
+        if len(items) < total and (step or is_batch(next(iter(ordered))) is False):
+            feed.items, feed.rows, feed.total = items, len(items), total
+    return feed
 
 
 def _in_order(loader: DataLoader[Any], **options: Any) -> DataLoader[Any]:

@@ -27,6 +27,7 @@ class StreamFeed:
     """`batched` says whether the elements are batches: for certain if `sure`, else where their shape leaves it open.
 
     With `collate_lists`, each element is a list of items, of which that function makes a batch.
+    Items are numbered by position, unless `items`, `rows` and `total` are set to say which of a data set's they are.
     """
 
     source: Any = None
@@ -91,8 +92,15 @@ class StreamFeed:
                 size = self._asked_size if self._asked_size and whole.divisible else len(whole)
                 for start in range(0, len(whole), size):
                     part = whole.part(range(start, min(start + size, len(whole))))
-                    yield dataclasses.replace(part, number=number, items=np.arange(read, read + len(part)))
+                    places = np.arange(read, read + len(part))
+                    items = places if self.items is None else self.items.take(places, mode="clip")
+                    yield dataclasses.replace(part, number=number, items=items)
                     read, number = read + len(part), number + 1
+            if self.rows not in (None, read):
+                raise DataError(
+                    f"the data set gave {read:,} rows for the sampler's {self.rows:,} items, so they cannot be "
+                    "matched. Give one row for each index, or pass iter(loader)."
+                )
         except ExplorerError:
             raise
         except Exception as error:
@@ -155,7 +163,7 @@ class SampledFeed(StreamFeed):
         self.origin = stream.origin if stream.replayable else None
         self.items = np.concatenate([batch.items for batch in self._kept])
         self.ordered = stream.ordered
-        self.total, self.rows, self.replayable = total, min(total, limit), True
+        self.total, self.rows, self.replayable = stream.total or total, min(total, limit), True
 
     def _read(self) -> Iterator[Batch]:
         return iter(self._kept)

@@ -114,6 +114,32 @@ def test_a_subset_sampler_gives_its_items_in_order_with_their_own_metadata():
     assert_rows(session.activations("(output)"), model(X[[3, 11, 20]]))
 
 
+@pytest.mark.parametrize("options", [{}, {"limit": 3}, {"batch_size": 2}])
+@pytest.mark.parametrize("batched", [True, False])
+def test_a_subset_sampler_gives_item_numbers_also_where_the_loader_makes_no_batches(tmp_path, batched, options):
+    model, chosen = mlp(), [20, 3, 11, 7, 15]
+    loader = td.DataLoader(
+        td.TensorDataset(X, Y), None, sampler=td.BatchSampler(chosen, 3, False) if batched else chosen
+    )
+    session = Session(model, loader, metadata={"tens": range(0, 230, 10)}, edits=tmp_path / "edits.csv", **options)
+    items = session.samples["item"].tolist()
+    assert items == sorted(set(items) & set(chosen))
+    assert len(items) == options.get("limit", 5)
+    assert session.samples["tens"].tolist() == [10 * item for item in items]
+    assert_rows(session.activations("2:input"), model[:2](X[items]))
+    session.exclude([0])
+    assert session.corrected(loader).indices == sorted(set(chosen) - {items[0]})
+    with pytest.raises(ExplorerError, match="whole data set"):
+        Session(model, loader, metadata={"item": chosen}, **options)
+
+
+def test_a_data_set_that_drops_items_from_a_subset_samplers_batches_is_refused():
+    data = Lazy(23, lambda at: (X[at][int(20 in at) :], Y[at][int(20 in at) :]))
+    loader = td.DataLoader(data, None, sampler=td.BatchSampler(range(2, 23), 3, False))
+    with pytest.raises(ExplorerError, match="one row for each"):
+        Session(mlp(), loader)
+
+
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.integers(1, 40), st.integers(1, 9), st.none() | st.integers(1, 50), st.integers(1, 4), st.booleans())
 def test_strided_batches_cover_each_item_once(size, batch_size, limit, ranks, streamed):

@@ -91,11 +91,13 @@ def _each(spec: Any, options: Checkpoint) -> list[Checkpoint]:
 
 
 def _without_repeats(items: list[_Item]) -> list[_Item]:
-    """One file may be listed twice on purpose, with different keys."""
-    keys = {item.options.key for item in items}
-    kept = {(id(one), key) for key in keys for one in unique(i.found for i in items if i.options.key == key)}
-    first = {(id(item.found), item.options.key): item for item in reversed(items)}
-    return [item for item in items if (mark := (id(item.found), item.options.key)) in kept and first[mark] is item]
+    """One file may be listed twice on purpose, with another `key` or `rename`."""
+    choices = [(item.options.key, item.options.rename or None) for item in items]
+    alike: dict[int, dict[FoundCheckpoint, _Item]] = {}
+    for item, choice in zip(items, choices, strict=True):
+        alike.setdefault(choices.index(choice), {}).setdefault(item.found, item)  # A mapping has no hash.
+    kept = {group[found] for group in alike.values() for found in unique(group)}
+    return [item for item in items if item in kept]
 
 
 def _name(items: list[_Item]) -> None:

@@ -109,6 +109,14 @@ def test_options_travel_with_each_checkpoint_and_names_stay_unique(tmp_path):
     assert names([paths[0], save(tmp_path / "epoch1.pth", STATE)]) == ["epoch1.pt", "epoch1.pth"]
 
 
+def test_one_file_under_two_renames_is_two_checkpoints(tmp_path):
+    path = save(tmp_path / "both.pt", weights(1, "student.") | weights(2, "teacher."))
+    series = find_series([Checkpoint(path, rename={prefix: ""}) for prefix in ("student.", "teacher.", "student.")])
+    assert [name for name, _ in series] == ["both", "both (2)"]
+    for seed, (_, checkpoint) in enumerate(series, 1):
+        assert_loads(checkpoint, weights(seed))
+
+
 def test_a_series_outlives_a_change_of_directory(tmp_path, monkeypatch):
     save(tmp_path / "run/a.pt", STATE)
     monkeypatch.chdir(tmp_path / "run")

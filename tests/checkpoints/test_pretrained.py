@@ -122,6 +122,25 @@ def test_a_setting_that_changes_no_shape_is_warned_of(tmp_path):
     assert "num_attention_heads" in session.load_report.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("rope_theta", 5.0), ("rope_scaling", {"rope_type": "linear", "factor": 4.0})]
+)
+def test_rotary_settings_are_compared_as_transformers_4_saved_them_too(tmp_path, name, value):
+    llama(1).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text()) | {"rope_theta": 10000.0, "rope_scaling": None}
+    config.pop("rope_parameters", None)
+    (tmp_path / "config.json").write_text(json.dumps(config | {name: value}))
+    built = hf.LlamaForCausalLM.from_pretrained(tmp_path)
+    assert not load_checkpoint(built, tmp_path).warnings
+    with pytest.warns(UserWarning, match=name):
+        load_checkpoint(model := llama(), tmp_path)
+    assert not torch.allclose(output(model), output(built))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert not load_checkpoint(llama(), tmp_path).warnings
+    with pytest.warns(UserWarning, match=name):
+        load_checkpoint(built, tmp_path)
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 @needs_recent_torch
 def test_each_step_of_a_run_is_one_checkpoint_and_the_final_model_is_last(tmp_path):

@@ -211,6 +211,7 @@ def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:
     own = model.config.to_dict()
     if own.get("model_type") != opened.config.get("model_type"):  # It describes something else, such as a wrapper.
         return []
+    own = _old_rotary_settings(own.get("rope_parameters") or {}, opened.config.get("rope_scaling")) | own
     differing = [
         f"{name}={saved!r} (the model has {own[name]!r})"
         for name, saved in opened.config.items()
@@ -222,3 +223,14 @@ def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:
         f"The config.json of {opened.path} has {some(differing)}, so the model computes something else than it did "
         "in training. Build it with from_pretrained, or from that config."
     ]
+
+
+def _old_rotary_settings(rope: Mapping[str, Any], saved_scaling: Any) -> dict[str, Any]:
+    """The model's `rope_parameters` under the two names that transformers 4 saved them as."""
+    if "rope_theta" not in rope:  # It has none, or some for each type of layer.
+        return {}
+    kind = rope.get("rope_type", "default")
+    scaling = None if kind == "default" else {"rope_type": kind}
+    if isinstance(saved_scaling, Mapping):
+        scaling = {name: kind if name == "type" and name not in rope else rope.get(name) for name in saved_scaling}
+    return {"rope_theta": rope["rope_theta"], "rope_scaling": scaling}

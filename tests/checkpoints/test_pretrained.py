@@ -141,6 +141,14 @@ def test_rotary_settings_are_compared_as_transformers_4_saved_them_too(tmp_path,
         load_checkpoint(built, tmp_path)
 
 
+def test_the_same_classes_in_another_order_are_warned_of(tmp_path):
+    bert(1, id2label={0: "bad", 1: "good"}).save_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match="id2label.*'bad'"):
+        load_checkpoint(bert(id2label={0: "good", 1: "bad"}), tmp_path)
+    for model in (bert(), bert(id2label={1: "good", 0: "bad"})):
+        assert not load_checkpoint(model, tmp_path).warnings
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 @needs_recent_torch
 def test_each_step_of_a_run_is_one_checkpoint_and_the_final_model_is_last(tmp_path):

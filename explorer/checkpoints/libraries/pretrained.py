@@ -217,6 +217,11 @@ def _differing_settings(model: Any, opened: OpenedCheckpoint) -> list[str]:
         for name, saved in opened.config.items()
         if name in own and _SHAPELESS_SETTINGS.fullmatch(name) and saved != as_json(own[name])
     ]
+    classes, own_classes = opened.config.get("id2label"), as_json(own.get("id2label") or {})
+    # Predictions are named by the model's own list. Other names altogether, such as LABEL_0, mislead no one.
+    if isinstance(classes, Mapping) and sorted(map(str, classes.values())) == sorted(map(str, own_classes.values())):
+        moved = [number for number, name in classes.items() if name != own_classes.get(number)]
+        differing += [f"id2label[{n}]={classes[n]!r} (the model has {own_classes.get(n)!r})" for n in moved[:1]]
     if not differing:
         return []
     return [

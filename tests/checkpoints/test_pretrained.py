@@ -149,6 +149,13 @@ def test_the_same_classes_in_another_order_are_warned_of(tmp_path):
         assert not load_checkpoint(model, tmp_path).warnings
 
 
+def test_the_index_that_an_earlier_save_left_behind_is_passed_over(tmp_path):
+    llama(1).save_pretrained(tmp_path, max_shard_size="4KB")
+    llama(2).save_pretrained(tmp_path)
+    load_checkpoint(model := llama(), tmp_path)
+    assert_computes(model, llama(2))
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 @needs_recent_torch
 def test_each_step_of_a_run_is_one_checkpoint_and_the_final_model_is_last(tmp_path):

@@ -11,6 +11,7 @@ from explorer.base.training_order import numbers
 from explorer.checkpoints.contents import Contents
 from explorer.checkpoints.files import inside, parsing, read_json
 from explorer.checkpoints.finding.folder import FoundCheckpoint
+from explorer.checkpoints.layouts import index_file
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -70,12 +71,18 @@ def _forms(folder: Path, found: list[FoundCheckpoint]) -> list[FoundCheckpoint]:
         one: (one.paths[0] if is_adapter_file(one.paths[0]) else one.label).relative_to(folder).as_posix()
         for one in found
     }
+    found = sorted(found, key=_is_bare_index)
     forms = [one for pattern in _FORMS for one in found if re.fullmatch(pattern, names[one])]
     if _is_step(folder):
         return forms
     # Anywhere else, a subfolder may well hold another step.
     own = {f"global_step{number}" for number in numbers(folder.name)}
     return [one for one in forms if names[one] in own or not re.match("global_step|.*/", names[one])]
+
+
+def _is_bare_index(found: FoundCheckpoint) -> bool:
+    """Saving one file over a sharded save deletes the parts, and leaves their index."""
+    return found.layout is index_file.read and not any(path.exists() for path in found.paths[1:])
 
 
 def _sentence_transformer_modules(folder: Path, found: list[FoundCheckpoint]) -> dict[str, FoundCheckpoint]:

@@ -121,14 +121,14 @@ class LiveSource:
         if feed.items is None or thumbnails is None:
             raise DataError("A stream cannot be read again at one item.")
         reader = DetailReader(feed, None, self.plan.survey.used, None, self._shared.options.images, None, lambda _: {})
-        # Whole batches, since random transforms are seeded by the batch.
-        size = feed.batch_size
-        batches = feed.batches(rows[0] // size, step=1 if len(rows) > 1 else len(feed.items))
+        # Whole batches, since random transforms are seeded by the batch. A stream's may differ in size.
+        start, step = rows[0] // feed.batch_size, 1 if len(rows) > 1 else len(feed.items)
+        batches = feed.batches() if feed.source is None else feed.batches(start, step)
         batch = next(batches)
         for row in rows:
-            while batch.number < row // size:
+            while batch.items[-1] < feed.items[row]:
                 batch = next(batches)
-            yield reader.original(batch, row % size, thumbnails[row])
+            yield reader.original(batch, batch.items.tolist().index(feed.items[row]), thumbnails[row])
 
     def captured(self, pool: Pool | None = None) -> list[str]:
         return self._ready(self.plan.in_order([*(layer.name for layer in self.layers), *self._asked]), pool)

@@ -71,6 +71,13 @@ def test_the_data_set_gives_the_picture_that_the_model_got_without_running_it(ph
     assert "no longer gives the picture that was captured" in changed["note"]
 
 
+def test_a_sample_of_a_stream_gives_each_rows_own_picture(photos):
+    batches = torch.tensor(photos / 255).float().permute(0, 3, 1, 2).split([1, 5, 2, 4])
+    session = explore(iter(batches), limit=7)
+    for row, item in session.samples["item"].items():
+        assert np.array_equal(picture_of(session, row)["pixels"], photos[item])
+
+
 def test_a_row_is_read_from_its_file_while_there_is_one(photos, tmp_path):
     paths = [tmp_path / f"{row}.png" for row in range(ROWS)]
     for photo, path in zip(photos, paths, strict=True):

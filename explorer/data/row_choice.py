@@ -7,15 +7,17 @@ import pandas as pd
 
 from explorer.base.errors import DataError
 from explorer.data.metadata import read_metadata
+from explorer.data.samples import Samples
 
 
-def checked_rows(rows: Any, count: int) -> list[int]:
+def checked_rows(rows: Any, samples: Samples) -> list[int]:
     """Row numbers, in the order given and once each, from any collection of them, a mask, or a table by row."""
     if rows is None:
         return []
+    count, table = len(samples.table), _by_row_number(rows) if isinstance(rows, pd.DataFrame) else None
     advice = f"Give row numbers from 0 to {count - 1}, or a mask with an entry for each row."
-    if isinstance(rows, pd.DataFrame):
-        rows = _by_row_number(rows).index
+    if table is not None:
+        rows = table.index
     elif hasattr(rows, "detach"):
         rows = rows.cpu()
     elif isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
@@ -34,14 +36,13 @@ def checked_rows(rows: Any, count: int) -> list[int]:
         raise DataError("these zeros and ones could be row numbers or a mask. For a mask, pass values == 1.")
     if (outside := array[(array < 0) | (array >= count)] if array.size else array).size:
         raise DataError(f"there is no row {outside[0]} to select. {advice}")
+    if table is not None:
+        _check_same_items(table, samples.items)
     return list(dict.fromkeys(array.ravel().tolist()))
 
 
-def check_same_items(rows: Any, own: pd.DataFrame) -> None:
-    """Where valid `rows` are a table that names its items, they must be those that `own` has in these rows."""
-    if not isinstance(rows, pd.DataFrame):
-        return
-    table = _by_row_number(rows)
+def _check_same_items(table: pd.DataFrame, own: pd.DataFrame) -> None:
+    """Where a table by row names its items, they must be those that `own` has in these rows."""
     if "item" not in table or not pd.api.types.is_numeric_dtype(table["item"]):
         return
     for name in filter(table.__contains__, own.filter(["item", "split"])):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import DataError
 from explorer.base.notes import Note, announce
 from explorer.base.wording import counted
-from explorer.data.row_choice import check_same_items, checked_rows
+from explorer.data.row_choice import checked_rows
 from explorer.data.samples import Samples
 from explorer.edits.applying import RowEdits
 from explorer.edits.checked_lines import ACTIONS, EditLines, EditSlot, match, slot_of
@@ -79,8 +79,7 @@ class Edits:
         """The action "restore" drops a new label or a "keep". `replace` first drops those and any exclusion."""
         if action not in (actions := (*ACTIONS, *_REMOVALS)):
             raise DataError(f"{action!r} is not an edit. Choose one of {', '.join(actions)}.")
-        chosen = checked_rows(rows, len(self.keys.items))
-        check_same_items(rows, self.keys.samples.items)
+        chosen = checked_rows(rows, self.keys.samples)
         if action == "relabel":
             _check_labels_by_row(rows, chosen, value)
             values = self._labels(chosen, value)

@@ -71,9 +71,9 @@ class SessionCore:
         return self._capture([self._source.default_layer if layer is None else layer], pool)[0]
 
     def _one_row(self, row: int, call: str) -> int:
-        count = len(self._source.samples.table)
-        if len(rows := checked_rows(row, count)) != 1:
-            raise DataError(f"{call} takes one row, from 0 to {count - 1}.")
+        samples = self._source.samples
+        if len(rows := checked_rows(row, samples)) != 1:
+            raise DataError(f"{call} takes one row, from 0 to {len(samples.table) - 1}.")
         return rows[0]
 
     def _main_or(self, layers: Selectors | None) -> list[str]:

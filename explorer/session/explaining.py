@@ -53,10 +53,12 @@ class Explaining(SessionCore):
             speaks for the target. It also has `picture`, `overlay()`, `method`, `target`, `rows` and `note`, and for
             several rows `rest`, which is the same for the others.
         """
-        count = len(self._source.samples.table)
-        rows, others = checked_rows(row, count), checked_rows(like, count)
+        samples = self._source.samples
+        rows, others = checked_rows(row, samples), checked_rows(like, samples)
         if not rows or len(others) != (like is not None):
-            raise DataError(f"explain takes at least one row, and like= exactly one, from 0 to {count - 1}.")
+            raise DataError(
+                f"explain takes at least one row, and like= exactly one, from 0 to {len(samples.table) - 1}."
+            )
         question = Question(target, others[0] if others else None, layer, method, steps)
         if isinstance(row, Integral) or getattr(row, "ndim", None) == 0:
             return heat_maps(self._source, rows, question)[0]

@@ -211,7 +211,7 @@ class Scoring(SessionCore):
             and words. Each has a `description`, its `property` and `value`, and the share or the mean among `these`
             rows and the `rest`. The effect is Cohen's h for shares and his d for means, so 0.8 is large.
         """
-        return self._study.describe(np.array(checked_rows(rows, len(self._source.samples.table)), np.intp))
+        return self._study.describe(np.array(checked_rows(rows, self._source.samples), np.intp))
 
     def clusters(self, layer: str | None = None) -> pd.DataFrame:
         """Find the groups on a layer's map, and name each by what sets it apart.

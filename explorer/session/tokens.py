@@ -52,7 +52,7 @@ class Tokens(SessionCore):
             For a language model, `loss` is -log p of the token, given those before it.
         """
         source, reload, edits = self._source, self._reload, edits_of(self._source)
-        chosen = None if rows is None else checked_rows(rows, len(source.samples.table))
+        chosen = None if rows is None else checked_rows(rows, source.samples)
         options = TokenOptions(limit, where, chosen, layers, grid, labels, class_names)
 
         def again(at: str | None) -> Source:

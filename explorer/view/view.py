@@ -398,7 +398,7 @@ class View(ipywidgets.Box):
 
     @traitlets.validate("selection")
     def _check_selection(self, proposal: Any) -> list[int]:
-        return checked_rows(proposal.value, len(self._backend.study.source.samples.table))
+        return checked_rows(proposal.value, self._backend.study.source.samples)
 
     @traitlets.validate("filter")
     def _check_filter(self, proposal: Any) -> str:

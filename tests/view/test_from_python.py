@@ -124,6 +124,15 @@ def test_the_export_button_names_the_checkpoints_that_it_left_out(run, tmp_path)
         assert "all those of checkpoint step=10" in sent(view, "export")[0]["note"]
 
 
+def test_a_table_that_has_lost_its_row_numbers_is_refused_wherever_rows_are_taken(view, session):
+    table = session.samples.loc[[40, 7]]
+    view.selection = table.reset_index()
+    for take in (session.describe, session.explain, lambda rows: setattr(view, "selection", rows)):
+        with pytest.raises(explorer.ExplorerError, match="not indexed by this session's row numbers"):
+            take(table.reset_index(drop=True))
+    assert view.selection == [40, 7]
+
+
 def test_an_exported_page_keeps_its_state_in_the_address(session, open_file, tmp_path):
     path = session.export_html(tmp_path / "view.html", methods="pca", view=None)
     screen = open_file(path)

@@ -15,7 +15,7 @@ from explorer.checkpoints.finding.saved_models import is_adapter_file
 from explorer.checkpoints.fitting import Fit, fit_to_model
 from explorer.checkpoints.flat import is_flat, split_flat_parameters
 from explorer.checkpoints.formats.envelope import BATCH_COUNT
-from explorer.checkpoints.libraries.adapters import active_adapters, translate_adapter
+from explorer.checkpoints.libraries.adapters import active_adapters, has_merged_adapter, translate_adapter
 from explorer.checkpoints.libraries.pretrained import translate_pretrained
 from explorer.checkpoints.matching import Match
 from explorer.checkpoints.opening import OpenedCheckpoint, open_checkpoint
@@ -55,7 +55,7 @@ def plan_load(opened: OpenedCheckpoint, model: nn.Module, options: Checkpoint) -
         raise packed
     if nothing_fits or (options.strict and not fit.exact):
         raise _mismatch_error(opened, fit, is_little=is_little)
-    return fit, _report(opened, fit, options)
+    return fit, _report(opened, model, fit, options)
 
 
 def _best_fit(opened: OpenedCheckpoint, model: nn.Module, targets: list[Target], options: Checkpoint) -> Fit | None:
@@ -82,7 +82,7 @@ def _left(fit: Fit) -> list[str]:
     return [*(entry.name for entry in fit.translation.entries if entry.name not in accounted), *fit.translation.left]
 
 
-def _report(opened: OpenedCheckpoint, fit: Fit, options: Checkpoint) -> Report:
+def _report(opened: OpenedCheckpoint, model: nn.Module, fit: Fit, options: Checkpoint) -> Report:
     match, contents = fit.match, opened.contents
     named = [name for target in fit.sources for name in target.names]
     notes = [*contents.notes, *fit.translation.notes]
@@ -100,6 +100,11 @@ def _report(opened: OpenedCheckpoint, fit: Fit, options: Checkpoint) -> Report:
         warnings.append(
             f"{opened.path} also holds a PEFT adapter, which was not applied. Unless it is merged into these weights, "
             f"wrap the model: peft.PeftModel.from_pretrained(model, {str(opened.folder)!r})."
+        )
+    if has_merged_adapter(model):
+        warnings.append(
+            f"The model's adapter is merged into its weights, so the one in {opened.path} has no effect. Unless that "
+            "was saved merged too, call model.unmerge_adapter() and load it again."
         )
     return Report(
         path=opened.path,

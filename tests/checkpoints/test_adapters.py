@@ -118,6 +118,16 @@ def test_an_adapter_that_would_not_show_is_refused(tmp_path):
     assert_refused(tmp_path, "set_adapter('default')", model=model)
 
 
+def test_a_whole_state_dict_for_a_model_whose_adapter_is_merged_is_warned_of(tmp_path):
+    path = save(tmp_path / "whole.pt", adapted(1).state_dict())
+    (model := adapted(2)).merge_adapter()
+    with pytest.warns(UserWarning, match="unmerge_adapter"):
+        load_checkpoint(model, path)
+    model.unmerge_adapter()
+    assert not load_checkpoint(model, path).warnings
+    assert_computes(model, adapted(1))
+
+
 def test_of_a_steps_adapters_the_model_takes_the_one_that_it_runs(tmp_path):
     def both(seed):
         model = adapted(seed, task_type=None)

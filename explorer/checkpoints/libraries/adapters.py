@@ -33,6 +33,10 @@ def active_adapters(model: nn.Module) -> list[str]:
     return [name for _, inner in _adapted_models(model) for name in _active(inner)]
 
 
+def has_merged_adapter(model: nn.Module) -> bool:
+    return "peft" in sys.modules and any(layer.merged for layer in _layers(model))
+
+
 def translate_adapter(entries: Sequence[Entry], model: nn.Module, opened: OpenedCheckpoint) -> Translation | None:
     """The entries under the model's names, if they are an adapter's. Refuses one that the model was not built for."""
     adapted = _adapted_models(model)
@@ -164,7 +168,7 @@ def _choose_adapter(model: Any, opened: OpenedCheckpoint) -> str:
             f"{opened.path} holds the adapter {saved_as!r}, but the model runs {some(map(repr, active)) or 'none'}. "
             f"Call model.set_adapter({name}) first, or give the folder of the adapter that it runs."
         )
-    if any(layer.merged for layer in _layers(model)):
+    if has_merged_adapter(model):
         raise CheckpointError(
             f"The model's adapter is merged into its weights, so {opened.path} would change nothing. "
             "Call model.unmerge_adapter() first."

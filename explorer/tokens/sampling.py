@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from torch import Tensor
 
 from explorer.base.errors import DataError
 from explorer.base.progress import Progress
@@ -115,15 +116,17 @@ class Sampler:
 
     def _read_tokens(self, places: Sequences, items: NDArray[np.int64]) -> dict[str, Any]:
         vocabulary, sentences, spans, names = self._tokens.vocabulary, [], [], list[str]()
-        only_words = self._options.labels is None
+        only_words, plans = self._options.labels is None, []
         with contextlib.closing(self._each(items, "Reading tokens")) as batches:
             for plan, runner, batch, own in batches:
-                given = tagging.batch_labels(batch, self._options.labels, plan.survey.used, None)
-                for place, tokens in sorted(places.read(plan, runner, batch, list(own)).items()):
+                listed = places.read(plan, runner, batch, list(own))
+                given = self._read_tags(places, plan, batch, listed)
+                for place, tokens in sorted(listed.items()):
                     row = own[place]
                     chosen = self._candidates(row, tokens)[self._numbers[row]]
                     self.chosen[row] = chosen, tokens
-                    tags = None if given is None else tagging.token_labels(given[place], tokens)
+                    tags = tagging.token_labels(given[place], tokens, row) if place in given else None
+                    plans.append(plan)
                     self._labels.append(None if tags is None else tags[chosen])
                     if tokens.ids is not None:
                         only_words = only_words and (tags is None or tagging.are_words(tags, tokens.ids))
@@ -131,11 +134,25 @@ class Sampler:
                         sentences.append(sentence)
                         spans.append(every[chosen])
                         names += map(vocabulary.names(tokens.ids, self._text(row)).__getitem__, chosen.tolist())
+        # An entry that fits only some of a split's items does so by chance, as a one-hot label may.
+        untagged = {plan for plan, tags in zip(plans, self._labels, strict=True) if tags is None}
+        self._labels = [None if plan in untagged else tags for plan, tags in zip(plans, self._labels, strict=True)]
         if not places.is_text:
             return {}
         if only_words:
             self._labels = [None]
         return {"sentences": sentences, "spans": np.concatenate(spans), "names": pd.Categorical(names)}
+
+    def _read_tags(
+        self, places: Sequences, plan: CapturePlan, batch: Batch, listed: dict[int, RealTokens]
+    ) -> dict[int, Tensor]:
+        """From the very batches that the tokens were listed from, so that both are padded alike."""
+        found = {}
+        for part, own in places.parts(plan, batch, list(listed)):
+            width = listed[next(iter(own))].width
+            if (given := tagging.batch_labels(part, self._options.labels, plan.survey.used, (width,))) is not None:
+                found |= {place: given[at] for place, at in own.items()}
+        return found
 
     def _read_patches(self, places: Patches, items: NDArray[np.int64]) -> dict[str, Any]:
         """The pictures are the model's own input, since the grid would not fit one that `images=` shows uncropped."""
@@ -160,8 +177,6 @@ class Sampler:
     def _joined_labels(self) -> NDArray[np.int64] | None:
         """An item that has none, as in a test split, gets missing ones."""
         if all(own is None for own in self._labels):
-            if self._options.labels is not None:
-                raise DataError("labels= gives another number of labels than the items have tokens. Pad them alike.")
             return None
         sizes = (len(places) for places, _ in self.chosen.values())
         parts = [

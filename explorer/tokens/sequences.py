@@ -1,5 +1,6 @@
 """The tokens of a text, or the steps of another sequence, and the layers that have a position for each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,18 +66,25 @@ class Sequences:
         wanted, equal = set(rows), plan.splitter.equal_lengths(batch, self._survey.masks_in(batch))
         return [own for group in equal if (own := [row for row in group if row in wanted])]
 
+    def parts(self, plan: CapturePlan, batch: Batch, rows: list[int]) -> Iterator[tuple[Batch, dict[int, int]]]:
+        """The batches that these rows' tokens are listed from, each with its rows' places in it."""
+        if self._runs_whole(batch):
+            yield batch, {row: row for row in rows}
+            return
+        for group in self.groups(plan, batch, rows):
+            yield plan.splitter.part(batch, group, {}), {row: place for place, row in enumerate(group)}
+
     def read(self, plan: CapturePlan, runner: Runner, batch: Batch, rows: list[int]) -> dict[int, RealTokens]:
         """By row of the batch. The model runs only as far as the reference."""
         assert self.reference is not None
-        found, whole = {}, self._runs_whole(batch)
-        for group in self.groups(plan, batch, rows):
-            part = batch if whole else plan.splitter.part(batch, group, {})
+        found = {}
+        for part, places in self.parts(plan, batch, rows):
             lister = _Lister(self._plan, runner, self.reference, with_ids=self.is_text)
             recording = lister.record(part)
             for failure in recording.failures.values():
                 raise failure
             masks, ids = recording.rows[self.reference], recording.rows.get(self.reference + RECEIVED)
-            for place, row in zip(group if whole else range(len(group)), group, strict=True):
+            for row, place in places.items():
                 columns = np.flatnonzero(masks[place])
                 if ids is not None and not lister.masked and self._padding is not None:
                     words = np.flatnonzero(ids[place] != self._padding)

@@ -23,45 +23,49 @@ _IGNORED_PIXEL = 255
 
 
 def batch_labels(
-    batch: Batch, given: Callable[[Any], Any] | None, used: Collection[Any], size: tuple[int, ...] | None
+    batch: Batch, given: Callable[[Any], Any] | None, used: Collection[Any], size: tuple[int, ...]
 ) -> Tensor | None:
     """(items, tokens) or (items, height, width), from one entry of the batch or through the user's function.
 
-    `used` entries are the model's inputs. `size` is that of the pictures, if the rows are patches.
+    `used` entries are the model's inputs. `size` is that of the pictures, or the batch's number of positions.
     """
     if given is not None:
         if not callable(given):
             raise DataError("labels= takes a function that gives a batch's labels by token, or its masks.")
         values = call_on_batch("labels", given, batch)
         if (found := _as_labels(torch.as_tensor(values), len(batch), size)) is None:
-            shape = "(items, tokens)" if size is None else "(items, height, width), shaped like the pictures"
+            shape = "(items, tokens)" if len(size) == 1 else "(items, height, width), shaped like the pictures"
             raise DataError(f"labels= gave {describe(values)}. It must give whole numbers as {shape}.")
         return found
-    names = _TAGS if size is None else _MASKS
+    names = _TAGS if len(size) == 1 else _MASKS
     entries = [
         part
         for key, part in fields(batch.content).items()
         if str(key).lower() in LABEL_KEYS or ((isinstance(key, int) or key.lower() in names) and key not in used)
     ]
-    fitting = [own for part in entries if (own := _as_labels(part, len(batch), size)) is not None]
+    candidates = [own for part in entries if (own := _as_labels(part, len(batch), size)) is not None]
+    fitting = [own for own in candidates if len(size) == 2 or own.shape[1:] == size]
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _as_labels(part: Any, count: int, size: tuple[int, ...] | None) -> Tensor | None:
+def _as_labels(part: Any, count: int, size: tuple[int, ...]) -> Tensor | None:
     if not isinstance(part, Tensor) or part.shape[:1] != (count,):
         return None
     part = part[:, 0] if part.ndim == 4 and part.shape[1] == 1 else part
-    if size is None:
-        fits = part.ndim == 2 and part.shape[1] > 1
+    if len(size) == 1:
+        fits = part.ndim == 2
     else:
         fits = part.ndim == 3 and math.isclose(part.shape[1] * size[1], part.shape[2] * size[0], rel_tol=0.05)
     return part.long().cpu() if fits and (not part.is_floating_point() or part.equal(part.round())) else None
 
 
-def token_labels(labels: Tensor, tokens: RealTokens) -> NDArray[np.int64] | None:
-    """One item's, if they line up with its tokens. A batch pads them on the right, whatever it does to the tokens."""
-    if len(labels) != tokens.width and not (len(labels) > tokens.width and not tokens.masked):
-        return None
+def token_labels(labels: Tensor, tokens: RealTokens, row: int) -> NDArray[np.int64]:
+    """One item's, without their padding."""
+    if len(labels) != tokens.width:
+        raise DataError(
+            f"labels= gave {len(labels):,} labels for row {row}, which has {tokens.count:,} tokens. "
+            "Give one for each, special tokens included, and -100 for none."
+        )
     return labels.numpy()[tokens.columns]
 
 

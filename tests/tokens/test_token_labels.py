@@ -1,0 +1,67 @@
+"""The truth is a formula: a token's tag is its id modulo 3."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader
+
+from explorer import ExplorerError, Session
+from tests.recording.text_models import bert, make_texts, make_tokenizer
+from tests.tokens.test_text_tokens import Tagger, ids_of
+
+TEXTS = make_texts(20)
+IDS = [ids_of(text)[0] for text in TEXTS]
+TAGS = (torch.cat(IDS) % 3).tolist()
+
+
+def labels_of(tokens):
+    return tokens.samples["label"].fillna(-100).tolist()
+
+
+@pytest.mark.parametrize("labels", [None, lambda batch: batch[1]], ids=["found", "given"])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_tags_stay_with_their_tokens_where_no_mask_marks_the_padding(side, labels):
+    def collate(items):
+        ids = pad_sequence(items, True, 0, side)
+        return ids, torch.where(ids > 0, ids % 3, -100)
+
+    assert labels_of(Session(Tagger(), DataLoader(IDS, 6, collate_fn=collate)).tokens(labels=labels)) == TAGS
+
+
+class Classifier(Tagger):
+    def __init__(self, classes):
+        super().__init__()
+        self.tags = nn.Linear(6, classes)
+
+    def forward(self, ids):
+        return super().forward(ids)[:, -1]
+
+
+@pytest.mark.parametrize("classes", [len(IDS[1]), 20], ids=["as many as one text has tokens", "more"])
+def test_an_items_one_hot_label_is_not_spread_over_its_tokens(classes):
+    def collate(items):
+        return pad_sequence([ids for ids, _ in items], True), torch.eye(classes)[[label for _, label in items]]
+
+    loader = DataLoader([(ids, row % classes) for row, ids in enumerate(IDS)], 6, collate_fn=collate)
+    tokens = Session(Classifier(classes), loader).tokens()
+    assert labels_of(tokens) == (tokens.samples["source_row"] % classes).tolist()
+
+
+def test_given_labels_that_fit_only_some_batches_are_refused():
+    collate = make_tokenizer(pad_token="[PAD]").pad
+    loader = DataLoader(
+        [{"input_ids": ids} for ids in sorted(IDS, key=len)], 6, collate_fn=lambda items: dict(collate(items))
+    )
+    with pytest.raises(ExplorerError, match=r"labels= gave 8 labels for row \d+, which has \d+ tokens"):
+        Session(bert(), loader).tokens(labels=lambda batch: batch["input_ids"][:, :8] % 3)
+
+
+def test_a_split_without_tags_has_missing_labels():
+    data = {"train": [(ids, ids % 3) for ids in IDS], "test": [(ids,) for ids in IDS[:2]]}
+    assert labels_of(Session(Tagger(), data, batch_size=1).tokens()) == TAGS + [-100] * len(torch.cat(IDS[:2]))
+
+
+def test_a_text_of_one_token_has_its_tag():
+    data = [(ids, ids % 3) for ids in (*IDS, torch.tensor([5]))]
+    assert labels_of(Session(Tagger(), data, batch_size=1).tokens()) == [*TAGS, 2]

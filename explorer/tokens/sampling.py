@@ -147,7 +147,9 @@ class Sampler:
         self, places: Sequences, plan: CapturePlan, batch: Batch, listed: dict[int, RealTokens]
     ) -> dict[int, Tensor]:
         """From the very batches that the tokens were listed from, so that both are padded alike."""
-        found = {}
+        found: dict[int, Tensor] = {}
+        if places.decodes and self._options.labels is None:
+            return found
         for part, own in places.parts(plan, batch, list(listed)):
             width = listed[next(iter(own))].width
             if (given := tagging.batch_labels(part, self._options.labels, plan.survey.used, (width,))) is not None:

@@ -46,6 +46,8 @@ class Sequences:
         own = None if run.embedding is None else run.embedding.padding_idx
         self._padding = getattr(tokenizer, "pad_token_id", None) if own is None else own
         self._has_decoder = getattr(model_config(run.runner.model), "is_encoder_decoder", False)
+        self.decodes = self._has_decoder and any("decoder" in name.split(".") for name in self._survey.layouts)
+        """Then a batch's labels are the decoder's targets, and say nothing of the input's tokens."""
 
     def why_not(self, layer: str) -> str | None:
         """The end of a sentence about the layer."""

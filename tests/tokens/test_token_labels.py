@@ -2,12 +2,13 @@
 
 import pytest
 import torch
+import transformers as hf
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
 from explorer import ExplorerError, Session
-from tests.recording.text_models import bert, make_texts, make_tokenizer
+from tests.recording.text_models import bert, make_texts, make_tokenizer, t5
 from tests.tokens.test_text_tokens import Tagger, ids_of
 
 TEXTS = make_texts(20)
@@ -65,3 +66,13 @@ def test_a_split_without_tags_has_missing_labels():
 def test_a_text_of_one_token_has_its_tag():
     data = [(ids, ids % 3) for ids in (*IDS, torch.tensor([5]))]
     assert labels_of(Session(Tagger(), data, batch_size=1).tokens()) == [*TAGS, 2]
+
+
+def test_a_decoders_targets_do_not_label_the_encoders_tokens():
+    """Both sides are often padded to one length."""
+    ids = pad_sequence(IDS, True)
+    data = {"input_ids": ids, "attention_mask": (ids > 0).long(), "labels": torch.where(ids > 0, 52 - ids, -100)}
+    assert "label" not in Session(t5(), data).tokens().samples
+    tagger = t5(hf.T5ForTokenClassification)
+    tags = torch.where(ids > 0, ids % 2, -100)
+    assert labels_of(Session(tagger, data | {"labels": tags}).tokens()) == (torch.cat(IDS) % 2).tolist()

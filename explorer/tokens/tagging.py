@@ -38,13 +38,16 @@ def batch_labels(
             raise DataError(f"labels= gave {describe(values)}. It must give whole numbers as {shape}.")
         return found
     names = _TAGS if len(size) == 1 else _MASKS
-    entries = [
-        part
+    entries = {
+        key: own
         for key, part in fields(batch.content).items()
-        if str(key).lower() in LABEL_KEYS or ((isinstance(key, int) or key.lower() in names) and key not in used)
-    ]
-    candidates = [own for part in entries if (own := _as_labels(part, len(batch), size)) is not None]
-    fitting = [own for own in candidates if len(size) == 2 or own.shape[1:] == size]
+        if (isinstance(key, int) or key.lower() in names)
+        and (own := _as_labels(part, len(batch), size)) is not None
+        and (len(size) == 2 or own.shape[1:] == size)
+    }
+    fitting = [own for key, own in entries.items() if str(key).lower() in LABEL_KEYS or key not in used]
+    # Tags also count as used if they go into a loss, or into a model that takes any keyword.
+    fitting = fitting or [own for key, own in entries.items() if str(key).lower() in _TAGS]
     return fitting[0] if len(fitting) == 1 else None
 
 

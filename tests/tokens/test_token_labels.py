@@ -76,3 +76,19 @@ def test_a_decoders_targets_do_not_label_the_encoders_tokens():
     tagger = t5(hf.T5ForTokenClassification)
     tags = torch.where(ids > 0, ids % 2, -100)
     assert labels_of(Session(tagger, data | {"labels": tags}).tokens()) == (torch.cat(IDS) % 2).tolist()
+
+
+@pytest.mark.parametrize("name", ["tags", "ner_tags", "pos_tags"])
+def test_tags_are_found_though_the_model_takes_any_keyword(name):
+    data = [{"input_ids": ids.tolist(), name: (ids % 3).tolist()} for ids in IDS]
+    assert labels_of(Session(bert(), data, batch_size=6).tokens()) == TAGS
+
+
+class TaggerWithFeatures(Tagger):
+    def forward(self, input_ids, pos_tags):
+        return super().forward(input_ids + pos_tags)
+
+
+def test_tags_that_the_model_reads_give_way_to_those_that_it_does_not():
+    data = [{"input_ids": ids, "pos_tags": ids * 0, "ner_tags": ids % 3} for ids in IDS]
+    assert labels_of(Session(TaggerWithFeatures(), data, batch_size=1).tokens()) == TAGS

@@ -1,5 +1,6 @@
 """Labels by token or by pixel, such as a tagger's tags and segmentation masks, as a label for each row."""
 
+import contextlib
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -24,19 +25,15 @@ _IGNORED_PIXEL = 255
 
 def batch_labels(
     batch: Batch, given: Callable[[Any], Any] | None, used: Collection[Any], size: tuple[int, ...]
-) -> Tensor | None:
-    """(items, tokens) or (items, height, width), from one entry of the batch or through the user's function.
+) -> Tensor | list[Tensor] | None:
+    """Each item's (tokens) or (height, width), from one entry of the batch or through the user's function.
 
     `used` entries are the model's inputs. `size` is that of the pictures, or the batch's number of positions.
     """
     if given is not None:
         if not callable(given):
             raise DataError("labels= takes a function that gives a batch's labels by token, or its masks.")
-        values = call_on_batch("labels", given, batch)
-        if (found := _as_labels(torch.as_tensor(values), len(batch), size)) is None:
-            shape = "(items, tokens)" if len(size) == 1 else "(items, height, width), shaped like the pictures"
-            raise DataError(f"labels= gave {describe(values)}. It must give whole numbers as {shape}.")
-        return found
+        return _given_labels(call_on_batch("labels", given, batch), size)
     names = _TAGS if len(size) == 1 else _MASKS
     entries = {
         key: own
@@ -51,6 +48,19 @@ def batch_labels(
     return fitting[0] if len(fitting) == 1 else None
 
 
+def _given_labels(values: Any, size: tuple[int, ...]) -> list[Tensor]:
+    """Item by item, since they may differ in length."""
+    with contextlib.suppress(TypeError, ValueError):
+        parts = [own if isinstance(own, Tensor) else torch.from_numpy(np.array(own)) for own in values]
+        found = [labels[0] for own in parts if (labels := _as_labels(own[None], 1, size)) is not None]
+        if len(found) == len(parts):
+            return found
+    shape = "(items, tokens)" if len(size) == 1 else "(items, height, width), shaped like the pictures"
+    raise DataError(
+        f"labels= gave {describe(values)}. It must give whole numbers as {shape}. Their names go in class_names=."
+    )
+
+
 def _as_labels(part: Any, count: int, size: tuple[int, ...]) -> Tensor | None:
     if not isinstance(part, Tensor) or part.shape[:1] != (count,):
         return None
@@ -63,7 +73,9 @@ def _as_labels(part: Any, count: int, size: tuple[int, ...]) -> Tensor | None:
 
 
 def token_labels(labels: Tensor, tokens: RealTokens, row: int) -> NDArray[np.int64]:
-    """One item's, without their padding."""
+    """One item's, which come with the padding of its tokens or with none."""
+    if len(labels) == tokens.count:
+        return labels.numpy()
     if len(labels) != tokens.width:
         raise DataError(
             f"labels= gave {len(labels):,} labels for row {row}, which has {tokens.count:,} tokens. "

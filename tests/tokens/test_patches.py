@@ -81,6 +81,15 @@ def test_masks_become_the_labels_of_the_cells():
     assert tokens.samples["prediction"].tolist() == hooked(model, "1").argmax(1)[item, 8 * y + 4, 8 * x + 4].tolist()
 
 
+@pytest.mark.parametrize("form", [torch.clone, list, lambda masks: masks.byte().numpy()[:, ::-1]])
+def test_a_function_gives_the_masks(form):
+    masks = (torch.arange(64) // 16 + torch.arange(6)[:, None, None]).expand(6, 32, 64)
+    session = Session(convolutions(), {"image": PICTURES, "regions": masks}, batch_size=4)
+    tokens = session.tokens(grid=(2, 4), labels=lambda batch: form(batch["regions"]))
+    item, _, x = cells(tokens)
+    assert tokens.samples["label"].tolist() == (item + x).tolist()
+
+
 def test_a_picture_is_saved_once_and_its_thumbnail_outlines_the_patch(tmp_path):
     tokens = Session(convolutions(), PICTURES).tokens(rows=[4], grid=(2, 4))
     saved = Session.open(tokens.save(tmp_path / "saved"))

@@ -92,3 +92,45 @@ class TaggerWithFeatures(Tagger):
 def test_tags_that_the_model_reads_give_way_to_those_that_it_does_not():
     data = [{"input_ids": ids, "pos_tags": ids * 0, "ner_tags": ids % 3} for ids in IDS]
     assert labels_of(Session(TaggerWithFeatures(), data, batch_size=1).tokens()) == TAGS
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        lambda batch: batch["input_ids"] % 3,
+        lambda batch: [ids % 3 for ids in batch["input_ids"]],
+        lambda batch: [[token % 3 for token in ids if token] for ids in batch["input_ids"].tolist()],
+    ],
+    ids=["tensor", "list of tensors", "lists without padding"],
+)
+def test_a_function_gives_the_labels_with_or_without_padding(labels, side):
+    collate = hf.DataCollatorWithPadding(make_tokenizer(pad_token="[PAD]", padding_side=side))
+    loader = DataLoader([{"input_ids": ids} for ids in IDS], 6, collate_fn=collate)
+    assert labels_of(Session(bert(), loader).tokens(labels=labels)) == TAGS
+
+
+@pytest.fixture(scope="module")
+def sentences(tmp_path_factory):
+    return Session(bert(), TEXTS, tokenizer=make_tokenizer(), batch_size=6, cache=tmp_path_factory.mktemp("cache"))
+
+
+def test_a_function_labels_the_tokens_of_sentences(sentences):
+    tokens = sentences.tokens(limit=60, labels=lambda texts: [ids_of(text)[0] % 3 for text in texts])
+    assert labels_of(tokens) == [int(word[1:]) % 3 for word in tokens.samples["token"]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (TAGS, "takes a function"),
+        (lambda texts: [text.split() for text in texts], "whole numbers.*class_names="),
+        (lambda texts: [ids_of(text)[0] / 3 for text in texts], "whole numbers"),
+        (lambda texts: [0] * len(texts), r"as \(items, tokens\)"),
+        (lambda texts: [ids_of(text)[0, 1:] for text in texts], "gave 11 labels for row 0, which has 12 tokens"),
+    ],
+    ids=["no function", "names", "fractions", "one an item", "too few"],
+)
+def test_labels_that_are_no_class_for_each_token_are_refused(sentences, labels, message):
+    with pytest.raises(ExplorerError, match=message):
+        sentences.tokens(labels=labels)

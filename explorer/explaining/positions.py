@@ -11,7 +11,9 @@ from explorer.base.errors import LayerError
 from explorer.explaining.item_run import ItemRun
 from explorer.explaining.methods import gradient
 from explorer.explaining.places import Places
+from explorer.modules.layers import RECEIVED
 from explorer.recording.survey.axes import ItemAxes
+from explorer.recording.survey.main_layers import stacks_of
 
 _MOST_EXTRA_TOKENS = 16
 
@@ -45,20 +47,24 @@ def count_positions(layout: ItemAxes) -> int:
 
 def find_positions(run: ItemRun, layer: str) -> Positions:
     """The order of a transformer's tokens is a guess, so it is checked: a patch must depend most on its own pixels."""
-    layouts, places = run.plan.survey.layouts, run.places
+    survey, places = run.plan.survey, run.places
+    layouts = survey.layouts
     layout = layouts[layer]
     space = tuple(_by_channel(run.tensor_at(layer, run.input[None]), layout, run.size).shape[1:])
     if len(space) == len(places.shape) and (run.ids is None or space == places.shape):
         return Positions(layout, space)
     if len(space) == 1 and len(places.shape) == 2:
-        earliest = next(
+        alike = [
             name
             for name, other in layouts.items()
             if len(other.shape) == 2 and count_positions(other) == count_positions(layout)
-        )
+        ]
+        # Later layers mix the patches. Before the first block they are only embedded, and perhaps sorted anew.
+        inputs = [survey.calls[stack[0]].name + RECEIVED for stack in stacks_of(survey)]
+        early = [alike[0], *[name for name in alike if name in inputs][:1]]
         for grid in _grids(space[0], places):
             for start in dict.fromkeys([space[0] - math.prod(grid), 0]):
-                if _is_local(run, earliest, Positions(layouts[earliest], grid, start)):
+                if all(_is_local(run, name, Positions(layouts[name], grid, start)) for name in early):
                     return Positions(layout, grid, start)
     raise LayerError(
         f"cannot tell where the {math.prod(space):,} positions of layer {layer!r} lie in the input. "

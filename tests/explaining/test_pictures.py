@@ -189,6 +189,16 @@ def test_patches_in_another_order_are_refused():
         Session(seeded(Columnwise), (X, Y)).explain(0, layer="mix")
 
 
+def test_patches_that_are_put_in_another_order_after_their_embedding_are_refused():
+    """Hiera sorts them by window before its first block."""
+    model = seeded(timm.models.Hiera, img_size=(64, 64), embed_dim=8, stages=(1, 1, 1, 1), num_classes=3)
+    session = Session(model, sparse(4, (3, 64, 64)))
+    with pytest.raises(ExplorerError, match="cannot tell where the 256 positions"):
+        session.explain(0, target=0, layer="blocks.0")
+    with pytest.raises(ExplorerError, match="where they lie in the picture cannot be told"):
+        session.tokens(layers="blocks.0")
+
+
 def test_likeness_adds_up_to_the_cosine_and_needs_no_head():
     model = seeded(lambda: nn.Sequential(nn.Conv2d(1, 4, 3), nn.Tanh(), nn.Flatten()))
     session, rows = Session(model, X), model(X).detach()

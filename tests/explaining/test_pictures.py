@@ -324,6 +324,22 @@ def test_several_rows_give_their_mean_against_the_rest():
     assert found._repr_html_().count("<img") == 4
 
 
+def test_several_vectors_give_the_mean_of_each_feature():
+    model, x = mlp(), vectors(11)[0]
+    maps = torch.stack([integrated(model, item, 1, x.median(0).values[None]) for item in x])
+    found = Session(model, x).explain([2, 3, 4], target=1)
+    assert found.picture is None
+    assert_close(found.values, maps[2:5].mean(0))
+    assert_close(found.rest.values, maps[[0, 1, *range(5, 11)]].mean(0))
+
+
+def test_signals_of_several_lengths_have_no_mean_map():
+    model = nn.Sequential(nn.Conv1d(1, 4, 5), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(4, 3))
+    session = Session(model, DataLoader([torch.randn(1, 50 + row) for row in range(4)]))
+    with pytest.raises(ExplorerError, match="differ in length"):
+        session.explain([0, 1], target=0)
+
+
 def test_the_mean_map_of_marked_images_peaks_on_the_mark():
     torch.manual_seed(0)
     x, y = sparse(200, (1, 12, 12)), torch.arange(200) % 2

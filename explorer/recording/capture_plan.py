@@ -28,6 +28,11 @@ from explorer.recording.survey.main_layers import main_layers
 from explorer.recording.survey.probing import survey
 from explorer.recording.text_input import model_config
 
+_OWN_PADDING = (
+    "The model adds padding of its own, which no mask marks. In the layers that have it, it is pooled along with the "
+    'text and counted among the tokens. Use pool="cls", or a layer after the padding is taken off, such as "(output)".'
+)
+
 
 class CapturePlan:
     """Making one runs the model on a few items. It keeps no hold of the model.
@@ -64,6 +69,8 @@ class CapturePlan:
         self._notes = [] if own_forward else unused_entries(sample, signature, self.calling.optionals, self.label_key)
         if texts.keys() - {0, "text"} and len(fields(sample[0].content)) > len(texts) + (found is not None):
             self._notes.append(Note(f"The model reads the text in {' and '.join(map(repr, texts))}."))
+        if self.splitter.pads_itself:
+            self._notes.append(Note(_OWN_PADDING, warning=True))
         output = self.survey.layouts.get(OUTPUT)
         self.outputs = math.prod(output.shape) if output is not None and output.is_vector else None
         """How many scores the model gives an item."""

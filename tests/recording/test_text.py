@@ -196,3 +196,16 @@ class TestPredictionsWithoutLabels:
     def test_an_embedding_is_no_prediction(self):
         model = bert(id2label=dict(enumerate("abcdefghijklmnop")))
         assert "prediction" not in Session(model, TEXTS, tokenizer=TOKENIZER).samples
+
+
+@pytest.mark.parametrize("width", [None, 16], ids=["texts", "padded to whole windows"])
+def test_padding_that_the_model_adds_itself_gets_a_warning(width):
+    config = hf.LongformerConfig(**SMALL, num_hidden_layers=1, attention_window=8, pad_token_id=0)
+    model, tokenizer = hf.LongformerModel(config).eval(), make_tokenizer(pad_token="[PAD]")
+    data = dict(tokenizer(TEXTS, padding="max_length", max_length=width, return_tensors="pt")) if width else TEXTS
+    with pytest.warns(UserWarning, match="adds padding of its own"):
+        session = Session(model, data, tokenizer=tokenizer)
+    means = alone(lambda ids: model(ids).last_hidden_state[0].mean(0), TOKENIZER, TEXTS)
+    assert_allclose(session.activations("(output)", pool="mean"), means, atol=1e-5)
+    firsts = alone(lambda ids: model(ids).last_hidden_state[0, 0], TOKENIZER, TEXTS)
+    assert_allclose(session.activations("encoder.layer.0", pool="cls"), firsts, atol=1e-5)

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from explorer.base.errors import DataError
 from explorer.data.batch import Batch
+from explorer.modules.layers import INPUT, RECEIVED
 from explorer.modules.trees import Path, first_tensor, leaves_by_path, map_leaves
 from explorer.recording.checks.diagnosis import look_at_layers
 from explorer.recording.runner import Runner
@@ -25,6 +26,8 @@ class Splitter:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self.trims, self.doubles = True, False
+        self.pads_itself = False
+        """Whether the model lengthens a text with padding, as Longformer does to fill its windows."""
         self._not_padded: set[tuple[MaskSite, Path, tuple[int, int]]] = set()
         """The entries that have held more than one value where a mask says padding."""
 
@@ -39,7 +42,7 @@ class Splitter:
 
         def run_all() -> set[str]:
             parts = [*(self.part(batch, row, masks) for row in rows), *(one for one in probes[1:] if len(one) == 1)]
-            return {name for part in parts for name in _other_lengths(runner, self._survey, part)}
+            return {name for part in parts for name in self._other_lengths(runner, part)}
 
         for self.trims, self.doubles in ways[:-1]:
             if (results := runner.attempt(run_all)) is not None:
@@ -80,6 +83,20 @@ class Splitter:
         # A mask that the model makes is known for the whole batch only, and holds while the lengths are as they were.
         inner = {site: real[rows] for site, real in masks.items() if site.call is not None and site.entries <= kept}
         return self._trimmed(part, inner | self._survey.masks_in(part))
+
+    def _other_lengths(self, runner: Runner, batch: Batch) -> list[str]:
+        """The layers at which these items have another shape than those of the first probe."""
+        layouts, ids = self._survey.layouts, {}
+
+        def differs(name: str, tensor: Tensor) -> bool:
+            if tensor.ndim == 2 and not tensor.is_floating_point():
+                ids[name] = tensor
+            values = layouts[name].items_first(tensor, len(batch))
+            return values is not None and values.shape[1:] != layouts[name].shape
+
+        found = look_at_layers(runner, self._survey, batch, differs)
+        self.pads_itself |= _adds_padding(runner, ids)
+        return [name for name, other in found.items() if other]
 
     def _trimmed(self, batch: Batch, masks: Masks) -> Batch:
         paths = iter(leaves_by_path(batch.content))
@@ -125,14 +142,14 @@ def cannot_run_alone(error: DataError) -> DataError:
     )
 
 
-def _other_lengths(runner: Runner, survey: Survey, batch: Batch) -> list[str]:
-    """The layers at which these items have another shape than those of the first probe."""
-
-    def differs(name: str, tensor: Tensor) -> bool:
-        values = survey.layouts[name].items_first(tensor, len(batch))
-        return values is not None and values.shape[1:] != survey.layouts[name].shape
-
-    return [name for name, other in look_at_layers(runner, survey, batch, differs).items() if other]
+def _adds_padding(runner: Runner, ids: Mapping[str, Tensor]) -> bool:
+    """Whether a table of words is given the model's input with padding after it."""
+    for name, table in runner.layers.items():
+        if isinstance(table, nn.Embedding) and table.padding_idx is not None and {INPUT, name + RECEIVED} <= ids.keys():
+            given, read = ids[INPUT], ids[name + RECEIVED]
+            if (added := read.shape[1] - given.shape[1]) > 0:
+                return read.equal(nn.functional.pad(given.to(read.device), (0, added), value=table.padding_idx))
+    return False
 
 
 def _tensors(batch: Batch) -> dict[Path, Tensor]:

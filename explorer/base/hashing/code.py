@@ -89,6 +89,12 @@ def is_library(thing: types.FunctionType | type | types.ModuleType) -> bool:
     return "site-packages" in file or "dist-packages" in file or file.startswith(_LIBRARY_FOLDERS)
 
 
+def compiled_function(function: types.FunctionType) -> Any:
+    """What `torch.compile` made this function of, or None. Its closure is the compiler's, and runs change it."""
+    by_dynamo = function.__globals__.get("__name__") == "torch._dynamo.eval_frame"
+    return vars(function).get("_torchdynamo_orig_callable") if by_dynamo else None
+
+
 def constructors(kind: type) -> list[types.FunctionType]:
     """The user's functions that calling a class may run."""
     methods = [inspect.unwrap(method) for base in kind.__mro__ for method in (base.__new__, base.__init__)]  # type: ignore[misc]

@@ -12,7 +12,8 @@ from typing import Any
 from explorer.base.hashing.code import is_library
 
 _MODULE_STATE = ("_parameters", "_buffers", "_modules")
-_NOT_THE_MODEL = frozenset({"_trainer", "_fabric", "_compiled_call_impl", "_flat_weight_refs"})
+_NOT_THE_MODEL = frozenset({"_trainer", "_fabric", "_compiled_call_impl", "_flat_weight_refs", "_metric_attributes"})
+_METRIC_TOTALS = ("_forward_cache", "_computed", "_update_count")
 _STATELESS_PACKAGES = ("_thread.", "threading.", "logging.", "tqdm.", "filelock.", "torch._C._distributed", "_abc.")
 """Their objects have no say in what a model or a data set computes."""
 _OBSERVERS = ("explorer.", "transformers.utils.output_capturing")
@@ -47,8 +48,15 @@ def state_of(value: Any) -> dict[str, Any]:
         return {name: part for name, part in vars(value).items() if name.startswith(("_fingerprint", "_format"))}
     if is_a(value, "torch.jit", "ScriptModule") or is_a(value, "torch.jit", "ScriptFunction"):
         return {"archive": getattr(value, "_c", value).save_to_buffer()}
+    if is_a(value, "torch._dynamo.eval_frame", "OptimizedModule"):  # The rest is the compiler's own.
+        return {"_modules": value._modules}
+    if is_a(value, "transformers.generation.configuration_utils", "GenerationConfig"):
+        # That is Python's hash of a string, which differs by process.
+        return {name: part for name, part in vars(value).items() if name != "_original_object_hash"}
     if is_a(value, "torch.nn", "Module"):
         machinery = _module_machinery()
+        if is_a(value, "torchmetrics", "Metric"):
+            machinery |= {*value._defaults, *_METRIC_TOTALS}
         return {name: part for name, part in vars(value).items() if name not in machinery}
     return _as_pickled(value) if _has_own_pickling(type(value)) else _attributes(value)  # type: ignore[arg-type]
 

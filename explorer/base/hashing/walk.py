@@ -19,6 +19,7 @@ import xxhash
 from explorer.base.hashing.array_hashes import array_digest, stored_bytes
 from explorer.base.hashing.code import (
     code_digest,
+    compiled_function,
     constructors,
     is_library,
     is_method,
@@ -221,6 +222,8 @@ class Walk:
         return text, {"keys": list(value), "values": list(value.values())}
 
     def _open_function(self, function: types.FunctionType) -> tuple[str, Mapping[Any, Any]]:
+        if (compiled := compiled_function(function)) is not None:
+            return "compiled", {"function": compiled}
         named = references(function.__code__)
         self.branches |= named.branches
         parts = {"(defaults)": (function.__defaults__, function.__kwdefaults__), **outside_values(function)}

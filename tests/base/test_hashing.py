@@ -1,4 +1,4 @@
-"""What libraries keep in a model for their own use is no change of model."""
+"""What libraries and counters keep in a model for their own use is no change of model."""
 
 import os
 import subprocess
@@ -77,4 +77,19 @@ def test_validating_with_a_metric_is_no_change_of_model():
     session = Session(model, loader, layers=["(output)"])
     lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False).validate(model, loader)
     model.accuracy.update(model(X), Y)
+    assert_rows(session.activations("first"), model.first(X))
+
+
+def test_a_functions_count_of_its_calls_is_no_change_of_model():
+    def augment(x):
+        augment.calls += 1
+        return x + torch.randn_like(x)
+
+    class Augmented(Scaled):
+        def forward(self, x):
+            return super().forward(augment(x) if self.training else x)
+
+    augment.calls, model = 0, Augmented()
+    session = Session(model, X, layers=["(output)"])
+    model(X)
     assert_rows(session.activations("first"), model.first(X))

@@ -25,6 +25,8 @@ class References:
     """Attributes and globals alike, and strings that could be passed to `getattr`."""
     strings: tuple[str, ...]
     branches: bool
+    assigned: frozenset[str]
+    """The attributes that its own body sets."""
 
 
 @functools.lru_cache(4096)
@@ -40,6 +42,7 @@ def references(code: types.CodeType) -> References:
         frozenset([*code.co_names, *strings]).union(*(part.names for part in inner)),
         (*strings, *(text for part in inner for text in part.strings)),
         any("JUMP" in step.opname for step in steps) or any(part.branches for part in inner),
+        frozenset(step.argval for step in steps if step.opname == "STORE_ATTR"),
     )
 
 

@@ -93,3 +93,17 @@ def test_a_functions_count_of_its_calls_is_no_change_of_model():
     session = Session(model, X, layers=["(output)"])
     model(X)
     assert_rows(session.activations("first"), model.first(X))
+
+
+def test_a_memo_on_a_function_is_no_change_of_model():
+    def ones(rows):
+        return ones.memo.setdefault(rows, torch.ones(rows, 1))
+
+    class Memoized(Scaled):
+        def forward(self, x):
+            return super().forward(x * ones(len(x)))
+
+    ones.memo, model = {}, Memoized()
+    session = Session(model, X, layers=["(output)"])
+    model(X[:13])
+    assert_rows(session.activations("first"), model.first(X))

@@ -230,9 +230,10 @@ class Walk:
         if is_library(function):
             return f"{library_name(function)} {function.__code__.co_firstlineno}", parts
         self.names |= named.names
-        # An attribute that the function sets itself, such as a count of its calls, is no setting.
-        settings = [name for name in vars(function) if not name.startswith("__") and name not in named.assigned]
-        parts |= {f"({name})": vars(function)[name] for name in settings}
+        for name, value in vars(function).items():
+            # A memo is no setting, nor is an attribute that the function sets itself, such as a count of its calls.
+            if isinstance(value, _PLAIN) and not name.startswith("__") and name not in named.assigned:
+                parts[f"({name})"] = value
         stamps = "".join(self._stamps(text) for text in named.strings if any(map(str.isalnum, text)))
         return f"{code_digest(function.__code__)}{stamps}", parts
 

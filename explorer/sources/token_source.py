@@ -101,6 +101,8 @@ class TokenSource:
         found = {name: self._records[name].array("rows") for name in scores if name not in failures}
         losses = np.array(found[_LOSS][:, 0]) if _LOSS in found else None
         self.samples = token_samples(self._item_samples, sample, self._annotations, found.get(OUTPUT), losses)
+        if self.samples.task and (matched := self._annotations.class_order.note):
+            self._notes.append(Note(matched))
         if progress is None:
             announce(note for note in self.notes if note not in self.of_items.notes)
 

@@ -134,3 +134,10 @@ def test_a_function_labels_the_tokens_of_sentences(sentences):
 def test_labels_that_are_no_class_for_each_token_are_refused(sentences, labels, message):
     with pytest.raises(ExplorerError, match=message):
         sentences.tokens(labels=labels)
+
+
+def test_labels_with_other_names_than_the_models_classes_get_a_note(capsys):
+    model = bert(kind=hf.BertForTokenClassification, id2label=dict(enumerate(["O", "PER", "LOC"])))
+    session = Session(model, TEXTS, tokenizer=make_tokenizer())
+    session.tokens(labels=lambda texts: [ids_of(text)[0] % 3 for text in texts], class_names=["NOUN", "VERB", "ADJ"])
+    assert "name their classes differently" in capsys.readouterr().out

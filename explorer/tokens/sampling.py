@@ -119,8 +119,7 @@ class Sampler:
         only_words, plans = self._options.labels is None, []
         with contextlib.closing(self._each(items, "Reading tokens")) as batches:
             for plan, runner, batch, own in batches:
-                listed = places.read(plan, runner, batch, list(own))
-                given = self._read_tags(places, plan, batch, listed)
+                listed, given = self._tokens_and_tags(places, plan, runner, batch, list(own))
                 for place, tokens in sorted(listed.items()):
                     row = own[place]
                     chosen = self._candidates(row, tokens)[self._numbers[row]]
@@ -143,18 +142,20 @@ class Sampler:
             self._labels = [None]
         return {"sentences": sentences, "spans": np.concatenate(spans), "names": pd.Categorical(names)}
 
-    def _read_tags(
-        self, places: Sequences, plan: CapturePlan, batch: Batch, listed: dict[int, RealTokens]
-    ) -> dict[int, Tensor]:
-        """From the very batches that the tokens were listed from, so that both are padded alike."""
-        found: dict[int, Tensor] = {}
-        if places.decodes and self._options.labels is None:
-            return found
-        for part, own in places.parts(plan, batch, list(listed)):
+    def _tokens_and_tags(
+        self, places: Sequences, plan: CapturePlan, runner: Runner, batch: Batch, rows: list[int]
+    ) -> tuple[dict[int, RealTokens], dict[int, Tensor]]:
+        """By row of the batch. Both are read from the same parts of it, so that they are padded alike."""
+        listed: dict[int, RealTokens] = {}
+        tags: dict[int, Tensor] = {}
+        for part, own in places.parts(plan, batch, rows):
+            listed |= places.read_part(runner, part, own)
+            if places.decodes and self._options.labels is None:
+                continue
             width = listed[next(iter(own))].width
             if (given := tagging.batch_labels(part, self._options.labels, plan.survey.used, (width,))) is not None:
-                found |= {place: given[at] for place, at in own.items()}
-        return found
+                tags |= {row: given[at] for row, at in own.items()}
+        return listed, tags
 
     def _read_patches(self, places: Patches, items: NDArray[np.int64]) -> dict[str, Any]:
         """The pictures are the model's own input, since the grid would not fit one that `images=` shows uncropped."""

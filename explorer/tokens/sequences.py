@@ -78,21 +78,27 @@ class Sequences:
 
     def read(self, plan: CapturePlan, runner: Runner, batch: Batch, rows: list[int]) -> dict[int, RealTokens]:
         """By row of the batch. The model runs only as far as the reference."""
-        assert self.reference is not None
-        found = {}
+        found: dict[int, RealTokens] = {}
         for part, places in self.parts(plan, batch, rows):
-            lister = _Lister(self._plan, runner, self.reference, with_ids=self.is_text)
-            recording = lister.record(part)
-            for failure in recording.failures.values():
-                raise failure
-            masks, ids = recording.rows[self.reference], recording.rows.get(self.reference + RECEIVED)
-            for row, place in places.items():
-                columns = np.flatnonzero(masks[place])
-                if ids is not None and not lister.masked and self._padding is not None:
-                    words = np.flatnonzero(ids[place] != self._padding)
-                    columns = columns[words[0] : words[-1] + 1] if len(words) else words
-                own = None if ids is None else ids[place, columns].tolist()
-                found[row] = RealTokens(len(columns), own, columns, masks.shape[1], lister.masked)
+            found |= self.read_part(runner, part, places)
+        return found
+
+    def read_part(self, runner: Runner, part: Batch, places: dict[int, int]) -> dict[int, RealTokens]:
+        """The same for one of `parts`."""
+        assert self.reference is not None
+        lister = _Lister(self._plan, runner, self.reference, with_ids=self.is_text)
+        recording = lister.record(part)
+        for failure in recording.failures.values():
+            raise failure
+        masks, ids = recording.rows[self.reference], recording.rows.get(self.reference + RECEIVED)
+        found = {}
+        for row, place in places.items():
+            columns = np.flatnonzero(masks[place])
+            if ids is not None and not lister.masked and self._padding is not None:
+                words = np.flatnonzero(ids[place] != self._padding)
+                columns = columns[words[0] : words[-1] + 1] if len(words) else words
+            own = None if ids is None else ids[place, columns].tolist()
+            found[row] = RealTokens(len(columns), own, columns, masks.shape[1], lister.masked)
         return found
 
     def _length(self, layer: str) -> int | None:

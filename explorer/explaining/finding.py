@@ -20,10 +20,12 @@ def captured_batches(feed: Feed, digests: Sequence[str], rows: Sequence[int]) ->
         yield from ((first + place, batch, place) for place in places)
 
 
-def batches_with(feed: Feed, digests: Sequence[str], rows: Sequence[int]) -> Iterator[tuple[Batch, int, list[int]]]:
+def batches_with(
+    feed: Feed, digests: Sequence[str] | None, rows: Sequence[int]
+) -> Iterator[tuple[Batch, int, list[int]]]:
     """The batches that hold these rising rows, each with its first row and their places in it.
 
-    They are read whole, since they seed random transforms, and checked against their `digests`.
+    They are read whole, since they seed random transforms, and checked against any `digests`.
     """
     if not rows:
         return
@@ -31,12 +33,12 @@ def batches_with(feed: Feed, digests: Sequence[str], rows: Sequence[int]) -> Ite
         size = feed.batch_size
         places = {number: [row % size for row in own] for number, own in itertools.groupby(rows, lambda r: r // size)}
         for batch in feed.numbered(list(places)):
-            if digest(batch.content, batch.texts) != digests[batch.number]:
+            if digests is not None and digest(batch.content, batch.texts) != digests[batch.number]:
                 raise changed_data(f"the batch from item {batch.items[0]} on differs")
             yield batch, batch.number * size, places[batch.number]
         return
     start = 0
-    for batch, _ in replayed(feed, digests):
+    for batch in feed.batches() if digests is None else (batch for batch, _ in replayed(feed, digests)):
         end = start + len(batch)
         if own := rows[bisect_left(rows, start) : bisect_left(rows, end)]:
             yield batch, start, [row - start for row in own]

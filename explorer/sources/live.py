@@ -26,6 +26,7 @@ from explorer.data.new_inputs import InputKind, InputResults
 from explorer.data.reader import DetailReader
 from explorer.data.samples import Samples, make_samples
 from explorer.data.thumbnails import are_charts
+from explorer.explaining.finding import batches_with
 from explorer.modules.layers import POOLS, Pool, find_checkpoint
 from explorer.recording.capture_options import CaptureOptions
 from explorer.recording.capture_plan import CapturePlan
@@ -121,14 +122,9 @@ class LiveSource:
         if feed.items is None or thumbnails is None:
             raise DataError("A stream cannot be read again at one item.")
         reader = DetailReader(feed, None, self.plan.survey.used, None, self._shared.options.images, None, lambda _: {})
-        # Whole batches, since random transforms are seeded by the batch. A stream's may differ in size.
-        start, step = rows[0] // feed.batch_size, 1 if len(rows) > 1 else len(feed.items)
-        batches = feed.batches() if feed.source is None else feed.batches(start, step)
-        batch = next(batches)
-        for row in rows:
-            while batch.items[-1] < feed.items[row]:
-                batch = next(batches)
-            yield reader.original(batch, batch.items.tolist().index(feed.items[row]), thumbnails[row])
+        # Each picture is checked against its thumbnail, so that one changed item does not cost the others.
+        for batch, first, places in batches_with(feed, None, rows):
+            yield from (reader.original(batch, place, thumbnails[first + place]) for place in places)
 
     def captured(self, pool: Pool | None = None) -> list[str]:
         return self._ready(self.plan.in_order([*(layer.name for layer in self.layers), *self._asked]), pool)

@@ -20,7 +20,7 @@ def checked_rows(rows: Any, samples: Samples) -> list[int]:
         rows = table.index
     elif hasattr(rows, "detach"):
         rows = rows.cpu()
-    elif isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
+    elif _is_mask(rows):
         if rows.index.dtype.kind not in "iu" or not rows.index.isin(range(count)).all():
             raise DataError("a mask follows its index, and this one's is not row numbers. Pass mask.to_numpy().")
         rows = rows.index[rows.to_numpy(bool, na_value=False)]
@@ -41,13 +41,32 @@ def checked_rows(rows: Any, samples: Samples) -> list[int]:
     return list(dict.fromkeys(array.ravel().tolist()))
 
 
+def check_labels_by_row(rows: Any, chosen: list[int], label: Any) -> None:
+    """Two columns of one table go together line by line, which following the labels' index would undo."""
+    if not isinstance(label, pd.Series) or not isinstance(rows, pd.DataFrame | pd.Series):
+        return
+    shared = label.index.name == rows.index.name and label.index.equals(rows.index)
+    if shared and not _is_mask(rows) and rows.index.unique().tolist() != chosen:
+        raise DataError(
+            "a Series of labels follows its index, and this table's index is not the rows to relabel. "
+            "Pass label.to_numpy() to take the labels line by line."
+        )
+
+
+def _is_mask(rows: Any) -> bool:
+    return isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean"
+
+
 def _check_same_items(table: pd.DataFrame, own: pd.DataFrame) -> None:
     """Where a table by row names its items, they must be those that `own` has in these rows."""
     if "item" not in table or not pd.api.types.is_numeric_dtype(table["item"]):
         return
     for name in filter(table.__contains__, own.filter(["item", "split"])):
-        for row, given, actual in zip(table.index, table[name], own[name].iloc[table.index], strict=True):
-            if pd.notna(given) and actual not in (given, str(given)):
+        theirs = table[name].dropna()
+        ours = own[name].iloc[theirs.index]
+        unequal = theirs.to_numpy() != ours.to_numpy()
+        for (row, given), actual in zip(theirs[unequal].items(), ours[unequal], strict=True):
+            if actual != str(given):  # A split such as "2024" comes back from a CSV file as a number.
                 raise DataError(
                     f"the table has {name} {given!r} in row {row}, and this session has {actual!r}, so it is not "
                     "indexed by this session's row numbers. Call reset_index() before a merge, which keeps them as "

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from explorer.base.errors import DataError
 from explorer.base.notes import Note, announce
 from explorer.base.wording import counted
-from explorer.data.row_choice import checked_rows
+from explorer.data.row_choice import check_labels_by_row, checked_rows
 from explorer.data.samples import Samples
 from explorer.edits.applying import RowEdits
 from explorer.edits.checked_lines import ACTIONS, EditLines, EditSlot, match, slot_of
@@ -81,7 +81,7 @@ class Edits:
             raise DataError(f"{action!r} is not an edit. Choose one of {', '.join(actions)}.")
         chosen = checked_rows(rows, self.keys.samples)
         if action == "relabel":
-            _check_labels_by_row(rows, chosen, value)
+            check_labels_by_row(rows, chosen, value)
             values = self._labels(chosen, value)
         else:
             values = [checked_tag(value) if action in ("tag", "untag") else ""] * len(chosen)
@@ -267,19 +267,6 @@ class Edits:
         if path is not None:
             announce([*notes, *more] if self.revision == 0 else notes)
         return contents
-
-
-def _check_labels_by_row(rows: Any, chosen: list[int], label: Any) -> None:
-    """Two columns of one table go together line by line, which following the labels' index would undo."""
-    if not isinstance(label, pd.Series) or not isinstance(rows, pd.DataFrame | pd.Series):
-        return
-    is_mask = isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean"
-    shared = label.index.name == rows.index.name and label.index.equals(rows.index)
-    if shared and not is_mask and rows.index.unique().tolist() != chosen:
-        raise DataError(
-            "a Series of labels follows its index, and this table's index is not the rows to relabel. "
-            "Pass label.to_numpy() to take the labels line by line."
-        )
 
 
 def _decision(line: Mapping[str, str] | None) -> tuple[str, str] | None:
